@@ -1,0 +1,105 @@
+#pragma once
+
+#include <concepts>
+#include <cstdint>
+
+#include "xloss/support/inline.hpp"
+
+namespace xloss {
+namespace detail {
+
+// Each conversion serves scalars and GNU vectors alike. `Real` is float or a vector of floats, and `Bits`
+// is as many 32-bit unsigned integers, with a 16-bit number in the low half of each.
+
+struct float16_format {
+    template <class Real, class Bits>
+    static constexpr XLOSS_INLINE Real decode(Bits half) {
+        const Bits magnitude = (half & 0x7fffu) << 13;
+        const Bits normal = magnitude + (112u << 23);
+        const Bits special = magnitude | 0x7f800000u;
+        const Real subnormal = __builtin_bit_cast(Real, magnitude + (113u << 23)) - 0x1p-14f;
+        const Bits finite = magnitude < (1u << 23) ? __builtin_bit_cast(Bits, subnormal) : normal;
+        return __builtin_bit_cast(Real, (magnitude < (31u << 23) ? finite : special) | (half & 0x8000u)
+                                                                                           << 16);
+    }
+
+    template <class Bits, class Real>
+    static constexpr XLOSS_INLINE Bits encode(Real value) {
+        const Bits bits = __builtin_bit_cast(Bits, value);
+        const Bits magnitude = bits & 0x7fffffffu;
+        const Bits normal = (magnitude - (112u << 23) + 0xfffu + (magnitude >> 13 & 1u)) >> 13;
+        // Floats just above 0.5 are spaced like the subnormals, so the addition does the rounding.
+        const Bits subnormal = __builtin_bit_cast(Bits, __builtin_bit_cast(Real, magnitude) + 0.5f) & 0x7ffu;
+        const Bits finite = magnitude < (113u << 23) ? subnormal : normal;
+        const Bits special = magnitude > 0x7f800000u ? Bits{} + 0x7e00u : Bits{} + 0x7c00u;
+        return (magnitude < (143u << 23) ? finite : special) | (bits >> 16 & 0x8000u);
+    }
+};
+
+struct bfloat16_format {
+    template <class Real, class Bits>
+    static constexpr XLOSS_INLINE Real decode(Bits half) {
+        return __builtin_bit_cast(Real, half << 16);
+    }
+
+    template <class Bits, class Real>
+    static constexpr XLOSS_INLINE Bits encode(Real value) {
+        const Bits bits = __builtin_bit_cast(Bits, value);
+        const Bits rounded = bits + 0x7fffu + (bits >> 16 & 1u);
+        return (value == value ? rounded : bits | 0x400000u) >> 16;
+    }
+};
+
+/// Rounds doubles to odd at 13 bits, after which going through float to 16 bits rounds only once.
+/// `Bits` is as many 64-bit unsigned integers.
+template <class Bits, class Real>
+constexpr XLOSS_INLINE Real round_to_odd(Real value) {
+    constexpr std::uint64_t dropped = (std::uint64_t{1} << 40) - 1;
+    const Bits bits = __builtin_bit_cast(Bits, value);
+    return __builtin_bit_cast(Real, (bits | ((bits & dropped) + dropped)) & ~dropped);
+}
+
+template <class Format>
+constexpr std::uint16_t encode_half(float value) {
+    return static_cast<std::uint16_t>(Format::template encode<std::uint32_t>(value));
+}
+
+template <class Format>
+constexpr std::uint16_t encode_half(double value) {
+    return encode_half<Format>(static_cast<float>(round_to_odd<std::uint64_t>(value)));
+}
+
+}  // namespace detail
+
+/// IEEE binary16, for storage only. Construction rounds to nearest even; conversion to float is exact.
+struct float16 {
+    using format = detail::float16_format;
+
+    std::uint16_t bits;
+
+    float16() = default;
+    constexpr explicit float16(float value) : bits(detail::encode_half<format>(value)) {}
+    constexpr explicit float16(double value) : bits(detail::encode_half<format>(value)) {}
+    constexpr operator float() const { return format::decode<float>(std::uint32_t{bits}); }
+};
+
+/// The upper half of a float, for storage only. Construction rounds to nearest even; conversion to float is
+/// exact.
+struct bfloat16 {
+    using format = detail::bfloat16_format;
+
+    std::uint16_t bits;
+
+    bfloat16() = default;
+    constexpr explicit bfloat16(float value) : bits(detail::encode_half<format>(value)) {}
+    constexpr explicit bfloat16(double value) : bits(detail::encode_half<format>(value)) {}
+    constexpr operator float() const { return format::decode<float>(std::uint32_t{bits}); }
+};
+
+namespace detail {
+
+template <class S>
+concept half_precision = std::same_as<S, float16> || std::same_as<S, bfloat16>;
+
+}  // namespace detail
+}  // namespace xloss
