@@ -1,0 +1,72 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <optional>
+
+#include <xloss/array/shape.hpp>
+
+namespace xloss::detail {
+
+/// Where an array's elements lie relative to its first. Strides count elements and have any sign; that of
+/// an axis of length 1 means nothing.
+struct layout {
+    xloss::shape shape;
+    std::array<std::ptrdiff_t, xloss::shape::max_rank> strides{};
+
+    constexpr void push_back(length n, std::ptrdiff_t stride) {
+        shape.push_back(n);
+        strides[shape.rank() - 1] = stride;
+    }
+
+    constexpr std::ptrdiff_t extent(std::size_t axis) const {
+        return static_cast<std::ptrdiff_t>(shape[axis]);
+    }
+
+    /// The stride of the axes [first, last) taken as one, if they have one; `lone` if they hold one entry.
+    constexpr std::optional<std::ptrdiff_t> merged_stride(std::size_t first, std::size_t last,
+                                                          std::ptrdiff_t lone) const {
+        std::ptrdiff_t stride = lone;
+        std::ptrdiff_t entries = 1;
+        for (std::size_t axis = last; axis-- > first;) {
+            if (shape[axis] == 1) continue;
+            if (entries == 1) stride = strides[axis];
+            if (strides[axis] != stride * entries) return std::nullopt;
+            entries *= extent(axis);
+        }
+        return stride;
+    }
+
+    /// The same elements, without the axes of length 1.
+    constexpr layout squeezed() const {
+        layout result;
+        for (std::size_t axis = 0; axis < shape.rank(); ++axis) {
+            if (shape[axis] != 1) result.push_back(shape[axis], strides[axis]);
+        }
+        return result;
+    }
+
+    /// Calls `visit(offset)` for each element, in row-major order.
+    template <class Visit>
+    constexpr void for_each_offset(Visit&& visit, std::size_t axis = 0, std::ptrdiff_t offset = 0) const {
+        if (axis == shape.rank()) return visit(offset);
+        const std::ptrdiff_t n = extent(axis), stride = strides[axis];
+        if (axis + 1 == shape.rank()) {
+            for (std::ptrdiff_t i = 0; i < n; ++i) visit(offset + i * stride);
+        } else {
+            for (std::ptrdiff_t i = 0; i < n; ++i) for_each_offset(visit, axis + 1, offset + i * stride);
+        }
+    }
+};
+
+constexpr layout row_major(const shape& lengths) {
+    layout dense{lengths};
+    std::size_t stride = 1;
+    for (std::size_t axis = lengths.rank(); axis-- > 0;) {
+        dense.strides[axis] = static_cast<std::ptrdiff_t>(stride);
+        stride *= lengths[axis];
+    }
+    return dense;
+}
+
+}  // namespace xloss::detail

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <cstddef>
+
+namespace xloss::detail {
+
+/// Contiguous rows that start `stride` elements apart. The stride may be negative, or 0 for a repeated row.
+template <class T>
+struct matrix {
+    T* data;
+    std::ptrdiff_t stride;
+};
+
+}  // namespace xloss::detail

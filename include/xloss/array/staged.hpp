@@ -1,0 +1,111 @@
+#pragma once
+
+#include <cstddef>
+#include <cstring>
+#include <memory>
+#include <type_traits>
+
+#include <xloss/array/footprint.hpp>
+#include <xloss/array/matrix.hpp>
+#include <xloss/array/source.hpp>
+#include <xloss/support/fail.hpp>
+
+namespace xloss::detail {
+
+/// An argument with its array type erased: the caller's memory, and a row-major copy if rows cannot be
+/// reached in place. `T` is const for an input. The array's elements must outlive it; a view of them need
+/// not.
+template <class T>
+class staged {
+    using value_type = std::remove_const_t<T>;
+
+public:
+    /// Refers to `a`.
+    template <strided_array A>
+    explicit staged(A& a) : footprint_{source<A>::layout_of(a), nullptr, sizeof(T)} {
+        static_assert(sizeof(typename source<A>::element) == sizeof(T),
+                      "xloss: element_traits must name a type of the same size");
+        if (shape().count() != 0) footprint_.origin = source<A>::origin(a);
+    }
+
+    /// Evaluates `a`.
+    template <array A>
+    explicit staged(A& a) : footprint_{{source<A>::shape_of(a)}, nullptr, sizeof(T)} {
+        if (shape().count() == 0) return;
+        source<A>::for_each(a, [next = allocate()](typename source<A>::element value) mutable {
+            copy_element(next++, &value);
+        });
+    }
+
+    const xloss::shape& shape() const { return footprint_.layout.shape; }
+
+    /// The caller's memory, whether or not it has been copied.
+    const detail::footprint& footprint() const { return footprint_; }
+
+    /// The array as rows, each made of the trailing `row_axes` axes; with 0, each element is a row.
+    /// Copies it, an output too, unless each row is contiguous and the rows are evenly spaced.
+    matrix<T> as_matrix(std::size_t row_axes) {
+        const std::size_t rank = shape().rank();
+        if (row_axes > rank) fail("an array of shape ", shape(), " has no row of ", row_axes, " axes");
+        const std::size_t leading = rank - row_axes;
+        std::size_t elements = 1;
+        for (std::size_t axis = leading; axis < rank; ++axis) elements *= shape()[axis];
+        const auto width = static_cast<std::ptrdiff_t>(elements);
+
+        if (!copy_ && !footprint_.empty()) {
+            const auto row_stride = footprint_.layout.merged_stride(0, leading, width);
+            if (row_stride && footprint_.layout.merged_stride(leading, rank, 1) == 1) {
+                return {origin(), *row_stride};
+            }
+            gather();
+        }
+        return {copy_.get(), width};
+    }
+
+    /// Writes an output's copy, if it has one, back to the caller's memory.
+    void commit() {
+        if constexpr (!std::is_const_v<T>) {
+            if (copy_) scatter();
+        }
+    }
+
+private:
+    // By bytes, because the caller's 16-bit type need not be ours.
+    static void copy_element(void* to, const void* from) { std::memcpy(to, from, sizeof(T)); }
+
+    T* origin() const { return static_cast<T*>(const_cast<void*>(footprint_.origin)); }
+
+    value_type* allocate() {
+        copy_.reset(new value_type[shape().count()]);
+        return copy_.get();
+    }
+
+    [[gnu::noinline]] void gather() {
+        footprint_.layout.for_each_offset(
+            [next = allocate(), first = origin()](std::ptrdiff_t offset) mutable {
+                copy_element(next++, first + offset);
+            });
+    }
+
+    [[gnu::noinline]] void scatter() {
+        footprint_.layout.for_each_offset(
+            [next = copy_.get(), first = origin()](std::ptrdiff_t offset) mutable {
+                copy_element(first + offset, next++);
+            });
+    }
+
+    detail::footprint footprint_;
+    std::unique_ptr<value_type[]> copy_;
+};
+
+template <array A>
+staged<const element_t<A>> stage_input(const A& a) {
+    return staged<const element_t<A>>(a);
+}
+
+template <writable A>
+staged<element_t<A>> stage_output(A&& a) {
+    return staged<element_t<A>>(a);
+}
+
+}  // namespace xloss::detail
