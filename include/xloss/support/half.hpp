@@ -3,7 +3,7 @@
 #include <concepts>
 #include <cstdint>
 
-#include "xloss/support/inline.hpp"
+#include <xloss/support/inline.hpp>
 
 namespace xloss {
 namespace detail {

@@ -1,0 +1,142 @@
+#pragma once
+
+#include <concepts>
+#include <cstdint>
+#include <cstring>
+#include <type_traits>
+
+#include <xloss/simd/native.hpp>
+#include <xloss/support/half.hpp>
+
+namespace xloss::simd {
+
+/// The element types that lanes can be stored to.
+template <class S>
+concept storable = real<S> || xloss::detail::half_precision<S>;
+
+/// The element types that lanes can be loaded from.
+template <class S>
+concept loadable = storable<S> || std::integral<S>;
+
+namespace detail {
+
+/// Moves one register of `T` from and to unaligned memory of any element type, rounding to nearest even.
+/// Memory is touched through memcpy alone, since a half may really be another library's type.
+template <real T, class Arch>
+struct convert {
+    using type = typename native<T, Arch>::type;
+    static constexpr std::size_t size = native<T, Arch>::size;
+
+    template <loadable S>
+    static XLOSS_INLINE type load(const S* source) {
+        if constexpr (xloss::detail::half_precision<S>) {
+            return __builtin_convertvector(load_halves(source), type);
+        } else if constexpr (sizeof(S) < 4) {
+            return __builtin_convertvector(load_widened(source), type);
+        } else if constexpr (std::same_as<S, T>) {
+            return read<type>(source);
+        } else {
+            vector<S, size> values;
+            std::memcpy(&values, source, sizeof values);
+            return __builtin_convertvector(values, type);
+        }
+    }
+
+    template <storable S>
+    static XLOSS_INLINE void store(type a, S* target) {
+        if constexpr (real<S>) {
+            const auto values = __builtin_convertvector(a, vector<S, size>);
+            std::memcpy(target, &values, sizeof values);
+        } else if constexpr (std::same_as<T, float>) {
+            store_halves(a, target);
+        } else {
+            const type odd = xloss::detail::round_to_odd<typename native<T, Arch>::bits>(a);
+            store_halves(__builtin_convertvector(odd, floats), target);
+        }
+    }
+
+private:
+    using floats = vector<float, size>;
+    using ints = vector<std::int32_t, size>;
+    using words = vector<std::uint32_t, size>;
+    using halves = vector<std::uint16_t, size>;
+
+    template <class Vector, std::size_t Bytes = sizeof(Vector)>
+    static XLOSS_INLINE Vector read(const void* source) {
+        if constexpr (Bytes == sizeof(Vector)) {
+            Vector values;
+            std::memcpy(&values, source, Bytes);
+            return values;
+        } else {
+            std::uint64_t low = 0;
+            std::memcpy(&low, source, Bytes);
+            return Vector(vector<std::uint64_t, 2>{low, 0});
+        }
+    }
+
+    /// Loads elements of one or two bytes as 32-bit integers.
+    template <class S>
+    static XLOSS_INLINE ints load_widened(const S* source) {
+        constexpr bool is_signed = std::is_signed_v<S>;
+#if defined(__AVX2__)
+        if constexpr (size == 8) {
+            const auto packed = read<__m128i, 8 * sizeof(S)>(source);
+            if constexpr (sizeof(S) == 1) {
+                return ints(is_signed ? _mm256_cvtepi8_epi32(packed) : _mm256_cvtepu8_epi32(packed));
+            } else {
+                return ints(is_signed ? _mm256_cvtepi16_epi32(packed) : _mm256_cvtepu16_epi32(packed));
+            }
+        }
+#endif
+        using byte = std::conditional_t<is_signed, std::int8_t, std::uint8_t>;
+        using pair = std::conditional_t<is_signed, std::int16_t, std::uint16_t>;
+        const auto packed = read<vector<std::conditional_t<sizeof(S) == 1, byte, pair>, size>>(source);
+        // g++ 12 vectorises a conversion only one doubling at a time.
+        return __builtin_convertvector(__builtin_convertvector(packed, vector<pair, size>), ints);
+    }
+
+    template <class S>
+    static XLOSS_INLINE floats load_halves(const S* source) {
+        if constexpr (std::same_as<S, float16>) {
+#if defined(__aarch64__)
+            if constexpr (size == 4) return vcvt_f32_f16(float16x4_t(read<halves>(source)));
+#elif defined(__F16C__)
+            if constexpr (size == 4) return _mm_cvtph_ps(read<__m128i, 2 * size>(source));
+            if constexpr (size == 8) return _mm256_cvtph_ps(read<__m128i, 2 * size>(source));
+            if constexpr (size == 16) return _mm512_maskz_cvtph_ps(0xffff, __m256i(read<halves>(source)));
+#endif
+        }
+        return S::format::template decode<floats>(words(load_widened(source)));
+    }
+
+    template <class S>
+    static XLOSS_INLINE void store_halves(floats a, S* target) {
+        const auto packed = pack<S>(a);
+        std::memcpy(static_cast<void*>(target), &packed, size * sizeof(S));
+    }
+
+    /// A vector that starts with `a` as halves.
+    template <class S>
+    static XLOSS_INLINE auto pack(floats a) {
+        [[maybe_unused]] constexpr bool ieee = std::same_as<S, float16>;
+#if defined(__aarch64__)
+        if constexpr (ieee && size == 4) {
+            return vcvt_f16_f32(a);
+        } else
+#elif defined(__F16C__)
+        if constexpr (ieee && size == 4) {
+            return _mm_cvtps_ph(a, _MM_FROUND_TO_NEAREST_INT);
+        } else if constexpr (ieee && size == 8) {
+            return _mm256_cvtps_ph(a, _MM_FROUND_TO_NEAREST_INT);
+        } else if constexpr (ieee && size == 16) {
+            return _mm512_maskz_cvtps_ph(0xffff, a, _MM_FROUND_TO_NEAREST_INT);
+        } else
+#endif
+        {
+            return __builtin_convertvector(S::format::template encode<words>(a), halves);
+        }
+    }
+};
+
+}  // namespace detail
+}  // namespace xloss::simd

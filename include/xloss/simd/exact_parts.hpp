@@ -1,0 +1,129 @@
+#pragma once
+
+#include <algorithm>
+#include <bit>
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <limits>
+
+#include <xloss/simd/fold.hpp>
+#include <xloss/simd/lanes.hpp>
+
+namespace xloss::simd {
+namespace detail {
+
+/// Up to 256 values, summed in double without any rounding.
+///
+/// Let them be at most 2^top in magnitude and multiples of 2^bottom. If top - bottom <= 45, a plain sum is
+/// exact. Otherwise adding them to 1.5 * 2^(top + 9) rounds each to a multiple of 2^(top - 43) and sums those
+/// exactly, and what each rounding drops is the same problem with a top that is 44 lower.
+template <real T, class Arch>
+class exact_chunk {
+    using wide = lanes<double, 4, Arch>;
+    using narrow = lanes<T, sizeof(T) / 2, Arch>;
+    static constexpr std::size_t step = wide::size;
+    static constexpr int plain_bits = 45, level_bits = 44;
+
+public:
+    static constexpr std::size_t capacity = 256;
+
+    XLOSS_INLINE exact_chunk(const T* values, std::size_t count) : values_(values), count_(count) {
+        if (count % step == 0) return;
+        narrow(0).store(tail_);
+        std::copy_n(values + count / step * step, count % step, tail_);
+    }
+
+    template <std::invocable<double> Sink>
+    XLOSS_INLINE void emit(Sink& sink) const {
+        narrow high(0), low(std::numeric_limits<T>::max());
+        for (std::size_t i = 0; i < count_; i += step) {
+            const narrow magnitude = abs(narrow::load(at(i)));
+            high = larger(magnitude, high);
+            // One less than the bits of 0 is a NaN, which `smaller` skips.
+            low = smaller(magnitude.bits_plus(~typename narrow::word{0}), low);
+        }
+        // These ignore a NaN, which reaches the sink through the sums.
+        const int top = exponent(fold_lanes(high, [](auto a, auto b) { return larger(a, b); })) + 1;
+        const int bottom = exponent(fold_lanes(low, [](auto a, auto b) { return smaller(a, b); })) -
+                           (std::numeric_limits<T>::digits - 1);
+
+        // Stay clear of overflow, and of subnormals in case the processor is set to flush them.
+        if (top < 1000 && bottom > -1000) {
+            const int excess = top - bottom - plain_bits;
+            if (excess <= 0) return sum<0>(top, sink);
+            if (excess <= level_bits) return sum<1>(top, sink);
+            if (excess <= 2 * level_bits) return sum<2>(top, sink);
+            if (excess <= 3 * level_bits) return sum<3>(top, sink);
+        }
+        for (std::size_t i = 0; i < count_; ++i) sink(double{values_[i]});
+    }
+
+private:
+    static XLOSS_INLINE int exponent(double magnitude) {
+        return static_cast<int>(std::bit_cast<std::uint64_t>(magnitude) >> 52) - 1023;
+    }
+
+    XLOSS_INLINE const T* at(std::size_t i) const { return i + step <= count_ ? values_ + i : tail_; }
+
+    /// One level of extraction, with those below it.
+    template <int Levels, class = void>
+    struct ladder {
+        wide offset, total;
+        ladder<Levels - 1> below;
+
+        XLOSS_INLINE explicit ladder(int top)
+            : offset(1.5 * std::bit_cast<double>(static_cast<std::uint64_t>(top + 9 + 1023) << 52)),
+              total(offset),
+              below(top - level_bits) {}
+
+        XLOSS_INLINE void add(const wide& x) {
+            const wide next = total + x;
+            below.add(x - (next - total));
+            total = next;
+        }
+
+        XLOSS_INLINE void emit(std::invocable<double> auto& sink) const {
+            sink(across(total - offset));
+            below.emit(sink);
+        }
+    };
+
+    template <class Unused>
+    struct ladder<0, Unused> {
+        wide total;
+
+        XLOSS_INLINE explicit ladder(int) : total(0) {}
+        XLOSS_INLINE void add(const wide& x) { total = total + x; }
+        XLOSS_INLINE void emit(std::invocable<double> auto& sink) const { sink(across(total)); }
+    };
+
+    static XLOSS_INLINE double across(const wide& x) {
+        return fold_lanes(x, [](auto a, auto b) { return a + b; });
+    }
+
+    template <int Levels, std::invocable<double> Sink>
+    XLOSS_INLINE void sum(int top, Sink& sink) const {
+        ladder<Levels> totals(top);
+        for (std::size_t i = 0; i < count_; i += step) totals.add(wide::load(at(i)));
+        totals.emit(sink);
+    }
+
+    const T* values_;
+    std::size_t count_;
+    T tail_[step];  // the last, partial step, padded with zeros
+};
+
+}  // namespace detail
+
+/// Gives `sink` doubles whose exact sum is that of `values`: at most four for every 256 values, unless those
+/// hold an infinity or span more than 177 bits.
+template <class Arch = default_arch, real T, std::invocable<double> Sink>
+[[gnu::noinline]] void exact_parts(const T* values, std::size_t count, Sink sink) {
+    using chunk = detail::exact_chunk<T, Arch>;
+    for (std::size_t done = 0; done < count; done += chunk::capacity) {
+        chunk(values + done, std::min(chunk::capacity, count - done)).emit(sink);
+    }
+}
+
+}  // namespace xloss::simd

@@ -1,0 +1,162 @@
+#pragma once
+
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <type_traits>
+#include <utility>
+
+#include <xsimd/xsimd.hpp>
+
+#include <xloss/simd/strict.hpp>
+#include <xloss/support/inline.hpp>
+
+#if !defined(__aarch64__)
+#include <immintrin.h>
+#endif
+
+namespace xloss::simd {
+
+/// The best instruction set that the compiler's flags allow.
+using default_arch = xsimd::default_arch;
+
+/// Whether `fma` rounds once.
+#if defined(__FMA__) || defined(__AVX512F__) || defined(__aarch64__)
+constexpr bool has_fma = true;
+#else
+constexpr bool has_fma = false;
+#endif
+
+/// The types that lanes compute in.
+template <class T>
+concept real = std::same_as<T, float> || std::same_as<T, double>;
+
+namespace detail {
+
+template <class T, std::size_t N>
+struct vector_of {
+    using type [[gnu::vector_size(N * sizeof(T))]] = T;
+};
+
+/// A GNU vector of `N` elements.
+template <class T, std::size_t N>
+using vector = typename vector_of<T, N>::type;
+
+/// One register of `T`, and the operations on it whose meaning xsimd leaves to the target or to its version.
+template <real T, class Arch, class = std::make_index_sequence<xsimd::batch<T, Arch>::size>>
+struct native;
+
+template <real T, class Arch, std::size_t... L>
+struct native<T, Arch, std::index_sequence<L...>> {
+    static constexpr std::size_t size = sizeof...(L);
+    static constexpr std::size_t bytes = size * sizeof(T);
+    static constexpr bool single = std::same_as<T, float>;
+
+    using value_type = T;
+    using word = std::conditional_t<single, std::uint32_t, std::uint64_t>;
+    using type = vector<T, size>;
+    template <std::size_t>
+    using nth = type;  // spells a pack of registers
+    using bits = vector<word, size>;
+    using batch = xsimd::batch<T, Arch>;
+    using flags = xsimd::batch_bool<T, Arch>;
+
+    static constexpr word sign = word{1} << (8 * sizeof(T) - 1);
+
+    static XLOSS_INLINE type broadcast(T value) { return type{(void(L), value)...}; }
+    static XLOSS_INLINE type iota(std::size_t first) { return type{static_cast<T>(first + L)...}; }
+
+    /// Hides where a value came from, so that the compiler cannot fuse it into an addition here and not
+    /// there. Emits no instruction.
+    static XLOSS_INLINE type rounded(type a) {
+#if defined(__aarch64__)
+        asm("" : "+w"(a));
+#elif defined(__AVX512F__)
+        asm("" : "+v"(a));
+#elif defined(__FMA__) || defined(__FMA4__)
+        asm("" : "+x"(a));
+#endif
+        return a;
+    }
+
+    static XLOSS_INLINE type select(flags m, type a, type b) {
+        return xsimd::select(m, batch(a), batch(b)).data;
+    }
+
+    static XLOSS_INLINE type keep(flags m, type a) {
+        if constexpr (bytes == 64) {
+            return select(m, a, type{});
+        } else {
+            return type(bits(m.data) & bits(a));
+        }
+    }
+
+    static XLOSS_INLINE type drop(flags m, type a) {
+        if constexpr (bytes == 64) {
+            return select(m, type{}, a);
+        } else {
+            return type(~bits(m.data) & bits(a));
+        }
+    }
+
+    static XLOSS_INLINE type abs(type a) { return type(bits(a) & ~sign); }
+    static XLOSS_INLINE type copysign(type a, type b) { return type((bits(a) & ~sign) | (bits(b) & sign)); }
+    static XLOSS_INLINE type round(type a) { return xsimd::nearbyint(batch(a)).data; }
+
+#if defined(__aarch64__)
+    static XLOSS_INLINE type larger(type a, type b) { return a > b ? a : b; }
+    static XLOSS_INLINE type smaller(type a, type b) { return a < b ? a : b; }
+    static XLOSS_INLINE type sqrt(type a) { return xsimd::sqrt(batch(a)).data; }
+
+    static XLOSS_INLINE type fma(type a, type b, type c) {
+        if constexpr (single) {
+            return vfmaq_f32(c, a, b);
+        } else {
+            return vfmaq_f64(c, a, b);
+        }
+    }
+#else
+// Returns the intrinsic of this name for the register's size and type. The unmasked AVX-512 forms make g++ 12
+// warn about its own header; a full mask gives the same instruction.
+#define XLOSS_RETURN_X86(name, ...)                                                            \
+    if constexpr (bytes == 16 && single) return _mm_##name##_ps(__VA_ARGS__);                  \
+    if constexpr (bytes == 16 && !single) return _mm_##name##_pd(__VA_ARGS__);                 \
+    if constexpr (bytes == 32 && single) return _mm256_##name##_ps(__VA_ARGS__);               \
+    if constexpr (bytes == 32 && !single) return _mm256_##name##_pd(__VA_ARGS__);              \
+    if constexpr (bytes == 64 && single) return _mm512_maskz_##name##_ps(0xffff, __VA_ARGS__); \
+    if constexpr (bytes == 64 && !single) return _mm512_maskz_##name##_pd(0xff, __VA_ARGS__)
+
+    static XLOSS_INLINE type larger(type a, type b) { XLOSS_RETURN_X86(max, a, b); }
+    static XLOSS_INLINE type smaller(type a, type b) { XLOSS_RETURN_X86(min, a, b); }
+    static XLOSS_INLINE type sqrt(type a) { XLOSS_RETURN_X86(sqrt, a); }
+
+    static XLOSS_INLINE type fma(type a, type b, type c) {
+#if defined(__FMA__)
+        XLOSS_RETURN_X86(fmadd, a, b, c);
+#else
+        if constexpr (bytes == 64) {
+            XLOSS_RETURN_X86(fmadd, a, b, c);
+        } else {
+            return rounded(a * b) + c;
+        }
+#endif
+    }
+#undef XLOSS_RETURN_X86
+#endif
+};
+
+}  // namespace detail
+
+/// The instruction set that `Arch` stands for, such as "AVX2+FMA".
+template <class Arch = default_arch>
+constexpr const char* instruction_set() {
+    if (std::derived_from<Arch, xsimd::neon>) return "NEON";
+    if (std::derived_from<Arch, xsimd::avx512f>) return "AVX-512";
+    if (std::derived_from<Arch, xsimd::avx2>) return has_fma ? "AVX2+FMA" : "AVX2";
+    if (std::derived_from<Arch, xsimd::avx>) return has_fma ? "AVX+FMA" : "AVX";
+    if (std::derived_from<Arch, xsimd::sse4_2>) return "SSE4.2";
+    if (std::derived_from<Arch, xsimd::sse4_1>) return "SSE4.1";
+    return "SSE2";
+}
+
+}  // namespace xloss::simd
