@@ -16,7 +16,6 @@ namespace xloss::detail {
 
 template <class A>
 concept xtensor_expression = std::is_class_v<A> && requires(A& a) {
-    typename A::expression_tag;
     a.shape();
 } && xt::is_xexpression<A>::value;
 
