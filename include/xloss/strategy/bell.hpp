@@ -1,0 +1,61 @@
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <concepts>
+#include <condition_variable>
+#include <cstddef>
+#include <mutex>
+#include <thread>
+
+namespace xloss::detail {
+
+/// Data that different threads write stays this far apart: processors fetch 64-byte lines in pairs.
+inline constexpr std::size_t interference_size = 128;
+
+inline void spin_pause() {
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    asm volatile("isb");  // unlike `yield`, it takes time on cores with one hardware thread
+#endif
+}
+
+/// Lets threads wait for a condition on sequentially consistent atomics. Whoever makes it true then rings.
+class alignas(interference_size) bell {
+public:
+    /// Spins, which is quickest when each thread has a core; then yields, which is quickest when threads
+    /// outnumber cores; then sleeps.
+    void wait_until(std::predicate auto ready) {
+        for (int spin = 0; spin < spins; ++spin) {
+            if (ready()) return;
+            spin_pause();
+        }
+        for (const auto bedtime = clock::now() + yield_time; clock::now() < bedtime;) {
+            if (ready()) return;
+            std::this_thread::yield();
+        }
+        std::unique_lock lock(mutex_);
+        ++sleepers_;
+        wake_.wait(lock, ready);
+        --sleepers_;
+    }
+
+    void ring() {
+        if (sleepers_ == 0) return;
+        // A sleeper holds the mutex from its last look at the condition until it is asleep.
+        { const std::lock_guard lock(mutex_); }
+        wake_.notify_all();
+    }
+
+private:
+    using clock = std::chrono::steady_clock;
+    static constexpr int spins = 64;
+    static constexpr std::chrono::microseconds yield_time{100};
+
+    std::atomic<int> sleepers_ = 0;
+    std::mutex mutex_;
+    std::condition_variable wake_;
+};
+
+}  // namespace xloss::detail

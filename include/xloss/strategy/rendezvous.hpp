@@ -1,0 +1,144 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <exception>
+#include <new>
+#include <stdexcept>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include <xloss/strategy/bell.hpp>
+#include <xloss/support/fail.hpp>
+
+namespace xloss::detail {
+
+inline constexpr std::size_t max_message_size = 1024;
+
+/// A value small and plain enough for replicas to exchange by copying.
+template <class T>
+concept small_message = std::is_trivially_copyable_v<T> && sizeof(T) <= max_message_size &&
+                        alignof(T) <= alignof(std::max_align_t);
+
+/// Where the threads of a run meet: an all-gather of small messages that fails instead of hanging.
+class rendezvous {
+public:
+    explicit rendezvous(std::size_t size) : seats_(size) {}
+
+    std::size_t size() const { return seats_.size(); }
+
+    /// Posts `message` and waits for everyone's. Throws if a member has left, or is in another collective.
+    template <small_message T>
+    void gather(std::size_t member, const char* collective, const T& message) {
+        seat& mine = seats_[member];
+        if (mine.stranded) fail_stranded(collective);
+        const std::uint64_t round = ++mine.round;
+        letter& posted = mine.letters[round % 2];
+        posted.collective = collective;
+        posted.type = &type_key<T>;
+        ::new (posted.bytes.data()) T(message);
+
+        if (!await_all(round)) {
+            mine.stranded = true;
+            fail_stranded(collective);
+        }
+        for (std::size_t other = 0; other < size(); ++other) {
+            const letter& theirs = seats_[other].letters[round % 2];
+            if (theirs.type == posted.type) continue;
+            fail<std::logic_error>("replica ", member, " is in ", collective, " while replica ", other,
+                                   " is in ", theirs.collective,
+                                   std::strcmp(collective, theirs.collective) == 0 ? " of another type" : "",
+                                   ": every replica must make the same collective calls in the same order");
+        }
+    }
+
+    /// What `sender` posted in the last `gather` of `member`. It lasts until that member's next one.
+    template <small_message T>
+    const T& received(std::size_t member, std::size_t sender) const {
+        const letter& posted = seats_[sender].letters[seats_[member].round % 2];
+        return *std::launder(reinterpret_cast<const T*>(posted.bytes.data()));
+    }
+
+    /// Ends a member's part in the run, with the exception that ended it, if any.
+    void leave(std::size_t member, std::exception_ptr error) noexcept {
+        if (error) seats_[member].error = std::move(error);
+        closed_ = true;
+        bell_.ring();
+    }
+
+    /// Once all have left: makes ready for another run, and throws what went wrong in this one.
+    void conclude() {
+        std::exception_ptr cause;
+        std::size_t returned = size();
+        bool stranded = false;
+        for (std::size_t member = size(); member-- > 0;) {
+            seat& each = seats_[member];
+            // What a stranded member threw is only an effect of another's leaving.
+            if (each.stranded) {
+                stranded = true;
+            } else if (each.error) {
+                cause = each.error;
+            } else {
+                returned = member;
+            }
+            each.round = 0;
+            each.stranded = false;
+            each.error = nullptr;
+        }
+        arrivals_.store(0, std::memory_order_relaxed);
+        closed_.store(false, std::memory_order_relaxed);
+
+        if (cause) std::rethrow_exception(cause);
+        if (stranded) {
+            fail<std::logic_error>("replica ", returned,
+                                   " returned while others waited in a collective: every replica must make "
+                                   "every call of a loss, reduce and all_reduce, even with an empty shard");
+        }
+    }
+
+private:
+    /// Only its address matters. It is mutable so that no linker merges two of them.
+    template <class T>
+    static inline char type_key = 0;
+
+    struct alignas(interference_size) letter {
+        const char* collective = nullptr;
+        const char* type = nullptr;
+        alignas(std::max_align_t) std::array<std::byte, max_message_size> bytes{};
+    };
+
+    struct seat {
+        // A member is at most one round ahead of another, so two letters save a second barrier a round.
+        std::array<letter, 2> letters;
+        std::uint64_t round = 0;
+        bool stranded = false;
+        std::exception_ptr error;
+    };
+
+    /// False if the round can never be complete.
+    bool await_all(std::uint64_t round) {
+        const std::uint64_t everyone = round * size();
+        if (++arrivals_ == everyone) {
+            bell_.ring();
+            return true;
+        }
+        bell_.wait_until([&] { return arrivals_ >= everyone || closed_; });
+        // A member may have completed this round and then left.
+        return arrivals_ >= everyone;
+    }
+
+    [[noreturn]] static void fail_stranded(const char* collective) {
+        fail<std::runtime_error>(collective, " cannot finish, because another replica has left the run");
+    }
+
+    bell bell_;
+    alignas(interference_size) std::atomic<std::uint64_t> arrivals_ = 0;
+    std::atomic<bool> closed_ = false;
+    alignas(interference_size) std::vector<seat> seats_;
+};
+
+}  // namespace xloss::detail
