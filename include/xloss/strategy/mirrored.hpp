@@ -5,6 +5,7 @@
 #include <exception>
 #include <mutex>
 #include <stdexcept>
+#include <type_traits>
 #include <utility>
 
 #include <xloss/array/array.hpp>
@@ -82,7 +83,7 @@ public:
     template <class NoShare>
     double reduce(const NoShare&) const {
         static_assert(
-            std::same_as<NoShare, detail::refused_share<share>>,
+            std::is_same_v<NoShare, detail::refused_share<share>>,
             "xloss: replica.reduce takes the share that a loss returns on a replica. A number is "
             "already reduced, and reducing it again would count it once a replica: use it as it is.");
         return 0;
@@ -92,11 +93,13 @@ public:
     /// Throws, before writing, if their shapes or element types differ or two replicas pass one buffer.
     template <array Buffer>
     void all_reduce(Buffer&& buffer) const {
-        if constexpr (detail::writable<Buffer>) {
+        constexpr bool writable =
+            detail::writable<Buffer>;  // a concept in the assertion would explain itself
+        if constexpr (writable) {
             detail::all_reduce(meeting_, index_, detail::stage_output(std::forward<Buffer>(buffer)));
         } else {
             static_assert(
-                detail::writable<Buffer>,
+                writable,
                 "xloss: all_reduce sums in place, so it cannot take a const array, a temporary or an "
                 "expression. Pass a variable, or a view of one.");
         }

@@ -1,0 +1,14 @@
+eigen_dep = dependency('eigen3', include_type: 'system')
+
+fashion_mnist_dep = declare_dependency(
+  include_directories: '.',
+  dependencies: [xloss_dep, eigen_dep],
+  link_with: static_library(
+    'fashion_mnist',
+    'fashion_mnist/classifier.cpp',
+    'fashion_mnist/dataset.cpp',
+    dependencies: [xloss_dep, eigen_dep, dependency('zlib')],
+  ),
+)
+
+executable('train_fashion_mnist', 'fashion_mnist/main.cpp', dependencies: fashion_mnist_dep)

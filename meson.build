@@ -1,0 +1,31 @@
+project(
+  'xloss',
+  'cpp',
+  version: '0.1.0',
+  meson_version: '>=1.0.1',
+  default_options: ['cpp_std=c++20', 'warning_level=3'],
+)
+
+xloss_dep = declare_dependency(
+  include_directories: 'include',
+  dependencies: [
+    dependency('boost', version: '>=1.74', include_type: 'system'),
+    dependency('threads'),
+    dependency('xsimd', version: '>=8.1', include_type: 'system'),
+    dependency('xtensor', version: '>=0.24.3', include_type: 'system'),
+  ],
+)
+meson.override_dependency('xloss', xloss_dep)
+
+if meson.is_subproject()
+  subdir_done()
+endif
+
+add_project_arguments('-Wconversion', '-Wshadow', language: 'cpp')
+
+if get_option('examples')
+  subdir('examples')
+endif
+if get_option('tests')
+  subdir('tests')
+endif

@@ -1,0 +1,23 @@
+# shellcheck shell=bash
+# Sourced by the scripts that build something. It moves to the root of the repository.
+#   XLOSS_BUILD  where to build; build/ by default
+#   XLOSS_JOBS   how many compilers to run at once; one a core by default
+
+cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
+build=${XLOSS_BUILD:-$PWD/build}
+jobs=${XLOSS_JOBS:-$(getconf _NPROCESSORS_ONLN)}
+mkdir -p "$build"
+
+# configure NAME OPTION...: sets up the Meson build $build/NAME for this processor, with no other flags.
+configure() {
+    local folder=$build/$1
+    shift
+    [[ -f $folder/build.ninja ]] && return
+    meson setup "$folder" --buildtype=plain -Dcpp_args=-march=native "$@" >"$folder.log" ||
+        { cat "$folder.log"; return 1; }
+}
+
+# compile NAME TARGET...
+compile() {
+    ninja -C "$build/$1" -j "$jobs" "${@:2}"
+}

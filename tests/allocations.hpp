@@ -1,0 +1,6 @@
+#pragma once
+
+#include <cstddef>
+
+/// How many times `operator new` has been called so far, on all threads.
+std::size_t allocations();

@@ -1,0 +1,19 @@
+#pragma once
+
+// What every case may use. Cases are compiled and never linked, so declarations are enough.
+
+#include <cmath>
+#include <iostream>
+#include <vector>
+#include <xtensor/xtensor.hpp>
+
+#include <xloss/xloss.hpp>
+
+namespace xl = xloss;
+using xl::truth, xl::pred, xl::logits, xl::probs, xl::label, xl::grad;
+using xl::strategy::mirrored, xl::strategy::one_device;
+
+extern xt::xtensor<float, 2> y, p, g;
+extern xt::xtensor<int, 1> classes;
+extern mirrored replicas;
+extern mirrored::replica& replica;
