@@ -11,6 +11,7 @@
 #include <xloss/array/layout.hpp>
 #include <xloss/array/source.hpp>
 #include <xloss/array/xtensor.hpp>
+#include <xloss/support/inline.hpp>
 
 namespace xloss::detail {
 
@@ -54,9 +55,12 @@ inline constexpr bool adapts_memory<xt::xfixed_adaptor<Closure, Shape, L, Sharab
 template <class A>
 using xtensor_stored_t = std::remove_pointer_t<decltype(std::declval<A&>().storage().data())>;
 
+template <class Derived>
+void as_xcontainer(const xt::xcontainer<Derived>&);
+
 template <class A>
 concept xtensor_container = xtensor_expression<A> && requires(A& a) {
-    []<class D>(const xt::xcontainer<D>&) {}(a);
+    detail::as_xcontainer(a);
     requires std::same_as < const xtensor_stored_t<A>,
     const typename A::value_type > ;
 };
@@ -115,7 +119,7 @@ concept xtensor_strided_view = xtensor_expression<A> && requires {
 };
 
 template <xtensor_expression A>
-layout xtensor_layout(const A& a) {
+XLOSS_INLINE layout xtensor_layout(const A& a) {
     layout result;
     auto stride = a.strides().begin();
     for (const auto n : a.shape()) result.push_back(n, static_cast<std::ptrdiff_t>(*stride++));

@@ -11,8 +11,15 @@ namespace xloss::detail {
 /// Where an array's elements lie relative to its first. Strides count elements and have any sign; that of
 /// an axis of length 1 means nothing.
 struct layout {
+    using stride_list = std::array<std::ptrdiff_t, xloss::shape::max_rank>;
+
+    // Were this constexpr, gcc would clear the whole with `rep stos`, which costs as much as all of staging.
+    layout() : strides{} {}
+    constexpr layout(const xloss::shape& lengths, const stride_list& steps = {})
+        : shape(lengths), strides(steps) {}
+
     xloss::shape shape;
-    std::array<std::ptrdiff_t, xloss::shape::max_rank> strides{};
+    stride_list strides;
 
     constexpr void push_back(length n, std::ptrdiff_t stride) {
         shape.push_back(n);
@@ -38,7 +45,7 @@ struct layout {
     }
 
     /// The same elements, without the axes of length 1.
-    constexpr layout squeezed() const {
+    layout squeezed() const {
         layout result;
         for (std::size_t axis = 0; axis < shape.rank(); ++axis) {
             if (shape[axis] != 1) result.push_back(shape[axis], strides[axis]);
@@ -48,7 +55,8 @@ struct layout {
 
     /// Calls `visit(offset)` for each element, in row-major order.
     template <class Visit>
-    constexpr void for_each_offset(Visit&& visit, std::size_t axis = 0, std::ptrdiff_t offset = 0) const {
+    [[gnu::noinline]] void for_each_offset(Visit&& visit, std::size_t axis = 0,
+                                           std::ptrdiff_t offset = 0) const {
         if (axis == shape.rank()) return visit(offset);
         const std::ptrdiff_t n = extent(axis), stride = strides[axis];
         if (axis + 1 == shape.rank()) {

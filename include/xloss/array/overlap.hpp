@@ -12,20 +12,6 @@
 
 namespace xloss::detail {
 
-/// The addresses [low, high) between which a footprint that is not empty lies.
-struct address_range {
-    explicit address_range(const footprint& a)
-        : low(reinterpret_cast<std::intptr_t>(a.origin)), high(low + a.element_size) {
-        for (std::size_t axis = 0; axis < a.layout.shape.rank(); ++axis) {
-            const auto reach = (a.layout.extent(axis) - 1) * a.layout.strides[axis] * a.element_size;
-            low += std::min<std::ptrdiff_t>(reach, 0);
-            high += std::max<std::ptrdiff_t>(reach, 0);
-        }
-    }
-
-    std::intptr_t low, high;
-};
-
 /// The sums of `stride * i` over its terms, each with its own `i` in [0, steps].
 class lattice {
 public:
@@ -97,7 +83,7 @@ inline std::vector<std::intptr_t> sorted_addresses(const footprint& a) {
     lattice distances;
     distances.add(a);
     distances.add(b);
-    const auto span = address_range(b).high - 1 - address_range(a).low;
+    const auto span = b.high - 1 - a.low;
     if (const auto answer = distances.contains(span, a.layout.shape.count() + b.layout.shape.count())) {
         return *answer;
     }
@@ -112,9 +98,7 @@ inline std::vector<std::intptr_t> sorted_addresses(const footprint& a) {
 
 /// Whether two footprints share a byte. Exact, and at worst O(n log n) in their elements.
 inline bool overlap(const footprint& a, const footprint& b) {
-    if (a.empty() || b.empty()) return false;
-    const address_range of_a(a), of_b(b);
-    return of_a.low < of_b.high && of_b.low < of_a.high && interleaved_overlap(a, b);
+    return a.low < b.high && b.low < a.high && interleaved_overlap(a, b);
 }
 
 /// Whether every index names the same element in both, axes of length 1 aside. False if either is empty.
@@ -140,8 +124,7 @@ inline bool axes_nest(const layout& a) {
 
 /// `overlaps_itself` for axes that do not nest.
 [[gnu::noinline]] inline bool repeats_an_address(const footprint& a) {
-    const address_range range(a);
-    const auto places = static_cast<std::size_t>((range.high - range.low) / a.element_size);
+    const auto places = static_cast<std::size_t>((a.high - a.low) / a.element_size);
     if (a.layout.shape.count() > places) return true;
     const auto addresses = sorted_addresses(a);
     return std::adjacent_find(addresses.begin(), addresses.end()) != addresses.end();
@@ -149,7 +132,7 @@ inline bool axes_nest(const layout& a) {
 
 /// Whether two indices name one element, as in a broadcast. Exact.
 inline bool overlaps_itself(const footprint& a) {
-    return !a.empty() && !axes_nest(a.layout) && repeats_an_address(a);
+    return !a.dense && !a.empty() && !axes_nest(a.layout) && repeats_an_address(a);
 }
 
 }  // namespace xloss::detail

@@ -22,15 +22,15 @@ class staged {
 public:
     /// Refers to `a`.
     template <strided_array A>
-    explicit staged(A& a) : footprint_{source<A>::layout_of(a), nullptr, sizeof(T)} {
+    explicit staged(A& a) : footprint_{source<A>::layout_of(a)} {
         static_assert(sizeof(typename source<A>::element) == sizeof(T),
                       "xloss: element_traits must name a type of the same size");
-        if (shape().count() != 0) footprint_.origin = source<A>::origin(a);
+        if (shape().count() != 0) footprint_.place(source<A>::origin(a), sizeof(T));
     }
 
     /// Evaluates `a`.
     template <array A>
-    explicit staged(A& a) : footprint_{{source<A>::shape_of(a)}, nullptr, sizeof(T)} {
+    explicit staged(A& a) : footprint_{{source<A>::shape_of(a)}} {
         if (shape().count() == 0) return;
         source<A>::for_each(a, [next = allocate()](typename source<A>::element value) mutable {
             copy_element(next++, &value);
@@ -52,14 +52,7 @@ public:
         for (std::size_t axis = leading; axis < rank; ++axis) elements *= shape()[axis];
         const auto width = static_cast<std::ptrdiff_t>(elements);
 
-        if (!copy_ && !footprint_.empty()) {
-            const auto row_stride = footprint_.layout.merged_stride(0, leading, width);
-            if (row_stride && footprint_.layout.merged_stride(leading, rank, 1) == 1) {
-                return {origin(), *row_stride};
-            }
-            gather();
-        }
-        return {copy_.get(), width};
+        return footprint_.dense ? matrix<T>{origin(), width} : irregular_rows(leading, width);
     }
 
     /// Writes an output's copy, if it has one, back to the caller's memory.
@@ -78,6 +71,17 @@ private:
     value_type* allocate() {
         copy_.reset(new value_type[shape().count()]);
         return copy_.get();
+    }
+
+    matrix<T> irregular_rows(std::size_t leading, std::ptrdiff_t width) {
+        if (!copy_ && !footprint_.empty()) {
+            const layout& original = footprint_.layout;
+            const auto row_stride = original.merged_stride(0, leading, width);
+            if (row_stride && original.merged_stride(leading, shape().rank(), 1) == 1)
+                return {origin(), *row_stride};
+            gather();
+        }
+        return {copy_.get(), width};
     }
 
     [[gnu::noinline]] void gather() {
