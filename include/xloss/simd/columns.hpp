@@ -31,15 +31,20 @@ struct transposer {
                                             V* columns) {
         if (width == 2 && stride == 2) return load_packed<2>(first, columns);
         if (width == 3 && stride == 3) return load_packed<3>(first, columns);
-        for (std::size_t p = 0; p < V::parts; ++p) {
-            const T* rows = first + static_cast<std::ptrdiff_t>(p) * lane_count * stride;
-            if (width < tile) {
-                for (std::size_t c = 0; c < width; ++c) columns[c].reg[p] = moves::gather(rows + c, stride);
-                continue;
+        if (width < tile) {
+            for (std::size_t c = 0; c < width; ++c) {
+                each_part(first + c, stride, [&](const T* rows, std::size_t p) XLOSS_INLINE_LAMBDA {
+                    columns[c].reg[p] = moves::gather(rows, stride);
+                });
             }
-            for (std::size_t c = 0; c + tile < width; c += tile) load_tile(rows + c, stride, columns + c, p);
+            return;
+        }
+        for (std::size_t done = 0; done < width; done += tile) {
             // The last tile ends with the row, and so may overlap the one before.
-            load_tile(rows + (width - tile), stride, columns + (width - tile), p);
+            const std::size_t c = std::min(done, width - tile);
+            each_part(first + c, stride, [&](const T* rows, std::size_t p) XLOSS_INLINE_LAMBDA {
+                load_tile(rows, stride, columns + c, p);
+            });
         }
     }
 
@@ -47,14 +52,19 @@ struct transposer {
                                              std::size_t width) {
         if (width == 2 && stride == 2) return store_packed<2>(columns, first);
         if (width == 3 && stride == 3) return store_packed<3>(columns, first);
-        for (std::size_t p = 0; p < V::parts; ++p) {
-            T* rows = first + static_cast<std::ptrdiff_t>(p) * lane_count * stride;
-            if (width < tile) {
-                for (std::size_t c = 0; c < width; ++c) moves::scatter(columns[c].reg[p], rows + c, stride);
-                continue;
+        if (width < tile) {
+            for (std::size_t c = 0; c < width; ++c) {
+                each_part(first + c, stride, [&](T* rows, std::size_t p) XLOSS_INLINE_LAMBDA {
+                    moves::scatter(columns[c].reg[p], rows, stride);
+                });
             }
-            for (std::size_t c = 0; c + tile < width; c += tile) store_tile(columns + c, p, rows + c, stride);
-            store_tile(columns + (width - tile), p, rows + (width - tile), stride);
+            return;
+        }
+        for (std::size_t done = 0; done < width; done += tile) {
+            const std::size_t c = std::min(done, width - tile);
+            each_part(first + c, stride, [&](T* rows, std::size_t p) XLOSS_INLINE_LAMBDA {
+                store_tile(columns + c, p, rows, stride);
+            });
         }
     }
 
@@ -98,6 +108,17 @@ struct transposer {
     }
 
 private:
+    /// Calls `visit` with the first row of each register's rows, and the register's index.
+    template <class Element, std::invocable<Element*, std::size_t> Visit>
+    static XLOSS_INLINE void each_part(Element* rows, std::ptrdiff_t stride, Visit visit) {
+#pragma GCC unroll 4
+        for (std::size_t p = 0; p < V::parts; ++p) {
+            if (p != 0) rows += lane_count * stride;
+            asm("" : "+r"(rows));  // or the compiler keeps a pointer for every row, and spills them
+            visit(rows, p);
+        }
+    }
+
     static XLOSS_INLINE void load_tile(const T* first, std::ptrdiff_t stride, V* columns, std::size_t part) {
         const std::ptrdiff_t step = std::ptrdiff_t{tile} * stride;
         type r[tile];

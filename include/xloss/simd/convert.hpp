@@ -30,11 +30,13 @@ struct convert {
     template <loadable S>
     static XLOSS_INLINE type load(const S* source) {
         if constexpr (xloss::detail::half_precision<S>) {
-            return __builtin_convertvector(load_halves(source), type);
+            return from_floats(load_halves(source));
         } else if constexpr (sizeof(S) < 4) {
             return __builtin_convertvector(load_widened(source), type);
         } else if constexpr (std::same_as<S, T>) {
             return read<type>(source);
+        } else if constexpr (std::same_as<S, float>) {
+            return from_floats(read<floats>(source));
         } else {
             vector<S, size> values;
             std::memcpy(&values, source, sizeof values);
@@ -72,6 +74,15 @@ private:
             std::memcpy(&low, source, Bytes);
             return Vector(vector<std::uint64_t, 2>{low, 0});
         }
+    }
+
+    static XLOSS_INLINE type from_floats(floats a) {
+#if defined(__AVX__)
+        // g++ 12 would convert each half and join them.
+        if constexpr (std::same_as<T, double> && size == 4) return _mm256_cvtps_pd(a);
+        if constexpr (std::same_as<T, double> && size == 8) return _mm512_maskz_cvtps_pd(0xff, a);
+#endif
+        return __builtin_convertvector(a, type);
     }
 
     /// Loads elements of one or two bytes as 32-bit integers.

@@ -20,9 +20,9 @@ namespace detail {
 /// exactly, and what each rounding drops is the same problem with a top that is 44 lower.
 template <real T, class Arch>
 class exact_chunk {
-    using wide = lanes<double, 4, Arch>;
+    using wide = lanes<double, 2, Arch>;
     using narrow = lanes<T, sizeof(T) / 2, Arch>;
-    static constexpr std::size_t step = wide::size;
+    static constexpr std::size_t step = narrow::size;
     static constexpr int plain_bits = 45, level_bits = 44;
 
 public:
@@ -66,6 +66,11 @@ private:
 
     XLOSS_INLINE const T* at(std::size_t i) const { return i + step <= count_ ? values_ + i : tail_; }
 
+    /// a - b, on the multiplier's ports: the adder's are busy.
+    static XLOSS_INLINE wide minus(const wide& a, const wide& b) {
+        return has_fma ? fma(b, wide(-1), a) : a - b;
+    }
+
     /// One level of extraction, with those below it.
     template <int Levels, class = void>
     struct ladder {
@@ -79,7 +84,7 @@ private:
 
         XLOSS_INLINE void add(const wide& x) {
             const wide next = total + x;
-            below.add(x - (next - total));
+            below.add(minus(x, minus(next, total)));
             total = next;
         }
 
@@ -105,7 +110,10 @@ private:
     template <int Levels, std::invocable<double> Sink>
     XLOSS_INLINE void sum(int top, Sink& sink) const {
         ladder<Levels> totals(top);
-        for (std::size_t i = 0; i < count_; i += step) totals.add(wide::load(at(i)));
+        for (std::size_t i = 0; i < count_; i += step) {
+            totals.add(wide::load(at(i)));
+            totals.add(wide::load(at(i) + wide::size));
+        }
         totals.emit(sink);
     }
 

@@ -39,52 +39,62 @@ XLOSS_INLINE V log1p_series(const V& f, const typename V::value_type (&fit)[N]) 
     return fma(s, fma(z, polynomial(z, fit), -f), f);
 }
 
-/// log(x) - `shift` log 2 + `correction`, for positive normal x and a small correction.
+/// x = 2^n (1 + f), with 1 + f in [sqrt(1/2), sqrt(2)). Where log x is infinite or NaN, so is n.
 template <any_lanes V>
-XLOSS_INLINE V log_normal(const V& x, const V& shift, const V& correction) {
+struct log_split {
     using T = typename V::value_type;
     using word = typename V::word;
+    using limits = std::numeric_limits<T>;
     using form = format<T>;
-    constexpr word lowest = std::bit_cast<word>(std::numbers::sqrt2_v<T> / 2);
-    // x = 2^n m, with m in [sqrt(1/2), sqrt(2)).
-    const V moved = x.bits_plus(std::bit_cast<word>(T(1)) - lowest);
-    const V m = moved.bits_and((word{1} << form::fraction_bits) - 1).bits_plus(lowest);
-    const V biased =
-        moved.template bits_right<form::fraction_bits>().bits_plus(std::bit_cast<word>(form::integers));
-    const V n = biased - V(form::integers + form::bias) - shift;
-    const V small = fma(n, V(form::ln2_low), correction);
-    return fma(n, V(form::ln2_high), log1p_series(m - V(1), log_fit<T>::near_one) + small);
-}
 
-/// `finite` where x is positive and finite, and log x elsewhere.
-template <any_lanes V>
-XLOSS_INLINE V with_log_limits(const V& x, const V& finite) {
-    using limits = std::numeric_limits<typename V::value_type>;
-    const V zero(0), infinity(limits::infinity());
-    const V outside = select(x == zero, V(-limits::infinity()), V(limits::quiet_NaN()));
-    return select(x > zero, finite + keep(x == infinity, x), outside);
-}
+    V n, f;
+
+    /// A positive normal lane gets the same bits from either branch.
+    XLOSS_INLINE explicit log_split(const V& x) {
+        if (any(!((x >= V(limits::min())) & (x <= V(limits::max()))))) [[unlikely]] {
+            const auto subnormal = x < V(limits::min());
+            split_normal(select(subnormal, x * V(form::integers), x));
+            const V finite = n - keep(subnormal, V(T(form::fraction_bits)));
+            const V outside = select(x == V(0), V(-form::infinity), V(limits::quiet_NaN()));
+            n = select(x > V(0), finite + keep(x == V(form::infinity), x), outside);
+        } else {
+            split_normal(x);
+        }
+    }
+
+    XLOSS_INLINE void split_normal(const V& x) {
+        constexpr word lowest = std::bit_cast<word>(std::numbers::sqrt2_v<T> / 2);
+        const V moved = x.bits_plus(std::bit_cast<word>(T(1)) - lowest);
+        const V biased = moved.template bits_right<form::fraction_bits>();
+        n = biased.bits_plus(std::bit_cast<word>(form::integers)) - V(form::integers + form::bias);
+        f = moved.bits_and((word{1} << form::fraction_bits) - 1).bits_plus(lowest) - V(1);
+    }
+
+    XLOSS_INLINE V log_of_fraction() const { return log1p_series(f, log_fit<T>::near_one); }
+
+    /// n log 2 + `rest`
+    XLOSS_INLINE V exponent_plus(const V& rest) const {
+        return fma(n, V(form::ln2_high), fma(n, V(form::ln2_low), rest));
+    }
+};
 
 }  // namespace detail
 
 /// log x for any x, subnormals included: -inf at 0, NaN below, exactly 0 at 1. Within 1.5 ulp.
 template <any_lanes V>
 XLOSS_INLINE V log(const V& x) {
-    using T = typename V::value_type;
-    using form = detail::format<T>;
-    const auto subnormal = x < V(std::numeric_limits<T>::min());
-    const V normal = select(subnormal, x * V(form::integers), x);
-    return detail::with_log_limits(
-        x, detail::log_normal(normal, keep(subnormal, V(T(form::fraction_bits))), V(-T(0))));
+    const detail::log_split<V> split(x);
+    return split.exponent_plus(split.log_of_fraction());
 }
 
 /// log(1 + x) for any x: -inf at -1, NaN below. Within 2 ulp, however small x is.
 template <any_lanes V>
 XLOSS_INLINE V log1p(const V& x) {
     const V sum = x + V(1);
-    const V lost = x - (sum - V(1));
-    // The bound keeps inf - inf out of the result.
-    return detail::with_log_limits(sum, detail::log_normal(sum, V(0), smaller(lost / sum, V(1))));
+    const detail::log_split<V> split(sum);
+    // What rounding the sum took from the logarithm. The bound replaces the NaN at x = -1 and x = inf.
+    const V lost = smaller((x - (sum - V(1))) / sum, V(1));
+    return split.exponent_plus(split.log_of_fraction() + lost);
 }
 
 /// log(1 + x) for x in [0, 1] or NaN. Within 2 ulp, however small x is.

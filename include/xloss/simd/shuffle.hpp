@@ -124,7 +124,11 @@ private:
     template <std::size_t K>
     static XLOSS_INLINE void write(type a, T* target) {
         const auto bytes = vector<float, sizeof(type) / 4>(a);
-        const auto piece = __builtin_shufflevector(bytes, bytes, 4 * K, 4 * K + 1, 4 * K + 2, 4 * K + 3);
+        auto piece = __builtin_shufflevector(bytes, bytes, 4 * K, 4 * K + 1, 4 * K + 2, 4 * K + 3);
+#if defined(__AVX__)
+        // g++ 12 would swap the blocks first.
+        if constexpr (sizeof(type) == 32 && K == 1) piece = _mm256_extractf128_ps(bytes, 1);
+#endif
         std::memcpy(target, &piece, sizeof piece);
     }
 };
