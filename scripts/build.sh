@@ -13,7 +13,7 @@ configure() {
     local folder=$build/$1
     shift
     [[ -f $folder/build.ninja ]] && return
-    meson setup "$folder" --buildtype=plain -Dcpp_args=-march=native "$@" >"$folder.log" ||
+    meson setup "$folder" -Ddebug=false -Dcpp_args=-march=native "$@" >"$folder.log" ||
         { cat "$folder.log"; return 1; }
 }
 

@@ -19,7 +19,7 @@ fi
 print_tally() {
     local status=$? passed failed
     wait
-    ((status == 0)) || record failed "$0 stopped with status $status"
+    ((status == 0)) || grep -q ^failed "$XLOSS_TALLY" || record failed "$0 stopped with status $status"
     passed=$(grep -c ^passed "$XLOSS_TALLY" || true)
     failed=$(grep -c ^failed "$XLOSS_TALLY" || true)
     grep ^failed "$XLOSS_TALLY" | uniq || true

@@ -1,5 +1,6 @@
 # Tests that start threads. The thread sanitizer runs these alone.
 threaded_sources = files(
+  'simd/scratch.cpp',
   'strategy/all_reduce.cpp',
   'strategy/mirrored.cpp',
 )
@@ -20,7 +21,6 @@ unit_sources = threaded_sources + files(
   'simd/fold.cpp',
   'simd/lanes.cpp',
   'simd/log.cpp',
-  'simd/scratch.cpp',
   'support/half.cpp',
 )
 
@@ -42,9 +42,16 @@ tests_dep = declare_dependency(
   ),
 )
 
-test('unit', executable('unit_tests', unit_sources, cpp_pch: 'pch/tests.hpp', dependencies: tests_dep), timeout: 600)
+unit_tests = executable('unit_tests', unit_sources, cpp_pch: 'pch/tests.hpp', dependencies: tests_dep)
+test('unit', unit_tests, timeout: 600)
+
 executable('threaded_tests', threaded_sources, dependencies: tests_dep, build_by_default: false)
 
 if get_option('examples')
-  test('examples', executable('example_tests', 'examples/fashion_mnist.cpp', dependencies: [tests_dep, fashion_mnist_dep]))
+  example_tests = executable(
+    'example_tests',
+    'examples/fashion_mnist.cpp',
+    dependencies: [tests_dep, fashion_mnist_dep],
+  )
+  test('examples', example_tests, timeout: 600)
 endif

@@ -3,7 +3,6 @@
 #include <array>
 #include <concepts>
 #include <cstddef>
-#include <cstdint>
 #include <cstring>
 #include <type_traits>
 
@@ -61,11 +60,14 @@ void check_buffers(std::invocable<std::size_t> auto memory, std::size_t buffers)
     }
 }
 
-/// Whether the elements fill the memory from the origin on, in any order of the axes.
-inline bool is_dense(const footprint& a) {
-    const address_range range(a);
-    return range.low == reinterpret_cast<std::intptr_t>(a.origin) &&
-           range.high - range.low == static_cast<std::ptrdiff_t>(a.layout.shape.count()) * a.element_size;
+/// Whether elements that do not repeat fill the memory from the origin on, in any order of the axes.
+inline bool is_dense(const layout& a) {
+    std::ptrdiff_t last = 0;
+    for (std::size_t axis = 0; axis < a.shape.rank(); ++axis) {
+        if (a.strides[axis] < 0) return false;
+        last += (a.extent(axis) - 1) * a.strides[axis];
+    }
+    return static_cast<std::size_t>(last) + 1 == a.shape.count();
 }
 
 /// Each member sums one stretch of the elements and writes it to all buffers, so all get the same bits.
@@ -82,7 +84,7 @@ void all_reduce(rendezvous& meeting, std::size_t member, staged<T> mine) {
     if (count == 0) return;
 
     // Dense buffers that are laid out alike, column-major ones too, are summed where they lie.
-    bool in_place = is_dense(memory(0));
+    bool in_place = is_dense(memory(0).layout);
     for (std::size_t m = 1; m < members; ++m)
         in_place &= memory(m).layout.strides == memory(0).layout.strides;
     if (!in_place) {

@@ -35,7 +35,7 @@ public:
     ///
     /// If replicas throw, so does `run`, with the exception of the lowest. It also throws if one returns
     /// while others wait in a collective. Either way none is left waiting, and the strategy stays usable.
-    template <std::invocable<replica&> Step>
+    template <detail::step_for<replica> Step>
     void run(Step&& step);
 
 private:
@@ -122,7 +122,7 @@ private:
     std::size_t index_;
 };
 
-template <std::invocable<mirrored::replica&> Step>
+template <detail::step_for<mirrored::replica> Step>
 void mirrored::run(Step&& step) {
     if (detail::inside_run()) {
         detail::fail<std::logic_error>("run was called inside run: give the replica to the loss instead");

@@ -10,4 +10,10 @@ namespace xloss::detail {
 template <class Replica>
 concept replica_of_any = strategy_policy<typename std::remove_cvref_t<Replica>::strategy_type>;
 
+/// What `run` takes. `std::invocable` would put six lines of library frames above any error in the step.
+template <class Step, class Replica>
+concept step_for = requires(Step& step, Replica& replica) {
+    step(replica);
+};
+
 }  // namespace xloss::detail
