@@ -1,0 +1,85 @@
+#pragma once
+
+#include <cstddef>
+#include <tuple>
+#include <type_traits>
+#include <utility>
+
+#include <xloss/formula/traits.hpp>
+
+namespace xloss {
+
+namespace detail {
+
+struct partial_list {};
+
+template <class Function>
+struct shared {
+    static constexpr bool transparent = true;  // the result has the kind of the body
+    static constexpr auto value(auto... terms) { return Function{}(terms...); }
+};
+
+template <class Function, class Terms, std::size_t... I>
+constexpr auto share_terms(const Terms& terms, std::index_sequence<I...> /*indices*/) {
+    if constexpr (std::is_empty_v<Function> && std::is_default_constructible_v<Function>) {
+        return make<shared<Function>>(std::get<I>(terms)...);
+    } else {
+        static_assert(never<Function>,
+                      "the last argument of let is a lambda that captures nothing. Pass what it needs as "
+                      "further terms: let(x, scale, [](auto x, auto scale) { ... })");
+        return rejected{};
+    }
+}
+
+template <class Definition, class... Slots>
+constexpr bool is_complete(mp::mp_list<Slots...> /*arguments*/) {
+    if constexpr (sizeof...(Slots) > 3) {
+        return false;
+    } else if constexpr (any_rejected<Slots...>) {
+        return true;
+    } else if constexpr (has_formula<Definition, Slots...>) {
+        return has_derivative<Definition, Slots...>;
+    } else {
+        return has_formula<Definition, mp::mp_if_c<true, double, Slots>...> &&
+               has_derivative<Definition, mp::mp_if_c<true, double, Slots>...>;
+    }
+}
+
+}  // namespace detail
+
+/// Names terms, so that each is computed once however often the body uses it:
+/// `let(logits / 2.0, [](auto z) { return logsumexp(z) - mean(z); })`.
+template <class... Args>
+requires(sizeof...(Args) >= 2) constexpr auto let(const Args&... terms_then_body) {
+    return detail::share_terms<detail::mp::mp_back<detail::mp::mp_list<Args...>>>(
+        std::tie(terms_then_body...), std::make_index_sequence<sizeof...(Args) - 1>{});
+}
+
+/// What `derivative` returns for a primitive of several arguments: one derivative for each, in order.
+template <class... Derivatives>
+constexpr auto partials(const Derivatives&... derivatives) {
+    return detail::make<detail::partial_list>(derivatives...);
+}
+
+/// A function of one to three arguments with a derivative of its own. `Definition` has two static
+/// functions, `value` and `derivative`. Written on `auto`, they are formulas and run as vector code;
+/// written on `double`, they are called for one element at a time.
+template <class Definition>
+struct primitive {
+    template <class... Operands>
+    requires detail::any_formula<Operands...>
+    constexpr auto operator()(const Operands&... operands) const {
+        constexpr bool complete =
+            detail::is_complete<Definition>(detail::slots_for<detail::lifted<Operands>...>{});
+        static_assert(complete,
+                      "a primitive takes one to three arguments, and needs static functions value(x...) and "
+                      "derivative(x...) that both take them all");
+        if constexpr (complete) {
+            return detail::make<Definition>(operands...);
+        } else {
+            return detail::rejected{};
+        }
+    }
+};
+
+}  // namespace xloss

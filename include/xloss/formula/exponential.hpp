@@ -1,0 +1,183 @@
+#pragma once
+
+#include <xloss/formula/piecewise.hpp>
+
+// Roots, powers, exponentials and logarithms. Where a derivative has underflowed it is written as a branch
+// not taken, so that an infinite factor further out cannot turn it into NaN.
+
+namespace xloss {
+
+namespace detail {
+
+constexpr auto unless_zero(auto x) { return where(x == 0, 0, x); }
+
+/// exp(-|x|): the one exponential behind sigmoid and softplus, of x and of -x.
+constexpr auto decay(auto x) { return raw<op::exp_nonpositive>(-abs(x)); }
+
+/// Past this, tanh is ±1 and cosh is exp / 2 in double precision.
+inline constexpr double saturation = 20;
+
+/// exp(|x|) - 1 up to saturation: the one exponential behind tanh and log cosh.
+constexpr auto growth(auto x) { return raw<op::expm1_small>(minimum(saturation, abs(x))); }
+
+/// exp(2|x|) - 1 up to saturation.
+constexpr auto double_growth(auto x) { return growth(x) * (growth(x) + 2); }
+
+}  // namespace detail
+
+namespace ops {
+
+struct root : detail::machine<detail::op::sqrt> {
+    static constexpr auto derivative(auto x) { return where(x == 0, 0, 0.5 * (1 / sqrt(x))); }
+};
+
+struct exponential : detail::machine<detail::op::exp> {
+    static constexpr auto derivative(auto x) { return detail::unless_zero(exp(x)); }
+};
+
+struct logarithm : detail::machine<detail::op::log> {
+    static constexpr auto derivative(auto x) { return 1 / x; }
+};
+
+struct logarithm1p : detail::machine<detail::op::log1p> {
+    static constexpr auto derivative(auto x) { return 1 / (1 + x); }
+};
+
+struct times_log {
+    static constexpr auto value(auto x, auto y) {
+        return where(x == 0 && y == y, 0, x * log(y));  // NOLINT(misc-redundant-expression): not NaN
+    }
+    static constexpr auto derivative(auto x, auto y) {
+        return partials(where(x == 0 && y <= 0, 0, log(y)), where(x == 0, 0, x / y));
+    }
+};
+
+struct power {
+    static constexpr auto value(auto x, auto y) {
+        constexpr auto whole = [](auto v) { return detail::raw<detail::op::round>(v) == v; };
+        const auto size = exp(weighted(y, log(abs(x))));
+        return size * where(x < 0, where(whole(y), where(whole(0.5 * y), 1, -1), detail::not_a_number), 1);
+    }
+    static constexpr auto derivative(auto x, auto y) {
+        const auto by_x = y * where(x == 0, 1, value(x, y) / x);
+        return partials(where(x != 0 || y == 1, by_x, 0), where(x == 0, 0, value(x, y) * log(abs(x))));
+    }
+};
+
+struct hyperbolic_tangent {
+    static constexpr auto value(auto x) {
+        const auto v = detail::double_growth(x);
+        return detail::raw<detail::op::copysign>(v / (v + 2), x);
+    }
+    // (1 + tanh)(1 - tanh), with the second factor formed directly: subtracting would lose the tails.
+    static constexpr auto derivative(auto x) {
+        const auto v = detail::double_growth(x);
+        return where(abs(x) >= detail::saturation, 0, 2 * ((1 + v / (v + 2)) / (v + 2)));
+    }
+    static constexpr kind kind_of(detail::form x) { return detail::only(kind::logits, x.holds); }
+};
+
+struct logistic {
+    static constexpr auto value(auto x) {
+        return where(x < 0, detail::decay(x), 1) * (1 / (1 + detail::decay(x)));
+    }
+    static constexpr auto derivative(auto x) {
+        return detail::unless_zero(detail::decay(x)) * square(1 / (1 + detail::decay(x)));
+    }
+    static constexpr kind kind_of(detail::form /*x*/) { return kind::probs; }
+};
+
+struct soft_rectified {
+    static constexpr auto value(auto x) {
+        return relu(x) + detail::raw<detail::op::log1p_unit>(detail::decay(x));
+    }
+    static constexpr auto derivative(auto x) { return logistic::value(x); }
+};
+
+}  // namespace ops
+
+/// √x. The gradient at 0 is 0, as that of `abs` is, so a norm is safe at the zero vector.
+template <class Op, class... Args>
+constexpr auto sqrt(node<Op, Args...> x) {
+    return detail::make<ops::root>(x);
+}
+
+template <class Op, class... Args>
+constexpr auto exp(node<Op, Args...> x) {
+    return detail::make<ops::exponential>(x);
+}
+
+/// log(1 + exp(x)), with no overflow.
+template <class Op, class... Args>
+constexpr auto softplus(node<Op, Args...> x) {
+    return detail::make<ops::soft_rectified>(x);
+}
+
+/// 1 / (1 + exp(-x)): probabilities.
+template <class Op, class... Args>
+constexpr auto sigmoid(node<Op, Args...> x) {
+    return detail::make<ops::logistic>(x);
+}
+
+template <class Op, class... Args>
+constexpr auto tanh(node<Op, Args...> x) {
+    return detail::make<ops::hyperbolic_tangent>(x);
+}
+
+namespace detail {
+
+/// `of(x)` is the logarithm of `Op(x)`, computed without that result.
+template <class Op>
+struct known_log {};
+
+template <>
+struct known_log<ops::exponential> {
+    static constexpr auto of(auto x) { return x; }
+};
+
+template <>
+struct known_log<ops::logistic> {
+    static constexpr auto of(auto x) { return -softplus(-x); }
+};
+
+template <class F>
+concept has_known_log = requires(F f) {
+    known_log<mp::mp_first<F>>::of(inner(f));
+};
+
+}  // namespace detail
+
+/// The natural logarithm. That of a bare `exp`, `sigmoid` or `softmax` takes the stable form.
+template <class Op, class... Args>
+constexpr auto log(node<Op, Args...> x) {
+    if constexpr (detail::has_known_log<decltype(x)>) {
+        return detail::known_log<Op>::of(detail::inner(x));
+    } else {
+        return detail::make<ops::logarithm>(x);
+    }
+}
+
+/// log(1 + x), accurate for tiny x.
+template <class Op, class... Args>
+constexpr auto log1p(node<Op, Args...> x) {
+    return detail::make<ops::logarithm1p>(x);
+}
+
+/// x·log(y), and 0 where x is 0 and y is not NaN.
+template <class X, class Y>
+requires detail::any_formula<X, Y>
+constexpr auto xlogy(X&& x, Y&& y) {
+    if constexpr (detail::has_known_log<detail::lifted<Y>>) {
+        return weighted(x, log(y));
+    } else {
+        return detail::make<ops::times_log>(x, y);
+    }
+}
+
+/// x to the power y. A negative x needs a whole y, and pow(0, 0) is 1. The gradient at x = 0 is 0 unless
+/// y is 1. The relative error grows with |y log x|: `square` is exact, and faster.
+template <class X, class Y>
+requires detail::any_formula<X, Y>
+constexpr auto pow(X&& x, Y&& y) { return detail::make<ops::power>(x, y); }
+
+}  // namespace xloss

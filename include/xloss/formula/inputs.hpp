@@ -1,0 +1,13 @@
+#pragma once
+
+#include <xloss/formula/node.hpp>
+
+namespace xloss {
+
+inline constexpr input<"truth"> truth{};                  ///< targets
+inline constexpr input<"pred"> pred{};                    ///< real-valued predictions
+inline constexpr input<"logits", kind::logits> logits{};  ///< class scores before a softmax or a sigmoid
+inline constexpr input<"probs", kind::probs> probs{};     ///< class scores after one
+inline constexpr input<"label", kind::label> label{};     ///< one integer class a row
+
+}  // namespace xloss

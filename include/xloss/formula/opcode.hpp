@@ -1,0 +1,64 @@
+#pragma once
+
+#include <cstdint>
+
+namespace xloss::detail {
+
+/// The operations that a kernel executes. Every primitive is written in these, so a kernel for a new
+/// machine implements this list and nothing else.
+enum class op : std::uint8_t {
+    // Leaves
+    literal,    ///< a number known at compile time
+    parameter,  ///< a number that the formula holds at run time
+    width,      ///< the number of elements in a row
+    seed,       ///< d result / d this row's loss
+    row_input,
+    element_input,
+    column,  ///< an element's index in its row
+    gather,  ///< an input's element in the column that the operand names
+
+    // Arithmetic
+    add,
+    subtract,
+    multiply,
+    divide,
+    negate,
+    abs,
+    copysign,
+    round,
+    larger,   ///< a > b ? a : b, so b if either is NaN
+    smaller,  ///< a < b ? a : b, likewise
+    select,
+    sqrt,
+    exp,
+    exp_nonpositive,  ///< for x <= 0; subnormal results are 0
+    expm1_small,      ///< for x in [0, 20]
+    log,
+    log1p,
+    log1p_unit,  ///< for x in [0, 1]
+    call,        ///< a user's function on doubles
+
+    // Conditions
+    less,
+    less_equal,
+    equal,
+    not_equal,
+    both,
+    either,
+    invert,
+
+    // From the elements of a row to one number
+    sum,
+    max,   ///< NaN if any element is
+    peak,  ///< the maximum of the elements that are not NaN
+    at,    ///< never executed: it becomes arithmetic on gathers
+};
+
+constexpr bool is_leaf(op code) { return code <= op::gather; }
+constexpr bool is_condition(op code) { return code >= op::less && code <= op::invert; }
+constexpr bool is_reduction(op code) { return code >= op::sum; }
+
+/// Whether a result is cheaper to store between two passes over a row than to compute again.
+constexpr bool is_costly(op code) { return code == op::divide || (code >= op::sqrt && code <= op::call); }
+
+}  // namespace xloss::detail

@@ -1,0 +1,124 @@
+#pragma once
+
+#include <xloss/formula/operators.hpp>
+
+// Functions of a whole row.
+
+namespace xloss {
+
+namespace detail {
+
+/// `Op(x, rest...)` if x has elements for it to work on.
+template <class Op, class X, class... Rest>
+constexpr auto over_row(const X& x, const Rest&... rest) {
+    static_assert(form_of<X>.varies != level::row,
+                  "this formula reduces twice: its argument is already one number a row. A formula describes "
+                  "ONE example; to average over the batch, give make_loss a reduction such as "
+                  "SUM_OVER_GLOBAL_BATCH, and drop the outer mean or sum");
+    if constexpr (form_of<X>.per_element()) {
+        return make<Op>(x, rest...);
+    } else {
+        return rejected{};
+    }
+}
+
+/// `y`, if it is a label.
+template <class Label>
+constexpr auto checked_label(const Label& y) {
+    if constexpr (form_of<Label>.holds == kind::label || any_rejected<Label>) {
+        return y;
+    } else {
+        static_assert(
+            never<Label>,
+            "a label is needed here: xl::label, or your own xl::input<\"name\", xl::kind::label>. Write "
+            "at(x, label), one_hot(label) and sparse_categorical_crossentropy(label, logits)");
+        return rejected{};
+    }
+}
+
+}  // namespace detail
+
+namespace ops {
+
+struct row_sum : detail::machine<detail::op::sum> {
+    static constexpr auto derivative(auto /*x*/) { return 1; }
+};
+
+struct row_mean {
+    static constexpr auto value(auto x) { return sum(x) / width(x); }
+};
+
+struct row_max : detail::machine<detail::op::max> {
+    static constexpr auto derivative(auto x) { return where(x == max(x), 1 / sum(x == max(x)), 0); }
+};
+
+struct row_min {
+    static constexpr auto value(auto x) { return -max(-x); }
+};
+
+struct row_at : detail::machine<detail::op::at> {
+    static constexpr auto derivative(auto /*x*/, auto y) { return partials(where(one_hot(y), 1, 0), 0); }
+};
+
+}  // namespace ops
+
+/// The number of elements in a row of x.
+template <class Op, class... Args>
+constexpr auto width(node<Op, Args...> x) {
+    return detail::over_row<detail::machine<detail::op::width>>(x);
+}
+
+template <class Op, class... Args>
+constexpr auto sum(node<Op, Args...> x) {
+    return detail::over_row<ops::row_sum>(x);
+}
+
+template <class Op, class... Args>
+constexpr auto mean(node<Op, Args...> x) {
+    return detail::over_row<ops::row_mean>(x);
+}
+
+/// The largest element of the row, or NaN if it holds one. Ties share the gradient equally.
+template <class Op, class... Args>
+constexpr auto max(node<Op, Args...> x) {
+    return detail::over_row<ops::row_max>(x);
+}
+
+/// The smallest element of the row, or NaN if it holds one. Ties share the gradient equally.
+template <class Op, class... Args>
+constexpr auto min(node<Op, Args...> x) {
+    return detail::over_row<ops::row_min>(x);
+}
+
+template <class A, class B>
+requires detail::any_formula<A, B>
+constexpr auto max(A&& /*a*/, B&& /*b*/) {
+    static_assert(detail::never<A>, "max(x) reduces a row. For the larger of two, write maximum(a, b)");
+    return detail::rejected{};
+}
+
+template <class A, class B>
+requires detail::any_formula<A, B>
+constexpr auto min(A&& /*a*/, B&& /*b*/) {
+    static_assert(detail::never<A>, "min(x) reduces a row. For the smaller of two, write minimum(a, b)");
+    return detail::rejected{};
+}
+
+/// The condition that holds in the label's column alone: 1 there and 0 elsewhere.
+template <formula Label>
+constexpr auto one_hot(const Label& y) {
+    return detail::raw<detail::op::column>() == detail::checked_label(y);
+}
+
+/// The element of x in the label's column.
+template <formula X, formula Label>
+constexpr auto at(const X& x, const Label& y) {
+    const auto column = detail::checked_label(y);
+    if constexpr (detail::any_rejected<decltype(column)>) {
+        return column;
+    } else {
+        return detail::over_row<ops::row_at>(x, column);
+    }
+}
+
+}  // namespace xloss

@@ -1,0 +1,105 @@
+#pragma once
+
+#include <xloss/formula/exponential.hpp>
+#include <xloss/formula/rows.hpp>
+
+// Class scores: the softmax family, and the casts that give a formula a kind.
+
+namespace xloss {
+
+namespace ops {
+
+/// x less the row's maximum. An element equal to it gives 0, also when both are infinite.
+struct centred {
+    static constexpr auto value(auto x) {
+        const auto top = detail::raw<detail::op::peak>(x);
+        return where(x == top, 0, x - top);
+    }
+    // Nothing built on this depends on the shift, so none of the gradient goes to the maximum.
+    static constexpr auto derivative(auto /*x*/) { return 1; }
+};
+
+struct exp_centred : detail::machine<detail::op::exp_nonpositive> {
+    static constexpr auto derivative(auto x) { return detail::raw<detail::op::exp_nonpositive>(x); }
+};
+
+/// The terms of softmax's denominator: each is at most 1, and one of them is 1.
+constexpr auto softmax_terms(auto x) { return detail::make<exp_centred>(detail::make<centred>(x)); }
+
+struct log_sum_exp {
+    static constexpr auto value(auto x) {
+        return detail::raw<detail::op::peak>(x) + log(sum(softmax_terms(x)));
+    }
+};
+
+struct log_normalised {
+    static constexpr auto demands = detail::demand::two_classes;
+    // Shifting first keeps a small loss accurate beside huge logits.
+    static constexpr auto value(auto x) { return detail::make<centred>(x) - log(sum(softmax_terms(x))); }
+};
+
+/// term / total, through one reciprocal a row. A class of probability 0 passes no gradient.
+struct fraction {
+    static constexpr auto value(auto term, auto total) { return term * (1 / total); }
+    static constexpr auto derivative(auto term, auto total) {
+        return partials(where(term == 0, 0, 1 / total), detail::unless_zero(term) * -square(1 / total));
+    }
+};
+
+struct normalised {
+    static constexpr auto demands = detail::demand::two_classes;
+    static constexpr auto value(auto x) {
+        return detail::make<fraction>(softmax_terms(x), sum(softmax_terms(x)));
+    }
+    static constexpr kind kind_of(detail::form /*x*/) { return kind::probs; }
+};
+
+struct logits_cast {
+    static constexpr auto value(auto x) { return x; }
+    static constexpr kind kind_of(detail::form /*x*/) { return kind::logits; }
+};
+
+struct probs_cast {
+    static constexpr auto demands = detail::demand::unit_interval;
+    static constexpr auto value(auto x) { return x; }
+    static constexpr kind kind_of(detail::form /*x*/) { return kind::probs; }
+};
+
+}  // namespace ops
+
+/// log Σ exp(x) over the row, with no overflow.
+template <class Op, class... Args>
+constexpr auto logsumexp(node<Op, Args...> x) {
+    return detail::over_row<ops::log_sum_exp>(x);
+}
+
+/// exp(x) / Σ exp(x) over the row: probabilities. Equal infinities count as equal numbers.
+template <class Op, class... Args>
+constexpr auto softmax(node<Op, Args...> x) {
+    return detail::over_row<ops::normalised>(x);
+}
+
+/// x - logsumexp(x).
+template <class Op, class... Args>
+constexpr auto log_softmax(node<Op, Args...> x) {
+    return detail::over_row<ops::log_normalised>(x);
+}
+
+template <>
+struct detail::known_log<ops::normalised> {
+    static constexpr auto of(auto x) { return log_softmax(x); }
+};
+
+/// x, declared to hold logits.
+template <formula X>
+constexpr auto as_logits(const X& x) {
+    return detail::make<ops::logits_cast>(x);
+}
+
+/// x, declared to hold probabilities. If x is an input, each call checks that it lies in [0, 1].
+template <formula X>
+constexpr auto as_probs(const X& x) {
+    return detail::make<ops::probs_cast>(x);
+}
+
+}  // namespace xloss

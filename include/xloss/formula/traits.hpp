@@ -1,0 +1,105 @@
+#pragma once
+
+#include <algorithm>
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <utility>
+
+#include <xloss/formula/node.hpp>
+
+namespace xloss::detail {
+
+/// What an op asks of the arrays that it runs on.
+enum class demand : std::uint8_t {
+    two_classes,    ///< a row has two elements or more
+    example_axes,   ///< arrays of rank 3 and above come with `example_axes`
+    unit_interval,  ///< the argument, if it is an input, lies in [0, 1]
+};
+
+template <class Op>
+concept has_code = requires {
+    Op::code;
+};
+
+template <class Op, class... Args>
+concept has_formula = requires(Args... args) {
+    Op::value(args...);
+};
+
+template <class Op, class... Args>
+concept has_derivative = requires(Args... args) {
+    Op::derivative(args...);
+};
+
+template <class F>
+struct traits;
+
+template <class F>
+inline constexpr form form_of = traits<lifted<F>>::value;
+
+/// The inputs that a formula reads, each once, as a list of `named`.
+template <class F>
+using inputs_of = typename traits<F>::inputs;
+
+template <class... F>
+inline constexpr bool any_rejected = ((form_of<F>.varies == level::rejected) || ...);
+
+template <class Indices, class... Args>
+struct slots_impl;
+template <std::size_t... I, class... Args>
+struct slots_impl<std::index_sequence<I...>, Args...> {
+    using type = mp::mp_list<node<slot<I, form_of<Args>.varies, form_of<Args>.holds>>...>;
+};
+
+/// Stand-ins for `Args`. An op is expanded on these, so each argument is lowered once however often the
+/// op uses it, and one expansion serves all arguments of the same form.
+template <class... Args>
+using slots_for = typename slots_impl<std::index_sequence_for<Args...>, Args...>::type;
+
+template <class Op, class... Slots>
+constexpr form result_form(mp::mp_list<Slots...> /*slots*/) {
+    form result{std::max({level::row, form_of<Slots>.varies...})};
+    if constexpr (any_rejected<Slots...>) {
+        return result;
+    } else {
+        if constexpr (has_code<Op>) {
+            if (is_reduction(Op::code) || Op::code == op::width) result.varies = level::row;
+            if (Op::code == op::column) result.varies = level::element;
+        } else if constexpr (has_formula<Op, Slots...>) {
+            constexpr form body = form_of<decltype(Op::value(Slots{}...))>;
+            result.varies = body.varies;
+            if constexpr (requires { Op::transparent; }) result.holds = body.holds;
+        }
+        if constexpr (requires { Op::kind_of(form_of<Slots>...); }) {
+            if (result.per_element()) result.holds = Op::kind_of(form_of<Slots>...);
+        }
+        return result;
+    }
+}
+
+template <class Op, class... Args>
+struct traits<node<Op, Args...>> {
+    static constexpr form value = result_form<Op>(slots_for<Args...>{});
+    using inputs = mp::mp_set_union<mp::mp_list<>, inputs_of<Args>...>;
+};
+
+template <name Name, kind Kind>
+struct traits<input<Name, Kind>> {
+    static constexpr form value{named<Name, Kind>::per_element ? level::element : level::row, Kind};
+    using inputs = mp::mp_list<named<Name, Kind>>;
+};
+
+template <std::size_t Index, level Varies, kind Holds>
+struct traits<node<slot<Index, Varies, Holds>>> {
+    static constexpr form value{Varies, Holds};
+    using inputs = mp::mp_list<>;
+};
+
+template <>
+struct traits<number> {
+    static constexpr form value{};
+    using inputs = mp::mp_list<>;
+};
+
+}  // namespace xloss::detail
