@@ -1,0 +1,152 @@
+#pragma once
+
+#include <xloss/program/graph.hpp>
+#include <xloss/program/tape.hpp>
+
+namespace xloss::detail {
+
+/// Reverse-mode differentiation: it walks a tape backwards and adds the gradient's instructions to the
+/// graph. It knows the chain rule, and no primitive.
+class differentiator {
+public:
+    /// Differentiates `seed` times the tape's entry `root`.
+    constexpr differentiator(graph& code, const tape& path, int root) : code_(code), path_(path) {
+        if (root == none) return;
+        adjoints_[root] = {.reached = true, .value = {.row = code.leaf(op::seed)}};
+        for (int entry = root; entry >= 0; --entry) {
+            if (!adjoints_[entry].reached) continue;
+            for (const edge& link : path.entries[entry].edges) {
+                if (link.to != none && !code.is_literal(link.partial, 0)) pass_on(entry, link);
+            }
+        }
+    }
+
+    /// The instruction for the gradient with respect to a tape entry.
+    constexpr int gradient(int entry) { return adjoints_[entry].reached ? settle(adjoints_[entry]) : zero(); }
+
+private:
+    /// A product, or a conjunction, with what is constant along the row kept apart: that part is computed
+    /// once a row, and moves out of sums. A part that is `none` is 1, or true.
+    struct split {
+        int row = none;
+        int element = none;
+
+        constexpr bool operator==(const split&) const = default;
+    };
+
+    /// d loss / d entry: `value` where `guard` holds, and 0 elsewhere. The guard travels beside the value
+    /// and is applied last, because multiplying by 0 would let a NaN of a branch not taken through.
+    struct adjoint {
+        bool reached = false;
+        split guard{};
+        split value{};
+    };
+
+    constexpr int zero() { return code_.literal(0); }
+
+    constexpr int join(op how, int a, int b) { return a == none ? b : b == none ? a : code_.emit(how, a, b); }
+    constexpr int or_one(int factor) { return factor == none ? code_.literal(1) : factor; }
+    constexpr int product(split value) { return or_one(join(op::multiply, value.row, value.element)); }
+    constexpr int condition(split guard) { return join(op::both, guard.row, guard.element); }
+    constexpr int guarded(int guard, int value) {
+        return guard == none ? value : code_.emit(op::select, guard, value, zero());
+    }
+    constexpr int settle(const adjoint& a) { return guarded(condition(a.guard), product(a.value)); }
+
+    /// The label, if the guard lets through that one column alone.
+    constexpr int only_column(split guard) const {
+        if (guard.element == none) return none;
+        const instruction& test = code_[guard.element];
+        const bool one_hot = test.code == op::equal && code_[test.operands[0]].code == op::column;
+        return one_hot ? test.operands[1] : none;
+    }
+
+    constexpr void restrict_to(adjoint& a, int test) {
+        if (const int label = only_column(a.guard); label != none) test = code_.at(test, label);
+        int& part = code_[test].per_element ? a.guard.element : a.guard.row;
+        if (part != test) part = join(op::both, part, test);
+    }
+
+    /// Multiplies by a partial derivative. A factor written `where(c, x, 0)` narrows the guard.
+    constexpr void multiply(adjoint& a, int factor) {
+        if (const int label = only_column(a.guard); label != none) factor = code_.at(factor, label);
+        const instruction f = code_[factor];
+        const auto [first, second, third] = f.operands;
+        if (f.code == op::select && code_.is_literal(third, 0)) {
+            restrict_to(a, first);
+            multiply(a, second);
+        } else if (f.code == op::select && code_.is_literal(second, 0)) {
+            restrict_to(a, code_.emit(op::invert, first));
+            multiply(a, third);
+        } else if (f.code == op::multiply && f.per_element) {
+            multiply(a, first);
+            multiply(a, second);
+        } else if (f.code == op::negate && f.per_element) {
+            multiply(a, code_.literal(-1));
+            multiply(a, first);
+        } else if (code_.is_literal(factor, -1)) {
+            a.value.row = code_.emit(op::negate, or_one(a.value.row));
+        } else if (!code_.is_literal(factor, 1)) {
+            int& part = f.per_element ? a.value.element : a.value.row;
+            part = join(op::multiply, part, factor);
+        }
+    }
+
+    /// The adjoint of a number that every element of the row used: the sum of theirs.
+    constexpr void add_up(adjoint& a) {
+        if (const int label = only_column(a.guard); label != none) {
+            a.value = {join(op::multiply, a.value.row, code_.at(a.value.element, label))};
+            a.guard.element = none;
+            return;
+        }
+        const int total = code_.emit(op::sum, guarded(a.guard.element, or_one(a.value.element)));
+        a.value = {join(op::multiply, a.value.row, total)};
+        if (a.guard.element != none) {
+            a.guard.element = none;
+            restrict_to(a,
+                        code_.emit(op::not_equal, total, zero()));  // it is 0 if no element took the branch
+        }
+    }
+
+    constexpr void accumulate(adjoint& total, const adjoint& part, bool is_input) {
+        if (!total.reached) {
+            total = part;
+            return;
+        }
+        // What the two have in common stays outside the sum.
+        adjoint common{.reached = true}, a = total, b = part;
+        const auto factor_out = [](int& outside, int& left, int& right) {
+            if (left != right) return;
+            outside = left;
+            left = right = none;
+        };
+        factor_out(common.guard.row, a.guard.row, b.guard.row);
+        factor_out(common.guard.element, a.guard.element, b.guard.element);
+        if (a.guard == b.guard) {
+            factor_out(common.value.element, a.value.element, b.value.element);
+            factor_out(common.value.row, a.value.row, b.value.row);
+        }
+
+        total = common;
+        const int sum = code_.emit(op::add, settle(a), settle(b));
+        int& factor = code_[sum].per_element ? total.value.element : total.value.row;
+        factor = join(op::multiply, factor, sum);
+        if (!is_input && a.guard != split{} && b.guard != split{}) {
+            restrict_to(total, code_.emit(op::either, condition(a.guard), condition(b.guard)));
+        }
+    }
+
+    constexpr void pass_on(int from, const edge& link) {
+        const tape::entry& target = path_.entries[link.to];
+        adjoint part = adjoints_[from];
+        multiply(part, link.partial);
+        if (path_.entries[from].per_element && !target.per_element) add_up(part);
+        accumulate(adjoints_[link.to], part, target.edges[0].partial == none);
+    }
+
+    graph& code_;
+    const tape& path_;
+    adjoint adjoints_[max_instructions]{};
+};
+
+}  // namespace xloss::detail

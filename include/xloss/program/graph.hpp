@@ -1,0 +1,158 @@
+#pragma once
+
+#include <algorithm>
+#include <bit>
+#include <cstdint>
+
+#include <xloss/formula/opcode.hpp>
+
+namespace xloss::detail {
+
+/// The id of no instruction.
+inline constexpr int none = -1;
+
+/// Instructions in one program, value and gradient together. The largest catalogue loss needs about 150.
+inline constexpr int max_instructions = 1024;
+
+/// Not constexpr, so that reaching it ends the compilation with this name in the message.
+inline void the_formula_is_too_large_split_it_into_several_losses() {}
+
+struct instruction {
+    op code = op::literal;
+    int operands[3] = {none, none, none};
+    int index = 0;     ///< of the input or the parameter
+    double value = 0;  ///< of the literal
+    double (*function)(double, double, double) = nullptr;
+
+    bool per_element = false;
+    int stage = 0;  ///< how many passes over the row come before it can be computed
+};
+
+/// Instructions in an order of evaluation. Equal instructions are one, and each is simplified as it is
+/// added, only in ways that leave its result the same.
+struct graph {
+    instruction code[max_instructions]{};
+    int size = 0;
+
+    constexpr const instruction& operator[](int id) const { return code[id]; }
+
+    constexpr int literal(double value) { return insert({.value = value}); }
+    constexpr int leaf(op kind, int index = 0) { return insert({.code = kind, .index = index}); }
+    constexpr bool is_literal(int id, double value) const {
+        return code[id].code == op::literal && code[id].value == value;
+    }
+
+    /// The instruction `kind(a, b, c)`. Conditions and numbers convert to what it takes.
+    constexpr int emit(op kind, int a = none, int b = none, int c = none) {
+        if (kind == op::width || kind == op::column) return leaf(kind);
+        if (kind == op::at) return at(number(a), b);
+        const bool logical = kind == op::both || kind == op::either || kind == op::invert;
+        a = logical || kind == op::select ? condition(a) : number(a);
+        b = logical ? condition(b) : number(b);
+        c = number(c);
+        const int simpler = simplify(kind, a, b, c);
+        return simpler != none ? simpler : insert({.code = kind, .operands = {a, b, c}});
+    }
+
+    constexpr int call(double (*function)(double, double, double), int a, int b, int c) {
+        // Function pointers do not compare in every compiler's constant evaluation, so calls never merge.
+        const instruction next{op::call, {number(a), number(b), number(c)}, size, 0, function};
+        return insert(next);
+    }
+
+    /// A condition as 1 or 0; a number as it is.
+    constexpr int number(int id) {
+        return id != none && is_condition(code[id].code) ? emit(op::select, id, literal(1), literal(0)) : id;
+    }
+
+    /// `id` computed for one column alone: the same arithmetic, once a row, on gathered inputs.
+    constexpr int at(int id, int label) {
+        if (id == none || !code[id].per_element) return id;
+        if (picked_[id].label == label + 1) return picked_[id].result;
+        instruction picked = code[id];
+        if (picked.code == op::column) return label;
+        if (picked.code == op::element_input) {
+            picked = {.code = op::gather, .operands = {label, none, none}, .index = picked.index};
+        } else {
+            for (int& operand : picked.operands) operand = at(operand, label);
+        }
+        picked_[id] = {label + 1, insert(picked)};
+        return picked_[id].result;
+    }
+
+private:
+    constexpr int condition(int id) {
+        return id == none || is_condition(code[id].code) ? id : emit(op::not_equal, id, literal(0));
+    }
+
+    constexpr int simplify(op kind, int a, int b, int c) {
+        const instruction first = code[a];
+        const int inside = first.operands[0];
+        switch (kind) {
+            case op::negate:
+                if (first.code == op::literal && first.value != 0) return literal(-first.value);
+                return first.code == op::negate ? inside : none;
+            case op::abs: return first.code == op::negate ? emit(op::abs, inside) : none;
+            case op::invert: return first.code == op::invert ? inside : none;
+            case op::multiply: return is_literal(a, 1) ? b : is_literal(b, 1) ? a : none;
+            case op::select:
+                if (first.code == op::invert) return emit(op::select, inside, c, b);
+                return b == c ? b : is_constant_nan_test(first) ? c : none;
+            case op::sum: return first.per_element ? none : emit(op::multiply, a, leaf(op::width));
+            case op::max:
+            case op::peak: return first.per_element ? none : a;
+            default: return none;
+        }
+    }
+
+    constexpr bool is_constant_nan_test(const instruction& test) const {
+        if (test.code != op::not_equal || test.operands[0] != test.operands[1]) return false;
+        const instruction& tested = code[test.operands[0]];
+        return tested.code == op::literal && tested.value == tested.value;
+    }
+
+    static constexpr bool same_bits(double a, double b) {
+        return std::bit_cast<std::uint64_t>(a) == std::bit_cast<std::uint64_t>(b);
+    }
+
+    constexpr int insert(instruction next) {
+        // Equal instructions have the same newest operand, so only those need comparing.
+        int& chain = newest_user_[std::max({next.operands[0], next.operands[1], next.operands[2]}) + 1];
+        for (int link = chain; link != 0; link = older_user_[link - 1]) {
+            const instruction& old = code[link - 1];
+            if (old.code == next.code && old.index == next.index && same_bits(old.value, next.value) &&
+                old.operands[0] == next.operands[0] && old.operands[1] == next.operands[1] &&
+                old.operands[2] == next.operands[2]) {
+                return link - 1;
+            }
+        }
+
+        next.per_element = next.code == op::element_input || next.code == op::column;
+        next.stage = 0;
+        for (const int operand : next.operands) {
+            if (operand == none) continue;
+            next.per_element |= code[operand].per_element;
+            next.stage = std::max(next.stage, code[operand].stage);
+        }
+        if (is_reduction(next.code)) {
+            next.per_element = false;
+            ++next.stage;
+        }
+
+        if (size == max_instructions) the_formula_is_too_large_split_it_into_several_losses();
+        code[size] = next;
+        older_user_[size] = chain;
+        chain = ++size;
+        return size - 1;
+    }
+
+    // These hold an id plus one, so that they start empty.
+    int newest_user_[max_instructions + 1]{};
+    int older_user_[max_instructions]{};
+    struct {
+        int label = 0;
+        int result = 0;
+    } picked_[max_instructions]{};
+};
+
+}  // namespace xloss::detail

@@ -1,0 +1,112 @@
+#pragma once
+
+#include <cstddef>
+
+#include <xloss/program/differentiate.hpp>
+#include <xloss/program/lower.hpp>
+#include <xloss/program/schedule.hpp>
+
+namespace xloss::detail {
+
+/// A formula's value, its gradients and its input checks, ready for a kernel.
+struct program {
+    graph code;
+    schedule plan;
+    demands needs;
+    bool plain = false;  ///< whether the value is a plain mean or sum of elements
+
+    int value = none;
+    int gradients[max_inputs]{};  ///< by input; `none` where not wanted
+    int offences[max_inputs]{};   ///< by input: 0, or an element of the row that is outside [0, 1]
+};
+
+/// Whether the row instruction `id` is a linear function of sums over independent elements.
+constexpr bool is_plain(const graph& code, int id) {
+    const instruction& step = code[id];
+    const auto [a, b, c] = step.operands;
+    if (step.stage == 0) return true;
+    switch (step.code) {
+        case op::sum: return step.stage == 1;
+        case op::negate: return is_plain(code, a);
+        case op::add:
+        case op::subtract: return is_plain(code, a) && is_plain(code, b);
+        case op::multiply:
+            return (code[a].stage == 0 && is_plain(code, b)) || (code[b].stage == 0 && is_plain(code, a));
+        case op::divide: return code[b].stage == 0 && is_plain(code, a);
+        default: return false;
+    }
+}
+
+/// 0 if the row of `x` lies in [0, 1], and otherwise an element that does not.
+constexpr int outside_unit_interval(graph& code, int x) {
+    const int highest = code.emit(op::peak, x);
+    const int lowest = code.emit(op::negate, code.emit(op::peak, code.emit(op::negate, x)));
+    return code.emit(op::select, code.emit(op::less, code.literal(1), highest), highest,
+                     code.emit(op::smaller, lowest, code.literal(0)));
+}
+
+struct input_role {
+    const char* name = nullptr;
+    kind holds = kind::real;
+    bool per_element = false;
+    bool wanted = false;
+};
+
+/// The part of `compile` that does not depend on the formula's type, and so is instantiated once.
+constexpr program compile_with(term (*lower)(lowering&, scope&), const input_role* inputs, int count) {
+    lowering state;
+    graph& code = state.instructions;
+    for (int i = 0; i < count; ++i) {
+        const input_role& role = inputs[i];
+        const int value = code.leaf(role.per_element ? op::element_input : op::row_input, i);
+        const tape::entry leaf{value, role.per_element};
+        const int entry = role.wanted ? state.derivatives.record(leaf) : none;
+        state.inputs[i] = {role.name, role.holds, {value, entry}};
+    }
+    scope top{.top = true};
+    const term root = lower(state, top);
+    differentiator backward(code, state.derivatives, root.entry);
+
+    program result;
+    result.needs = state.needs;
+    result.value = code.number(root.value);
+    result.plain = is_plain(code, result.value);
+    result.plan.need(result.value);
+    int stored[max_inputs]{};
+    int stored_count = 0;
+    for (int i = 0; i < count; ++i) {
+        const auto [value, entry] = state.inputs[i].lowered;
+        if (inputs[i].holds == kind::label) result.plain = false;
+
+        result.gradients[i] = inputs[i].wanted ? backward.gradient(entry) : none;
+        if (inputs[i].wanted) result.plan.need(result.gradients[i]);
+        if (inputs[i].wanted && inputs[i].per_element) stored[stored_count++] = result.gradients[i];
+
+        const bool checked = inputs[i].holds == kind::probs || state.needs.unit_interval[i];
+        result.offences[i] = checked ? outside_unit_interval(code, value) : none;
+        if (checked) result.plan.need(result.offences[i]);
+    }
+    result.plan.plan(code, stored, stored_count);
+    result.code = code;
+    return result;
+}
+
+/// The program of formula `F` with the gradients of the inputs in the list `Wanted`. Inputs are numbered
+/// in the order of `inputs_of<F>`, and parameters in the order of `F::numbers`.
+template <formula F, class Wanted, class Inputs = inputs_of<F>>
+struct compiled;
+
+template <formula F, class Wanted, class... Inputs>
+struct compiled<F, Wanted, mp::mp_list<Inputs...>> {
+    static_assert(sizeof...(Inputs) <= max_inputs,
+                  "a formula reads at most 32 inputs: split it into several losses");
+
+    static constexpr int input_count = sizeof...(Inputs);
+    static constexpr std::size_t parameter_count = F::count;
+    static constexpr input_role inputs[] = {
+        {Inputs::text, Inputs::holds, Inputs::per_element, mp::mp_contains<Wanted, Inputs>::value}...};
+    static constexpr program value =
+        compile_with(lowered<F, !mp::mp_empty<Wanted>::value>::in, inputs, input_count);
+};
+
+}  // namespace xloss::detail
