@@ -1,0 +1,53 @@
+#pragma once
+
+#include <cstddef>
+
+#include <xloss/program/graph.hpp>
+
+// What a kernel is called with. None of it depends on the formula, so the code that feeds kernels is
+// compiled once.
+
+namespace xloss::detail {
+
+/// The most rows in one call of a kernel.
+inline constexpr std::size_t chunk_rows = 256;
+
+/// The most rows that a kernel takes at once. It reads and writes up to this many past a chunk's end.
+inline constexpr std::size_t max_block_rows = 64;
+
+/// One number for each row of a chunk.
+template <class T>
+struct alignas(64) row_buffer {
+    T data[chunk_rows + max_block_rows];
+};
+
+/// Rows that lie `stride` elements apart. The kernel knows their element type.
+struct operand {
+    void* data = nullptr;
+    std::ptrdiff_t stride = 0;
+};
+
+/// Consecutive rows of a batch, computed in `T`. Whatever has one number a row is a `row_buffer<T>`.
+template <class T>
+struct chunk {
+    std::size_t rows;
+    std::size_t width;
+    const double* parameters;
+    const operand* inputs;     ///< by input
+    const operand* gradients;  ///< by input
+    const T* weights;          ///< 0 for a row that does not count, and past the end
+    T scale;                   ///< multiplies the gradients
+    T* values;                 ///< receives each row's weighted loss
+};
+
+/// An element outside [0, 1].
+struct offence {
+    int input = none;
+    std::size_t row = 0;
+    double value = 0;
+};
+
+template <class T>
+using kernel_function = offence (*)(const chunk<T>&);
+
+}  // namespace xloss::detail
