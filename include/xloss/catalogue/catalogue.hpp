@@ -1,0 +1,7 @@
+#pragma once
+
+#include <xloss/catalogue/crossentropy.hpp>
+#include <xloss/catalogue/divergence.hpp>
+#include <xloss/catalogue/margin.hpp>
+#include <xloss/catalogue/overlap.hpp>
+#include <xloss/catalogue/regression.hpp>

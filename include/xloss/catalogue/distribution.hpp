@@ -1,0 +1,130 @@
+#pragma once
+
+#include <numbers>
+
+#include <xloss/catalogue/checks.hpp>
+
+// How a loss reads class scores: their kind picks the form.
+
+namespace xloss {
+
+namespace detail {
+
+/// A probability below this counts as this in a logarithm.
+inline constexpr double least_probability = 1e-7;
+
+}  // namespace detail
+
+namespace ops {
+
+/// log q. Below the floor the derivative stays at its value there, so a wrong prediction is never stuck.
+struct floored_log {
+    static constexpr auto value(auto q) { return log(maximum(detail::least_probability, q)); }
+    static constexpr auto derivative(auto q) { return 1 / maximum(detail::least_probability, q); }
+};
+
+/// log(1 - q), floored likewise.
+struct floored_log_complement {
+    static constexpr auto value(auto q) { return maximum(-7 * std::numbers::ln10, log1p(-minimum(1, q))); }
+    static constexpr auto derivative(auto q) { return -floored_log::derivative(1 - q); }
+};
+
+}  // namespace ops
+
+namespace detail {
+
+/// Classes that exclude each other: logits go through a softmax.
+struct exclusive {
+    using activation = ops::normalised;
+    static constexpr auto probability(auto x) { return softmax(x); }
+};
+
+/// Classes that are each a yes or a no: logits go through a sigmoid.
+struct independent {
+    using activation = ops::logistic;
+    static constexpr auto probability(auto x) { return sigmoid(x); }
+};
+
+template <class F>
+inline constexpr bool holds_logits = form_of<F>.holds == kind::logits;
+
+/// A loss's scores argument. A bare activation gives way to the logits under it, whose form is stable.
+template <class Classes, class Q>
+constexpr auto scores_of(const Q& q) {
+    using checked = decltype(prediction(q));
+    if constexpr (any_rejected<checked>) {
+        return rejected{};
+    } else if constexpr (std::is_same_v<mp::mp_first<Q>, typename Classes::activation>) {
+        return as_logits(inner(q));
+    } else if constexpr (form_of<Q>.scores() != kind::real) {
+        return q;
+    } else {
+        static_assert(
+            never<Q>,
+            "this loss needs to know whether its scores are logits or probabilities, and pred says "
+            "neither. Write xl::logits or xl::probs, or declare the kind: as_logits(x), as_probs(x)");
+        return rejected{};
+    }
+}
+
+/// The probabilities of scores.
+template <class Classes>
+constexpr auto probability(auto q) {
+    if constexpr (holds_logits<decltype(q)>) {
+        return Classes::probability(q);
+    } else {
+        return q;
+    }
+}
+
+/// A loss's target argument, as scores: whatever is not logits holds probabilities.
+template <class Classes, class T>
+constexpr auto target_scores(const T& t) {
+    if constexpr (arithmetic<T>) {
+        return parameter("a target probability", t, unit);
+    } else if constexpr (form_of<T>.scores() != kind::real) {
+        return scores_of<Classes>(t);
+    } else {
+        static_assert(form_of<T>.holds != kind::label,
+                      "this loss takes a probability for each class. For integer labels write "
+                      "sparse_categorical_crossentropy(label, logits), or pass one_hot(label)");
+        return as_probs(lift(t));
+    }
+}
+
+/// A loss's target argument, as probabilities.
+template <class Classes>
+constexpr auto target_of(const auto& t) {
+    return probability<Classes>(target_scores<Classes>(t));
+}
+
+/// The logarithm of the probabilities of scores.
+template <class Classes>
+constexpr auto log_probability(auto q) {
+    if constexpr (holds_logits<decltype(q)>) {
+        return log(Classes::probability(q));
+    } else {
+        return primitive<ops::floored_log>{}(q);
+    }
+}
+
+/// The scores of "no" from those of "yes".
+constexpr auto complement(auto q) {
+    if constexpr (holds_logits<decltype(q)>) {
+        return -q;
+    } else {
+        return 1 - q;
+    }
+}
+
+/// The logarithm of the probability of "no".
+constexpr auto log_complement(auto q) {
+    if constexpr (holds_logits<decltype(q)>) {
+        return log(sigmoid(-q));
+    } else {
+        return primitive<ops::floored_log_complement>{}(q);
+    }
+}
+
+}  // namespace detail
+}  // namespace xloss

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <xloss/catalogue/distribution.hpp>
+
+// Losses on the overlap of a predicted region p with a target region t, both in [0, 1].
+
+namespace xloss {
+
+namespace ops {
+
+/// A sum over a whole region. Taken pixel by pixel an overlap is useless and looks fine, so the caller
+/// must say which axes make an example.
+struct area {
+    static constexpr auto demands = detail::demand::example_axes;
+    static constexpr auto value(auto x) { return sum(x); }
+};
+
+}  // namespace ops
+
+namespace detail {
+
+constexpr auto area(auto x) { return over_row<ops::area>(x); }
+
+template <class P>
+constexpr auto region(const P& p) {
+    static_assert(!holds_logits<P>,
+                  "dice and tversky take probabilities: write sigmoid(logits) or softmax(logits)");
+    return as_probs(p);
+}
+
+}  // namespace detail
+
+/// 1 - 2 Σ tp / (Σ t + Σ p + 1e-7)
+constexpr auto dice(const formula auto& target, const formula auto& predicted) {
+    using namespace detail;
+    return let(region(target), region(prediction(predicted)),
+               [](auto t, auto p) { return 1 - 2 * area(t * p) / (area(t + p) + 1e-7); });
+}
+
+/// 1 - TP / (TP + α FP + β FN + 1e-7), with TP = Σ tp, FP = Σ (1 - t)p and FN = Σ t(1 - p).
+template <class Alpha = double, class Beta = double>
+constexpr auto tversky(const formula auto& target, const formula auto& predicted, const Alpha& alpha = 0.5,
+                       const Beta& beta = 0.5) {
+    using namespace detail;
+    return let(region(target), region(prediction(predicted)), parameter("alpha", alpha, nonnegative),
+               parameter("beta", beta, nonnegative), [](auto t, auto p, auto a, auto b) {
+                   return 1 -
+                          area(t * p) / (area(t * p) + a * area((1 - t) * p) + b * area(t * (1 - p)) + 1e-7);
+               });
+}
+
+}  // namespace xloss
