@@ -1,0 +1,192 @@
+#pragma once
+
+#include <algorithm>
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <optional>
+#include <string>
+#include <type_traits>
+
+#include <xloss/array/matrix.hpp>
+#include <xloss/kernel/chunk.hpp>
+#include <xloss/simd/simd.hpp>
+
+// Arrays of one number a row, with their element types erased. They move to and from a `row_buffer<T>`, a
+// chunk at a time.
+
+namespace xloss::detail {
+
+template <class T>
+using row_lanes = simd::lanes<T, 4>;
+
+/// Calls `f(i)` for the start of each `row_lanes<T>` that covers the first `count` of a row buffer.
+template <class T, class F>
+XLOSS_INLINE void each_block(std::size_t count, F f) {
+    for (std::size_t i = 0; i < count; i += row_lanes<T>::size) f(i);
+}
+
+template <class S>
+XLOSS_INLINE S* entry(operand array, std::size_t index) {
+    return static_cast<S*>(array.data) + static_cast<std::ptrdiff_t>(index) * array.stride;
+}
+
+template <class S>
+operand erase(matrix<S> rows) {
+    return {const_cast<std::remove_const_t<S>*>(rows.data), rows.stride};
+}
+
+/// Real numbers to read. Each serves `repeat` consecutive rows.
+template <class T>
+class column_reader {
+public:
+    column_reader() = default;
+
+    template <class S>
+    explicit column_reader(matrix<const S> source, std::size_t repeat = 1)
+        : source_(erase(source)), repeat_(repeat), read_(convert<S>), pick_(convert_picked<S>) {}
+
+    explicit operator bool() const { return read_ != nullptr; }
+
+    void read(std::size_t first, std::size_t count, T* to) const {
+        if (repeat_ == 1) return read_(source_, first, count, to);
+        row_buffer<T> distinct;
+        const std::size_t begin = first / repeat_, end = (first + count - 1) / repeat_ + 1;
+        read_(source_, begin, end - begin, distinct.data);
+        std::fill_n(to + count, max_block_rows, T{0});
+        for (std::size_t i = begin; i < end; ++i) {
+            std::fill(to + (std::max(i * repeat_, first) - first),
+                      to + std::min((i + 1) * repeat_ - first, count), distinct.data[i - begin]);
+        }
+    }
+
+    /// Reads the entries that `indices` name.
+    void pick(const T* indices, std::size_t count, T* to) const { pick_(source_, indices, count, to); }
+
+private:
+    using V = row_lanes<T>;
+
+    template <class S>
+    static void convert(operand source, std::size_t first, std::size_t count, T* to) {
+        each_block<T>(count, [&](std::size_t i) {
+            V block;
+            simd::load_columns(entry<const S>(source, first + i), source.stride, std::min(V::size, count - i),
+                               1, &block);
+            block.store(to + i);
+        });
+    }
+
+    template <class S>
+    static void convert_picked(operand source, const T* indices, std::size_t count, T* to) {
+        S picked[chunk_rows];
+        for (std::size_t i = 0; i < count; ++i) {
+            std::memcpy(picked + i, entry<const S>(source, static_cast<unsigned>(indices[i])), sizeof(S));
+        }
+        convert<S>({picked, 1}, 0, count, to);
+    }
+
+    operand source_;
+    std::size_t repeat_ = 1;
+    void (*read_)(operand, std::size_t, std::size_t, T*) = nullptr;
+    void (*pick_)(operand, const T*, std::size_t, T*) = nullptr;
+};
+
+/// Real numbers to write, or to add to.
+template <class T>
+class column_writer {
+public:
+    column_writer() = default;
+
+    template <class S, bool Adds>
+    column_writer(matrix<S> target, std::bool_constant<Adds> /*adds*/)
+        : target_(erase(target)), write_(convert<S, Adds>) {}
+
+    explicit operator bool() const { return write_ != nullptr; }
+
+    void write(std::size_t first, std::size_t count, const T* from) const {
+        write_(target_, first, count, from);
+    }
+
+private:
+    using V = row_lanes<T>;
+
+    template <class S, bool Adds>
+    static void convert(operand target, std::size_t first, std::size_t count, const T* from) {
+        each_block<T>(count, [&](std::size_t i) {
+            S* const to = entry<S>(target, first + i);
+            const std::size_t size = std::min(V::size, count - i);
+            V block = V::load(from + i);
+            if constexpr (Adds) {
+                V before;
+                simd::load_columns(to, target.stride, size, 1, &before);
+                block = before + block;
+            }
+            simd::store_columns(&block, to, target.stride, size, 1);
+        });
+    }
+
+    operand target_;
+    void (*write_)(operand, std::size_t, std::size_t, const T*) = nullptr;
+};
+
+/// Labels to read. They are sorted out as integers, because `T` cannot hold them all.
+template <class T>
+class label_reader {
+public:
+    /// What `read` gives in place of a label that names no class.
+    static constexpr std::int32_t ignored = -1, invalid = -2;
+
+    label_reader() = default;
+
+    template <std::integral S>
+    label_reader(matrix<const S> source, std::size_t classes, std::optional<std::int64_t> ignore)
+        : source_(erase(source)), classes_(classes), ignore_(ignore), read_(convert<S>), print_(print<S>) {}
+
+    explicit operator bool() const { return read_ != nullptr; }
+
+    void read(std::size_t first, std::size_t count, T* to) const { read_(*this, first, count, to); }
+    std::string text(std::size_t row) const { return print_(source_, row); }
+
+private:
+    using V = row_lanes<T>;
+
+    template <class S>
+    static void convert(const label_reader& self, std::size_t first, std::size_t count, T* to) {
+        const auto classes = static_cast<std::int64_t>(self.classes_);
+        const std::int64_t ignore = self.ignore_.value_or(0);
+        const bool ignores = self.ignore_.has_value();
+        each_block<T>(count, [&](std::size_t i) {
+            const S* labels = entry<const S>(self.source_, first + i);
+            S packed[V::size];
+            if (const std::size_t size = std::min(V::size, count - i);
+                size < V::size || self.source_.stride != 1) {
+                for (std::size_t lane = 0; lane < V::size; ++lane) {
+                    packed[lane] = lane < size ? *entry<const S>(self.source_, first + i + lane) : S{0};
+                }
+                labels = packed;
+            }
+            std::int32_t codes[V::size];
+            for (std::size_t lane = 0; lane < V::size;
+                 ++lane) {  // a fixed count, so that it is vectorised at -O2
+                const auto value = static_cast<std::int64_t>(labels[lane]);
+                const std::int64_t code = value >= 0 && value < classes ? value : invalid;
+                codes[lane] = static_cast<std::int32_t>(ignores && value == ignore ? ignored : code);
+            }
+            V::load(codes).store(to + i);
+        });
+    }
+
+    template <class S>
+    static std::string print(operand source, std::size_t row) {
+        return std::to_string(*entry<const S>(source, row));
+    }
+
+    operand source_;
+    std::size_t classes_ = 0;
+    std::optional<std::int64_t> ignore_;
+    void (*read_)(const label_reader&, std::size_t, std::size_t, T*) = nullptr;
+    std::string (*print_)(operand, std::size_t) = nullptr;
+};
+
+}  // namespace xloss::detail

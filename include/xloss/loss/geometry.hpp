@@ -1,0 +1,166 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <ostream>
+#include <span>
+
+#include <xloss/array/footprint.hpp>
+#include <xloss/array/overlap.hpp>
+#include <xloss/program/program.hpp>
+#include <xloss/support/fail.hpp>
+
+// The run-time checks on a call's arrays as wholes: their shapes, and the memory that they share.
+
+namespace xloss::detail {
+
+/// The shape that an argument must have.
+enum class extent : std::uint8_t {
+    elements,  ///< that of the formula's per-element inputs
+    rows,      ///< the leading axes
+    prefix,    ///< the first few of the leading axes
+    classes,   ///< one number for each element of a row
+};
+
+/// An array argument, as the checks see it.
+struct array_argument {
+    const char* name;
+    const char* input;  ///< for a gradient, the name of its input
+    extent spans;
+    bool written;
+    bool may_replace_input;
+    const footprint* memory;
+
+    const xloss::shape& shape() const { return memory->layout.shape; }
+
+    friend std::ostream& operator<<(std::ostream& stream, const array_argument& a) {
+        return a.input == nullptr ? stream << a.name : stream << a.name << '(' << a.input << ')';
+    }
+};
+
+/// How a call's arrays divide into rows.
+struct geometry {
+    xloss::shape leading;
+    std::size_t rows = 0;
+    std::size_t width = 1;
+
+    /// The rows in one entry of the first axis.
+    std::size_t rows_per_entry() const { return rows == 0 ? 0 : rows / leading[0]; }
+};
+
+/// What a formula allows of a geometry.
+struct geometry_rules {
+    bool plain;
+    bool two_classes;
+    bool example_axes;
+    std::size_t max_width;
+};
+
+/// How many axes of `a`, a per-element input, count the rows.
+inline std::size_t leading_rank(const array_argument& a, geometry_rules rules,
+                                std::optional<std::int64_t> axes) {
+    const auto rank = static_cast<std::int64_t>(a.shape().rank());
+    if (rank == 0) fail(a, " has no axes, and a batch needs one for its rows");
+    if (axes && (*axes < 0 || *axes >= rank)) {
+        fail("example_axes is ", *axes, ", but ", a, " has the shape ", a.shape(), ": it must be from 0 to ",
+             rank - 1, ", since the first axis counts the examples");
+    }
+    if (!axes && rules.example_axes && rank >= 3) {
+        fail(a, " has the shape ", a.shape(),
+             ", and dice and tversky are useless pixel by pixel. Say how many axes "
+             "make one example: example_axes = ",
+             rank - 1, " takes each whole image");
+    }
+    if (axes == 0 && !rules.plain)
+        fail("example_axes = 0 needs a formula that is a plain mean or sum of elements");
+    if (rank == 1 && !rules.plain) {
+        const std::size_t n = a.shape()[0];
+        fail(a, " has the shape [", n,
+             "], which is ambiguous for this formula. Reshape it to [1, N] for one example "
+             "or to [N, 1] for N examples: [1, ",
+             n, "] or [", n, ", 1]");
+    }
+    return static_cast<std::size_t>(std::max<std::int64_t>(rank - axes.value_or(1), 1));
+}
+
+/// Whether two per-element shapes agree. [N] is [N, 1] if `plain`.
+inline bool shapes_agree(const shape& a, const shape& b, bool plain) {
+    const auto is_column_of = [](const shape& column, const shape& flat) {
+        return flat.rank() == 1 && column.rank() == 2 && column[0] == flat[0] && column[1] == 1;
+    };
+    return a == b || (plain && (is_column_of(a, b) || is_column_of(b, a)));
+}
+
+inline void check_shape(const array_argument& a, const array_argument& model, const geometry& batch,
+                        bool plain) {
+    const shape& found = a.shape();
+    const auto mismatch = [&](const auto&... needed) {
+        fail(a, " has the shape ", found, ", but ", model, " has the shape ", model.shape(), ", so it needs ",
+             needed...);
+    };
+    switch (a.spans) {
+        case extent::elements:
+            if (!shapes_agree(found, model.shape(), plain)) mismatch("the same: nothing broadcasts");
+            break;
+        case extent::rows:
+            if (found != batch.leading) mismatch(batch.leading, ": one number a row");
+            break;
+        case extent::prefix:
+            if (found.rank() > batch.leading.rank() ||
+                !std::equal(found.begin(), found.end(), batch.leading.begin())) {
+                mismatch(batch.leading, " or a prefix of it");
+            }
+            break;
+        case extent::classes:
+            if (found.rank() != 1 || found[0] != batch.width)
+                mismatch('[', batch.width, "]: one number a class");
+            break;
+    }
+}
+
+/// The geometry of a call, which throws unless all its arrays agree with it. `model` is one of the inputs, a
+/// per-element one if there is any.
+inline geometry measure(std::span<const array_argument> arrays, const array_argument& model,
+                        geometry_rules rules, std::optional<std::int64_t> axes) {
+    const shape& whole = model.shape();
+    const bool per_element = model.spans == extent::elements;
+    if (!per_element) rules = {.plain = true, .two_classes = false, .example_axes = false, .max_width = 1};
+    geometry batch{whole.first(leading_rank(model, rules, per_element ? axes : 0))};
+    batch.rows = batch.leading.count();
+    for (std::size_t axis = batch.leading.rank(); axis < whole.rank(); ++axis) batch.width *= whole[axis];
+
+    for (const array_argument& a : arrays) check_shape(a, model, batch, rules.plain);
+    if (batch.rows == 0) return batch;
+    if (batch.width == 0) fail(model, " has the shape ", whole, ": its rows have width 0, and so no loss");
+    if (batch.width == 1 && rules.two_classes) {
+        fail(model, " has the shape ", whole,
+             ", but a softmax needs two classes or more. For one score a row, write "
+             "binary_crossentropy");
+    }
+    if (batch.width > rules.max_width) {
+        fail(model, " has rows of width ", batch.width, ", and a formula with a label takes at most ",
+             rules.max_width, " classes in this precision");
+    }
+    return batch;
+}
+
+/// Throws if an output shares an element with another argument. A `grad` may be exactly its own input.
+inline void check_overlaps(std::span<const array_argument> arrays) {
+    for (const array_argument& output : arrays) {
+        if (!output.written) continue;
+        if (overlaps_itself(*output.memory))
+            fail(output, " has several indices for one element, and is written to");
+        for (const array_argument& other : arrays) {
+            if (&other == &output || !overlap(*output.memory, *other.memory)) continue;
+            const bool own_input = output.may_replace_input && output.input == other.name;
+            if (own_input && same_elements(*output.memory, *other.memory)) continue;
+            fail(output, " shares memory with ", other,
+                 ". Give it a buffer of its own: only grad(x) may write over "
+                 "x, and then over exactly x");
+        }
+    }
+}
+
+}  // namespace xloss::detail
