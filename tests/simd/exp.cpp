@@ -6,12 +6,6 @@
 using namespace simd_test;
 using xloss::simd::lanes;
 
-namespace {
-
-constexpr double exp_bound = xloss::simd::has_fma ? 2 : 2.5;
-
-}  // namespace
-
 TEMPLATE_TEST_CASE("exp is within its bound everywhere", "[simd]", float, double) {
     using T = TestType;
     using limits = std::numeric_limits<T>;
@@ -19,6 +13,7 @@ TEMPLATE_TEST_CASE("exp is within its bound everywhere", "[simd]", float, double
         return worst_ulps(
             samples(low, high), [](auto x) { return exp(x); }, [](auto x) { return std::exp(x); });
     };
+    constexpr double exp_bound = std::same_as<T, float> ? 2.5 : 1.5;
     const T overflow = std::log(limits::max());
     CHECK(error(-limits::infinity(), limits::infinity()) <= exp_bound);
     CHECK(error(-2, 2) <= exp_bound);

@@ -67,7 +67,7 @@ XLOSS_INLINE V power_of_two(const V& exponent) {
 
 }  // namespace detail
 
-/// e^x for any x, subnormal results included. Within 2 ulp (2.5 without FMA).
+/// e^x for any x, subnormal results included. Within 2.5 ulp for float and 1.5 for double.
 template <any_lanes V>
 XLOSS_INLINE V exp(const V& x) {
     using T = typename V::value_type;
@@ -92,7 +92,7 @@ XLOSS_INLINE V exp_nonpositive(const V& x) {
     return drop(x < V(fit::last_normal), result);
 }
 
-/// e^x - 1 for x in [0, 20] or NaN. Within 2.5 ulp, however small x is.
+/// e^x - 1 for x in [0, 20] or NaN. Within 2 ulp, however small x is.
 template <any_lanes V>
 XLOSS_INLINE V expm1_small(const V& x) {
     using T = typename V::value_type;

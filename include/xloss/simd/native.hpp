@@ -101,12 +101,27 @@ struct native<T, Arch, std::index_sequence<L...>> {
 
     static XLOSS_INLINE type abs(type a) { return type(bits(a) & ~sign); }
     static XLOSS_INLINE type copysign(type a, type b) { return type((bits(a) & ~sign) | (bits(b) & sign)); }
-    static XLOSS_INLINE type round(type a) { return xsimd::nearbyint(batch(a)).data; }
+
+    static XLOSS_INLINE type round(type a) {
+#if defined(__AVX512F__)
+        if constexpr (bytes == 64 && single) return _mm512_maskz_roundscale_ps(0xffff, a, 0);
+        if constexpr (bytes == 64 && !single) return _mm512_maskz_roundscale_pd(0xff, a, 0);
+#endif
+        if constexpr (bytes < 64) return xsimd::nearbyint(batch(a)).data;
+    }
 
 #if defined(__aarch64__)
     static XLOSS_INLINE type larger(type a, type b) { return a > b ? a : b; }
     static XLOSS_INLINE type smaller(type a, type b) { return a < b ? a : b; }
-    static XLOSS_INLINE type sqrt(type a) { return xsimd::sqrt(batch(a)).data; }
+
+    // xsimd 8 only estimates the square root of a float.
+    static XLOSS_INLINE type sqrt(type a) {
+        if constexpr (single) {
+            return vsqrtq_f32(a);
+        } else {
+            return vsqrtq_f64(a);
+        }
+    }
 
     static XLOSS_INLINE type fma(type a, type b, type c) {
         if constexpr (single) {
