@@ -65,39 +65,39 @@ public:
 
     /// Ends a member's part in the run, with the exception that ended it, if any.
     void leave(std::size_t member, std::exception_ptr error) noexcept {
-        if (error) seats_[member].error = std::move(error);
+        seat& mine = seats_[member];
+        if (error || mine.stranded) {
+            mine.error = std::move(error);
+            failed_ = true;
+        }
         closed_ = true;
         bell_.ring();
     }
 
     /// Once all have left: makes ready for another run, and throws what went wrong in this one.
     void conclude() {
+        closed_.store(false, std::memory_order_relaxed);
+        // After a clean run the rounds carry on, which leaves each seat in its own core's cache.
+        if (!failed_) return;
+
         std::exception_ptr cause;
         std::size_t returned = size();
-        bool stranded = false;
         for (std::size_t member = size(); member-- > 0;) {
             seat& each = seats_[member];
             // What a stranded member threw is only an effect of another's leaving.
-            if (each.stranded) {
-                stranded = true;
-            } else if (each.error) {
-                cause = each.error;
-            } else {
-                returned = member;
-            }
+            if (!each.stranded && each.error) cause = each.error;
+            if (!each.stranded && !each.error) returned = member;
             each.round = 0;
             each.stranded = false;
             each.error = nullptr;
         }
         arrivals_.store(0, std::memory_order_relaxed);
-        closed_.store(false, std::memory_order_relaxed);
+        failed_ = false;
 
         if (cause) std::rethrow_exception(cause);
-        if (stranded) {
-            fail<std::logic_error>("replica ", returned,
-                                   " returned while others waited in a collective: every replica must make "
-                                   "every call of a loss, reduce and all_reduce, even with an empty shard");
-        }
+        fail<std::logic_error>("replica ", returned,
+                               " returned while others waited in a collective: every replica must make "
+                               "every call of a loss, reduce and all_reduce, even with an empty shard");
     }
 
 private:
@@ -138,6 +138,7 @@ private:
     bell bell_;
     alignas(interference_size) std::atomic<std::uint64_t> arrivals_ = 0;
     std::atomic<bool> closed_ = false;
+    std::atomic<bool> failed_ = false;
     alignas(interference_size) std::vector<seat> seats_;
 };
 
