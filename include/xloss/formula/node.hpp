@@ -43,16 +43,20 @@ struct named {
     static constexpr bool per_element = Kind != kind::label && Kind != kind::row;
 };
 
-template <name Name, kind Kind>
-struct node<named<Name, Kind>> : detail::keyword<named<Name, Kind>> {
-    using detail::keyword<named<Name, Kind>>::operator=;
+/// Any `named`. Specialisations use this, because nvcc cannot deduce a `name` in them.
+template <class Op>
+concept named_leaf = std::same_as<decltype(Op::holds), const kind>;
+
+template <named_leaf Named>
+struct node<Named> : detail::keyword<Named> {
+    using detail::keyword<Named>::operator=;
     static constexpr std::size_t count = 0;
     static constexpr std::array<double, 0> numbers{};
 };
 
 /// A named input: it stands for an array in a formula, and `name = array` binds it in a call.
 template <name Name, kind Kind = kind::real>
-using input = node<named<Name, Kind>>;
+using input = node<named<Name.text, Kind>>;  // nvcc loses the spelling of a name that is passed on whole
 
 struct constant {};
 
@@ -80,8 +84,8 @@ inline constexpr bool is_node<node<Op, Args...>> = true;
 
 template <class T>
 inline constexpr bool is_input = false;
-template <name Name, kind Kind>
-inline constexpr bool is_input<input<Name, Kind>> = true;
+template <named_leaf Named>
+inline constexpr bool is_input<node<Named>> = true;
 
 }  // namespace detail
 

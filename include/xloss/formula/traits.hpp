@@ -84,10 +84,10 @@ struct traits<node<Op, Args...>> {
     using inputs = mp::mp_set_union<mp::mp_list<>, inputs_of<Args>...>;
 };
 
-template <name Name, kind Kind>
-struct traits<input<Name, Kind>> {
-    static constexpr form value{named<Name, Kind>::per_element ? level::element : level::row, Kind};
-    using inputs = mp::mp_list<named<Name, Kind>>;
+template <named_leaf Named>
+struct traits<node<Named>> {
+    static constexpr form value{Named::per_element ? level::element : level::row, Named::holds};
+    using inputs = mp::mp_list<Named>;
 };
 
 template <std::size_t Index, level Varies, kind Holds>

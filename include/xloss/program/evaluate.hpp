@@ -22,7 +22,7 @@ using indices = std::integer_sequence<int, N...>;
 
 /// Calls `f(index<N>{})` for each N, in order.
 template <int... N, class F>
-XLOSS_INLINE void each(indices<N...> /*list*/, [[maybe_unused]] F&& f) {
+XLOSS_PORTABLE void each(indices<N...> /*list*/, [[maybe_unused]] F&& f) {
     (f(index<N>{}), ...);
 }
 
@@ -83,12 +83,12 @@ struct cell {
 };
 
 template <int Id, class T>
-XLOSS_INLINE T& get(cell<Id, T>& slot) {
+XLOSS_PORTABLE T& get(cell<Id, T>& slot) {
     return slot.value;
 }
 
 template <int Id, class T>
-XLOSS_INLINE const T& get(const cell<Id, T>& slot) {
+XLOSS_PORTABLE const T& get(const cell<Id, T>& slot) {
     return slot.value;
 }
 
@@ -106,7 +106,7 @@ struct registers<P, V, indices<Ids...>>
     : cell<Ids, std::conditional_t<is_condition(step_of<P, Ids>.code), typename V::mask, V>>... {};
 
 template <op Code, class A>
-XLOSS_INLINE auto execute(const A& a) {
+XLOSS_PORTABLE auto execute(const A& a) {
     // clang-format off
     if constexpr (Code == op::negate) return -a;
     else if constexpr (Code == op::invert) return !a;
@@ -124,7 +124,7 @@ XLOSS_INLINE auto execute(const A& a) {
 
 /// For a reduction, `a` is the total so far and `b` what it takes in.
 template <op Code, class A>
-XLOSS_INLINE auto execute(const A& a, const A& b) {
+XLOSS_PORTABLE auto execute(const A& a, const A& b) {
     // clang-format off
     if constexpr (Code == op::add || Code == op::sum) return a + b;
     else if constexpr (Code == op::subtract) return a - b;
@@ -165,7 +165,7 @@ inline constexpr bool is_zero = P::value.code.is_literal(Id, 0);
 
 /// Instruction `Id`, from the registers of its operands.
 template <class P, class V, int Id, class Registers>
-XLOSS_INLINE auto compute([[maybe_unused]] const Registers& r) {
+XLOSS_PORTABLE auto compute([[maybe_unused]] const Registers& r) {
     constexpr instruction step = step_of<P, Id>;
     constexpr int a = step.operands[0], b = step.operands[1], c = step.operands[2];
     if constexpr (step.code == op::literal) {
@@ -206,7 +206,7 @@ template <class P, int Id>
 inline constexpr int scratch_place = P::value.plan.uses[Id].place;
 
 template <class P, class V, int Pass, int Id, class Registers, class Fetch>
-XLOSS_INLINE void evaluate_one(Registers& r, [[maybe_unused]] Fetch& fetch) {
+XLOSS_PORTABLE void evaluate_one(Registers& r, [[maybe_unused]] Fetch& fetch) {
     if constexpr (origin_of<P, Id, Pass> == origin::computed) {
         get<Id>(r) = compute<P, V, Id>(r);
     } else {
@@ -216,8 +216,8 @@ XLOSS_INLINE void evaluate_one(Registers& r, [[maybe_unused]] Fetch& fetch) {
 
 /// Fills the registers `Ids`. What is not computed from other registers comes from `fetch(index<Id>{})`.
 template <class P, class V, int Pass, int... Ids, class Registers, class Fetch>
-XLOSS_INLINE void evaluate(indices<Ids...> /*list*/, [[maybe_unused]] Registers& r,
-                           [[maybe_unused]] Fetch&& fetch) {
+XLOSS_PORTABLE void evaluate(indices<Ids...> /*list*/, [[maybe_unused]] Registers& r,
+                             [[maybe_unused]] Fetch&& fetch) {
     (evaluate_one<P, V, Pass, Ids>(r, fetch), ...);
 }
 

@@ -158,11 +158,11 @@ struct lowered<number, Taped> {
     }
 };
 
-template <name Name, kind Kind, bool Taped>
-struct lowered<input<Name, Kind>, Taped> {
+template <named_leaf Named, bool Taped>
+struct lowered<node<Named>, Taped> {
     static constexpr term in(lowering& state, scope& /*where*/) {
         const auto* found = state.inputs;
-        while (found->name != Name.text || found->holds != Kind) ++found;
+        while (found->name != Named::text || found->holds != Named::holds) ++found;
         return found->lowered;
     }
 };

@@ -42,10 +42,22 @@ public:
         return 0;
     }
 
-    friend refusal operator*(const basic_share&, share_factor auto) { return scale(); }
-    friend refusal operator*(share_factor auto, const basic_share&) { return scale(); }
-    friend refusal operator/(const basic_share&, share_factor auto) { return scale(); }
-    friend refusal operator/(share_factor auto, const basic_share&) { return scale(); }
+    template <share_factor Factor>
+    friend refusal operator*(const basic_share&, Factor) {
+        return scale();
+    }
+    template <share_factor Factor>
+    friend refusal operator*(Factor, const basic_share&) {
+        return scale();
+    }
+    template <share_factor Factor>
+    friend refusal operator/(const basic_share&, Factor) {
+        return scale();
+    }
+    template <share_factor Factor>
+    friend refusal operator/(Factor, const basic_share&) {
+        return scale();
+    }
     void operator*=(double) { scale(); }
     void operator/=(double) { scale(); }
 

@@ -111,7 +111,7 @@ private:
     /// Calls `visit` with the first row of each register's rows, and the register's index.
     template <class Element, std::invocable<Element*, std::size_t> Visit>
     static XLOSS_INLINE void each_part(Element* rows, std::ptrdiff_t stride, Visit visit) {
-#pragma GCC unroll 4
+        XLOSS_UNROLL_4
         for (std::size_t p = 0; p < V::parts; ++p) {
             if (p != 0) rows += lane_count * stride;
             asm("" : "+r"(rows));  // or the compiler keeps a pointer for every row, and spills them
@@ -122,21 +122,21 @@ private:
     static XLOSS_INLINE void load_tile(const T* first, std::ptrdiff_t stride, V* columns, std::size_t part) {
         const std::ptrdiff_t step = std::ptrdiff_t{tile} * stride;
         type r[tile];
-#pragma GCC unroll 4
+        XLOSS_UNROLL_4
         for (std::ptrdiff_t k = 0; k < std::ptrdiff_t{tile}; ++k)
             r[k] = moves::gather_blocks(first + k * stride, step);
         moves::transpose_blocks(r);
-#pragma GCC unroll 4
+        XLOSS_UNROLL_4
         for (std::size_t k = 0; k < tile; ++k) columns[k].reg[part] = r[k];
     }
 
     static XLOSS_INLINE void store_tile(const V* columns, std::size_t part, T* first, std::ptrdiff_t stride) {
         const std::ptrdiff_t step = std::ptrdiff_t{tile} * stride;
         type r[tile];
-#pragma GCC unroll 4
+        XLOSS_UNROLL_4
         for (std::size_t k = 0; k < tile; ++k) r[k] = columns[k].reg[part];
         moves::transpose_blocks(r);
-#pragma GCC unroll 4
+        XLOSS_UNROLL_4
         for (std::ptrdiff_t k = 0; k < std::ptrdiff_t{tile}; ++k)
             moves::scatter_blocks(r[k], first + k * stride, step);
     }

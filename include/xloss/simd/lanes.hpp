@@ -32,8 +32,11 @@ struct lane_mask<T, U, Arch, std::index_sequence<I...>> {
     friend XLOSS_INLINE lane_mask operator|(const lane_mask& a, const lane_mask& b) {
         return {{(a.reg[I] | b.reg[I])...}};
     }
-    friend XLOSS_INLINE lane_mask operator!(const lane_mask& a) { return {{~a.reg[I]...}}; }
+    friend XLOSS_INLINE lane_mask operator!(const lane_mask& a) { return {{inverse(a.reg[I])...}}; }
     friend XLOSS_INLINE bool any(const lane_mask& a) { return xsimd::any((a.reg[I] | ...)); }
+
+    // A function, because nvcc drops the expansion of a pack under an overloaded unary operator.
+    static XLOSS_INLINE auto inverse(typename detail::native<T, Arch>::flags m) { return ~m; }
 };
 
 /// `U` registers of `T` as one value. Each operation is applied to all of them before the next begins, so a

@@ -23,14 +23,14 @@ struct shuffle<T, Arch, std::index_sequence<L...>> {
     template <std::size_t Odd, std::size_t Run, std::size_t Span>
     static XLOSS_INLINE type unzip(type a, type b) {
         constexpr std::size_t half = Span / 2;
-        return __builtin_shufflevector(
-            a, b, (L % Span / half * size + L / Span * Span + (L % half / Run * 2 + Odd) * Run + L % Run)...);
+        return pick<(L % Span / half * size + L / Span * Span + (L % half / Run * 2 + Odd) * Run +
+                     L % Run)...>(a, b);
     }
 
     /// Lane l from lane l xor `Distance`.
     template <std::size_t Distance>
     static XLOSS_INLINE type exchange(type a) {
-        return __builtin_shufflevector(a, a, (L ^ Distance)...);
+        return pick<(L ^ Distance)...>(a, a);
     }
 
     /// Transposes the `block` x `block` square in each block of `block` registers.
@@ -52,12 +52,11 @@ struct shuffle<T, Arch, std::index_sequence<L...>> {
     /// Column `Column` of rows of `Width` (2 or 3) elements that lie end to end in a, b and c.
     template <std::size_t Column, std::size_t Width>
     static XLOSS_INLINE type column_of(type a, type b, [[maybe_unused]] type c) {
-        const type early = __builtin_shufflevector(a, b, ((L * Width + Column) % (2 * size))...);
+        const type early = pick<((L * Width + Column) % (2 * size))...>(a, b);
         if constexpr (Width == 2) {
             return early;
         } else {
-            return __builtin_shufflevector(early, c,
-                                           (L * 3 + Column < 2 * size ? L : L * 3 + Column - size)...);
+            return pick<(L * 3 + Column < 2 * size ? L : L * 3 + Column - size)...>(early, c);
         }
     }
 
@@ -65,12 +64,11 @@ struct shuffle<T, Arch, std::index_sequence<L...>> {
     template <std::size_t Index, std::size_t Width>
     static XLOSS_INLINE type rows_of(type a, type b, [[maybe_unused]] type c) {
         constexpr std::size_t first = Index * size;
-        const type early =
-            __builtin_shufflevector(a, b, ((first + L) % Width % 2 * size + (first + L) / Width)...);
+        const type early = pick<((first + L) % Width % 2 * size + (first + L) / Width)...>(a, b);
         if constexpr (Width == 2) {
             return early;
         } else {
-            return __builtin_shufflevector(early, c, ((first + L) % 3 < 2 ? L : size + (first + L) / 3)...);
+            return pick<((first + L) % 3 < 2 ? L : size + (first + L) / 3)...>(early, c);
         }
     }
 
@@ -91,9 +89,8 @@ struct shuffle<T, Arch, std::index_sequence<L...>> {
             if constexpr (size == 2 * block) {
                 return type(read_two(first, step));
             } else {
-                return type(__builtin_shufflevector(vector<T, size / 2>(read_two(first, step)),
-                                                    vector<T, size / 2>(read_two(first + 2 * step, step)),
-                                                    L...));
+                return pick<L...>(vector<T, size / 2>(read_two(first, step)),
+                                  vector<T, size / 2>(read_two(first + 2 * step, step)));
             }
 #endif
         }
@@ -109,6 +106,17 @@ struct shuffle<T, Arch, std::index_sequence<L...>> {
     }
 
 private:
+    /// The lanes `I` of a and b laid end to end.
+    template <std::size_t... I, class Source>
+    static XLOSS_INLINE type pick(Source a, Source b) {
+#if defined(__NVCC__)  // it drops a pack expansion from the arguments of the builtin
+        constexpr std::size_t count = sizeof(Source) / sizeof(T);
+        return type{(I < count ? a[I % count] : b[I % count])...};
+#else
+        return __builtin_shufflevector(a, b, I...);
+#endif
+    }
+
     static XLOSS_INLINE vector<float, 4> read(const T* source) {
         vector<float, 4> bytes;
         std::memcpy(&bytes, source, sizeof bytes);

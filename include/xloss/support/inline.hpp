@@ -17,3 +17,12 @@
 #endif
 
 #define XLOSS_INLINE XLOSS_INLINE_LAMBDA inline
+
+#if defined(__NVCC__)
+// The functions that the host's kernels and the device's share, each with its own vector type.
+#define XLOSS_PORTABLE __host__ __device__ __forceinline__
+#define XLOSS_UNROLL_4
+#else
+#define XLOSS_PORTABLE XLOSS_INLINE
+#define XLOSS_UNROLL_4 _Pragma("GCC unroll 4")
+#endif
