@@ -2,8 +2,12 @@
 
 // Formulas, the catalogue, make_loss, and the strategies that need no further library.
 
+// g++ checks the parameters of our generic lambdas against globals that a program declares later.
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wshadow"
 #include <xloss/catalogue/catalogue.hpp>
 #include <xloss/formula/formula.hpp>
 #include <xloss/loss/loss.hpp>
 #include <xloss/strategy/mirrored.hpp>
 #include <xloss/strategy/one_device.hpp>
+#pragma GCC diagnostic pop

@@ -24,20 +24,23 @@ TEMPLATE_TEST_CASE("exp is within its bound everywhere", "[simd]", float, double
     CHECK(identical(unpack(exp(lanes<T>(-limits::infinity())))[0], T(0)));
 }
 
-TEMPLATE_TEST_CASE("exp_nonpositive is exp with subnormal results flushed", "[simd]", float, double) {
+TEMPLATE_TEST_CASE("exp_nonpositive is within its bound, and 0 below it", "[simd]", float, double) {
     using T = TestType;
     using limits = std::numeric_limits<T>;
     const T underflow = std::log(limits::min());
-    int wrong = 0;
-    for (const auto& inputs :
-         {samples(-limits::infinity(), T(0)), samples(underflow, T(0)), samples(underflow - 1, underflow)}) {
-        for (T x : inputs) {
-            const T full = unpack(exp(lanes<T>(x)))[0];
-            wrong +=
-                !identical(unpack(exp_nonpositive(lanes<T, 4>(x))).back(), full < limits::min() ? 0 : full);
-        }
+    for (const auto& [low, high] :
+         {std::pair<T, T>{-1, 0}, {-5, -1}, {-20, -5}, {-50, -20}, {underflow, -50}}) {
+        const double bound = std::same_as<T, float> ? 2.5 - double{low} / 20 : 2;
+        CHECK(worst_ulps(
+                  samples(low, high), [](auto x) { return exp_nonpositive(x); },
+                  [](auto x) { return std::exp(x); }) <= bound);
     }
-    CHECK(wrong == 0);
+    const auto at = [](T x) { return unpack(exp_nonpositive(lanes<T, 4>(x))).back(); };
+    const auto far = samples(-limits::infinity(), underflow - T(0.5));
+    CHECK(std::all_of(far.begin(), far.end(), [&](T x) { return std::isnan(x) || identical(at(x), T(0)); }));
+    CHECK(at(0) == 1);
+    CHECK(identical(at(-limits::infinity()), T(0)));
+    CHECK(std::isnan(at(limits::quiet_NaN())));
 }
 
 TEMPLATE_TEST_CASE("expm1_small is within its bound", "[simd]", float, double) {

@@ -20,6 +20,7 @@ enum class op : std::uint8_t {
     // Arithmetic
     add,
     subtract,
+    centre,  ///< a - b for a row value b, and 0 where they are the same infinity
     multiply,
     divide,
     negate,

@@ -12,8 +12,7 @@ namespace ops {
 /// x less the row's maximum. An element equal to it gives 0, also when both are infinite.
 struct centred {
     static constexpr auto value(auto x) {
-        const auto top = detail::raw<detail::op::peak>(x);
-        return where(x == top, 0, x - top);
+        return detail::raw<detail::op::centre>(x, detail::raw<detail::op::peak>(x));
     }
     // Nothing built on this depends on the shift, so none of the gradient goes to the maximum.
     static constexpr auto derivative(auto /*x*/) { return 1; }

@@ -20,7 +20,7 @@ class across_rows {
 public:
     using vector = simd::lanes<T, 4>;
 
-    XLOSS_INLINE explicit across_rows(const Frame& /*call*/) {}
+    XLOSS_INLINE across_rows(const Frame& /*call*/, std::size_t /*rows*/) {}
 
     static constexpr std::size_t block_rows() { return vector::size; }
 

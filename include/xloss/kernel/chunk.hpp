@@ -25,6 +25,11 @@ struct alignas(64) row_buffer {
 struct operand {
     void* data = nullptr;
     std::ptrdiff_t stride = 0;
+
+    operand from_row(std::size_t row, std::size_t element_size) const {
+        return {static_cast<std::byte*>(data) + static_cast<std::ptrdiff_t>(row * element_size) * stride,
+                stride};
+    }
 };
 
 /// Consecutive rows of a batch, computed in `T`. Whatever has one number a row is a `row_buffer<T>`.

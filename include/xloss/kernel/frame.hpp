@@ -63,6 +63,15 @@ struct frame {
         return row_of<typename port_of<Input>::gradient>(gradients[Input], row);
     }
 
+    /// Makes the row `rows` further on the first.
+    XLOSS_INLINE void advance(std::size_t rows) {
+        each(all_inputs{}, [&]<int Input>(index<Input>) XLOSS_INLINE_LAMBDA {
+            inputs[Input].data = const_cast<typename port_of<Input>::element*>(input<Input>(rows));
+        });
+        each_dense_gradient([&]<int Input>(index<Input>)
+                                XLOSS_INLINE_LAMBDA { gradients[Input].data = gradient<Input>(rows); });
+    }
+
     std::size_t width;
     const T* weights;
     operand inputs[sizeof...(Ports)];

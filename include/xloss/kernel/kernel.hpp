@@ -50,11 +50,12 @@ template <class Frame, template <class> class Layout>
     T parameters[P::parameter_count + 1];
     std::transform(rows.parameters, rows.parameters + P::parameter_count, parameters,
                    [](double parameter) { return static_cast<T>(parameter); });
-    Layout<Frame> layout(call);
+    Layout<Frame> layout(call, count);
 
     for (std::size_t first = 0; first < count; first += layout.block_rows()) {
         const std::size_t size = std::min(layout.block_rows(), count - first);
-        const V weight = V::load(call.weights + first);
+        const V weight =
+            keep(V::iota() < V(static_cast<T>(static_cast<int>(size))), V::load(call.weights + first));
         registers<P, V, members<P, group::row>> row;
 
         const auto fetch = [&]<int Id>(index<Id>) XLOSS_INLINE_LAMBDA {
@@ -99,9 +100,13 @@ template <class Frame, template <class> class Layout>
 /// the rows around it.
 template <class Program, class T, class... Ports>
 offence run_kernel(const chunk<T>& rows) {
+#if defined(__CUDA_ARCH__)  // nvcc's pass for the device refuses the host's vector types
+    return {};
+#else
     using typed = frame<Program, T, Ports...>;
     return rows.width < narrow_limit ? run_blocks<typed, across_rows>(rows)
                                      : run_blocks<typed, along_rows>(rows);
+#endif
 }
 
 }  // namespace xloss::detail

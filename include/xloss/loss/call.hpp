@@ -41,7 +41,7 @@ bound_input<typename Types::real> bind_input(const geometry& batch, Staged&... a
         bound.elements = erase(rows);
         bound.element_size = sizeof *rows.data;
     } else if constexpr (label_key<Input>) {
-        bound.labels = {rows, batch.width, optional_value<key::ignore_label, std::int64_t>(args...)};
+        bound.labels = {rows, optional_value<key::ignore_label, std::int64_t>(args...)};
     } else {
         bound.numbers = column_reader<T>(rows);
     }

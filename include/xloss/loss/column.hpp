@@ -1,10 +1,12 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <limits>
 #include <optional>
 #include <string>
 #include <type_traits>
@@ -130,63 +132,50 @@ private:
     void (*write_)(operand, std::size_t, std::size_t, const T*) = nullptr;
 };
 
-/// Labels to read. They are sorted out as integers, because `T` cannot hold them all.
+/// Labels to read. `T` holds every class exactly, and a label that it rounds names no class either way.
 template <class T>
 class label_reader {
 public:
-    /// What `read` gives in place of a label that names no class.
-    static constexpr std::int32_t ignored = -1, invalid = -2;
-
     label_reader() = default;
 
     template <std::integral S>
-    label_reader(matrix<const S> source, std::size_t classes, std::optional<std::int64_t> ignore)
-        : source_(erase(source)), classes_(classes), ignore_(ignore), read_(convert<S>), print_(print<S>) {}
-
-    explicit operator bool() const { return read_ != nullptr; }
-
-    void read(std::size_t first, std::size_t count, T* to) const { read_(*this, first, count, to); }
-    std::string text(std::size_t row) const { return print_(source_, row); }
-
-private:
-    using V = row_lanes<T>;
-
-    template <class S>
-    static void convert(const label_reader& self, std::size_t first, std::size_t count, T* to) {
-        const auto classes = static_cast<std::int64_t>(self.classes_);
-        const std::int64_t ignore = self.ignore_.value_or(0);
-        const bool ignores = self.ignore_.has_value();
-        each_block<T>(count, [&](std::size_t i) {
-            const S* labels = entry<const S>(self.source_, first + i);
-            S packed[V::size];
-            if (const std::size_t size = std::min(V::size, count - i);
-                size < V::size || self.source_.stride != 1) {
-                for (std::size_t lane = 0; lane < V::size; ++lane) {
-                    packed[lane] = lane < size ? *entry<const S>(self.source_, first + i + lane) : S{0};
-                }
-                labels = packed;
-            }
-            std::int32_t codes[V::size];
-            for (std::size_t lane = 0; lane < V::size;
-                 ++lane) {  // a fixed count, so that it is vectorised at -O2
-                const auto value = static_cast<std::int64_t>(labels[lane]);
-                const std::int64_t code = value >= 0 && value < classes ? value : invalid;
-                codes[lane] = static_cast<std::int32_t>(ignores && value == ignore ? ignored : code);
-            }
-            V::load(codes).store(to + i);
-        });
+    label_reader(matrix<const S> source, std::optional<std::int64_t> ignore)
+        : source_(erase(source)), numbers_(source), exact_(exact<S>), is_signed_(std::is_signed_v<S>) {
+        if (!ignore || static_cast<std::int64_t>(static_cast<S>(*ignore)) != *ignore) return;
+        ignore_ = *ignore;
+        ignored_ = static_cast<T>(static_cast<S>(*ignore));
     }
 
+    explicit operator bool() const { return exact_ != nullptr; }
+
+    /// What `read` gives for the label that masks its row, and for no other. NaN if there is none.
+    T ignored() const { return ignored_; }
+
+    void read(std::size_t first, std::size_t count, T* to) const {
+        numbers_.read(first, count, to);
+        if (!(std::abs(ignored_) >= 2 / std::numeric_limits<T>::epsilon())) return;
+        for (std::size_t i = 0; i < count; ++i) {  // its neighbours round to the same number
+            if (to[i] == ignored_ && exact_(source_, first + i) != ignore_) to[i] = -1;
+        }
+    }
+
+    std::string text(std::size_t row) const {
+        const std::int64_t value = exact_(source_, row);
+        return is_signed_ ? std::to_string(value) : std::to_string(static_cast<std::uint64_t>(value));
+    }
+
+private:
     template <class S>
-    static std::string print(operand source, std::size_t row) {
-        return std::to_string(*entry<const S>(source, row));
+    static std::int64_t exact(operand source, std::size_t row) {
+        return static_cast<std::int64_t>(*entry<const S>(source, row));
     }
 
     operand source_;
-    std::size_t classes_ = 0;
-    std::optional<std::int64_t> ignore_;
-    void (*read_)(const label_reader&, std::size_t, std::size_t, T*) = nullptr;
-    std::string (*print_)(operand, std::size_t) = nullptr;
+    column_reader<T> numbers_;
+    std::int64_t (*exact_)(operand, std::size_t) = nullptr;
+    bool is_signed_ = false;
+    std::int64_t ignore_ = 0;
+    T ignored_ = std::numeric_limits<T>::quiet_NaN();
 };
 
 }  // namespace xloss::detail

@@ -18,8 +18,8 @@ struct bound_input {
     const char* name = nullptr;
     operand elements;
     operand gradient;
-    std::ptrdiff_t element_size = 0;
-    std::ptrdiff_t gradient_size = 0;
+    std::size_t element_size = 0;
+    std::size_t gradient_size = 0;
     label_reader<T> labels;
     column_reader<T> numbers;
     column_writer<T> row_gradient;

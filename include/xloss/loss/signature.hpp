@@ -56,7 +56,7 @@ template <class Reduction, class... Inputs, class... Keys>
 struct call_form<Reduction, mp::mp_list<Inputs...>, Keys...> {
     using reduction = Reduction;
     using inputs = mp::mp_list<Inputs...>;
-    using missing = mp::mp_set_difference<inputs, mp::mp_list<Keys...>>;
+    using missing = mp::mp_set_difference<inputs, mp::mp_unique<mp::mp_list<Keys...>>>;
     static constexpr int labels = (0 + ... + label_key<Inputs>);
     static constexpr bool has_gradient = (gradient_key<Keys> || ...);
     static constexpr bool repeats =

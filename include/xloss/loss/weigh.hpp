@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <cstddef>
 #include <limits>
 #include <optional>
@@ -13,7 +14,7 @@ namespace xloss::detail {
 
 /// The first of `count` numbers of a row buffer for which `is_bad(i)` holds in its lane.
 template <class T, class Test>
-std::optional<std::size_t> find_bad(std::size_t count, Test is_bad) {
+XLOSS_INLINE std::optional<std::size_t> find_bad(std::size_t count, Test is_bad) {
     using V = row_lanes<T>;
     for (std::size_t i = 0; i < count; i += V::size) {
         const typename V::mask bad = is_bad(i);
@@ -67,8 +68,10 @@ void mark_rows(const job<T>& call, std::size_t first, std::size_t count, T* weig
         T* const labels = by_input++->data;
         if (!input.labels) continue;
         input.labels.read(first, count, labels);
+        const T ignored = input.labels.ignored();
+        if (std::isnan(ignored)) continue;
         each_block<T>(count, [&](std::size_t i) {
-            drop(V::load(labels + i) == V(label_reader<T>::ignored), V::load(weights + i)).store(weights + i);
+            drop(V::load(labels + i) == V(ignored), V::load(weights + i)).store(weights + i);
         });
     }
 }
@@ -97,10 +100,12 @@ void weigh_rows(const job<T>& call, std::size_t first, std::size_t count, T* wei
     for (const bound_input<T>& input : call.inputs) {
         T* const labels = by_input++->data;
         if (!input.labels) continue;
-        const auto bad = find_bad<T>(count, [&](std::size_t i) {
+        const V classes(static_cast<T>(call.batch.width));
+        const auto bad = find_bad<T>(count, [=](std::size_t i) {
             const V code = V::load(labels + i);
-            larger(code, V(0)).store(labels + i);
-            return (code < V(0)) & (V::load(weights + i) > V(0));
+            const auto outside = (code < V(0)) | (code >= classes);
+            drop(outside, code).store(labels + i);
+            return outside & (V::load(weights + i) > V(0));
         });
         if (bad) {
             fail(input.name, " is ", input.labels.text(first + *bad), " in ", row_of<T>{call, first + *bad},

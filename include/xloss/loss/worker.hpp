@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <cstddef>
 #include <functional>
-#include <iterator>
-#include <numeric>
 
 #include <xloss/loss/weigh.hpp>
 #include <xloss/reduction/policies.hpp>
@@ -72,14 +70,7 @@ private:
         using V = row_lanes<T>;
         V ones(0);
         each_block<T>(rows, [&](std::size_t i) { ones = ones + V::load(weights_.data + i); });
-        T lanes[V::part_type::size];
-        fold_parts(ones, std::plus<>{}).store(lanes);
-        return std::accumulate(std::begin(lanes), std::end(lanes), T{0});
-    }
-
-    static operand from_row(operand rows, std::size_t first, std::ptrdiff_t element_size) {
-        const auto offset = static_cast<std::ptrdiff_t>(first) * rows.stride * element_size;
-        return {static_cast<std::byte*>(rows.data) + offset, rows.stride};
+        return fold_lanes(ones, std::plus<>{});
     }
 
     void run_chunk(std::size_t first, std::size_t rows, T scale) {
@@ -90,9 +81,9 @@ private:
             const bool per_row = input.numbers || input.labels;
             if (per_row) std::fill_n(inputs_[i].data + rows, max_block_rows, T{0});
             inputs[i] =
-                per_row ? operand{inputs_[i].data, 1} : from_row(input.elements, first, input.element_size);
+                per_row ? operand{inputs_[i].data, 1} : input.elements.from_row(first, input.element_size);
             gradients[i] = per_row ? operand{gradients_[i].data, 1}
-                                   : from_row(input.gradient, first, input.gradient_size);
+                                   : input.gradient.from_row(first, input.gradient_size);
         }
         const offence found = call_.kernel({rows, call_.batch.width, call_.parameters, inputs, gradients,
                                             weights_.data, scale, values_.data});

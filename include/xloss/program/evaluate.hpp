@@ -128,6 +128,7 @@ XLOSS_PORTABLE auto execute(const A& a, const A& b) {
     // clang-format off
     if constexpr (Code == op::add || Code == op::sum) return a + b;
     else if constexpr (Code == op::subtract) return a - b;
+    else if constexpr (Code == op::centre) return drop(a == b, a - b);
     else if constexpr (Code == op::multiply) return a * b;
     else if constexpr (Code == op::divide) return a / b;
     else if constexpr (Code == op::copysign) return copysign(a, b);
@@ -164,7 +165,7 @@ template <class P, int Id>
 inline constexpr bool is_zero = P::value.code.is_literal(Id, 0);
 
 /// Instruction `Id`, from the registers of its operands.
-template <class P, class V, int Id, class Registers>
+template <class P, class V, int Id, bool Finite, class Registers>
 XLOSS_PORTABLE auto compute([[maybe_unused]] const Registers& r) {
     constexpr instruction step = step_of<P, Id>;
     constexpr int a = step.operands[0], b = step.operands[1], c = step.operands[2];
@@ -172,6 +173,8 @@ XLOSS_PORTABLE auto compute([[maybe_unused]] const Registers& r) {
         return V(static_cast<typename V::value_type>(step.value));
     } else if constexpr (step.code == op::call) {
         return each_lane(step.function, get<a>(r), get<(b == none ? a : b)>(r), get<(c == none ? a : c)>(r));
+    } else if constexpr (step.code == op::centre && Finite) {
+        return get<a>(r) - get<b>(r);
     } else if constexpr (b == none) {
         return execute<step.code>(get<a>(r));
     } else if constexpr (c == none) {
@@ -205,20 +208,21 @@ inline constexpr origin origin_of = origin_in(P::value, Id, Pass);
 template <class P, int Id>
 inline constexpr int scratch_place = P::value.plan.uses[Id].place;
 
-template <class P, class V, int Pass, int Id, class Registers, class Fetch>
+template <class P, class V, int Pass, bool Finite, int Id, class Registers, class Fetch>
 XLOSS_PORTABLE void evaluate_one(Registers& r, [[maybe_unused]] Fetch& fetch) {
     if constexpr (origin_of<P, Id, Pass> == origin::computed) {
-        get<Id>(r) = compute<P, V, Id>(r);
+        get<Id>(r) = compute<P, V, Id, Finite>(r);
     } else {
         get<Id>(r) = fetch(index<Id>{});
     }
 }
 
 /// Fills the registers `Ids`. What is not computed from other registers comes from `fetch(index<Id>{})`.
-template <class P, class V, int Pass, int... Ids, class Registers, class Fetch>
+/// `Finite` promises that no `centre` is on an infinity, which saves testing each element.
+template <class P, class V, int Pass, bool Finite = false, int... Ids, class Registers, class Fetch>
 XLOSS_PORTABLE void evaluate(indices<Ids...> /*list*/, [[maybe_unused]] Registers& r,
                              [[maybe_unused]] Fetch&& fetch) {
-    (evaluate_one<P, V, Pass, Ids>(r, fetch), ...);
+    (evaluate_one<P, V, Pass, Finite, Ids>(r, fetch), ...);
 }
 
 }  // namespace xloss::detail

@@ -16,7 +16,7 @@ struct exp_fit<float> {
     static constexpr float exp[] = {1.0f,         0.999999464f,  0.499991387f,
                                     0.166681111f, 0.0418991856f, 0.00826590788f};
     static constexpr float expm1[] = {0.5f, 0.166665435f, 0.0416662805f, 0.00836660154f, 0.00139464752f};
-    static constexpr float last_normal = -87.33654f;
+    static constexpr float zero_exponent = -88;
     static constexpr float surely_zero = -105, surely_infinite = 89;
 };
 
@@ -45,17 +45,18 @@ struct exp_fit<double> {
                                        2.7557242846485517e-07,
                                        2.51090722173007e-08,
                                        2.0924417662668116e-09};
-    static constexpr double last_normal = -708.3964185322641;
+    static constexpr double zero_exponent = -709;
     static constexpr double surely_zero = -746, surely_infinite = 710;
 };
 
 /// Splits x as n log 2 + r, with |r| <= log(2) / 2. Returns r, and leaves n + `offset` in the low bits of
-/// `exponent`.
-template <any_lanes V, class T = typename V::value_type>
+/// `exponent`. With `OneStep`, r is off by n times the rounding error of log 2.
+template <bool OneStep = false, any_lanes V, class T = typename V::value_type>
 XLOSS_INLINE V reduce_by_ln2(const V& x, T offset, V& exponent) {
     const V shifter(T(1.5) * format<T>::integers + offset);
     exponent = fma(x, V(std::numbers::log2e_v<T>), shifter);
     const V n = exponent - shifter;
+    if constexpr (OneStep) return fma(n, V(-std::numbers::ln2_v<T>), x);
     return fma(n, V(-format<T>::ln2_low), fma(n, V(-format<T>::ln2_high), x));
 }
 
@@ -81,15 +82,20 @@ XLOSS_INLINE V exp(const V& x) {
            detail::power_of_two(exponent.bits_minus(half));
 }
 
-/// e^x for x <= 0 or NaN. Gives the bits of `exp`, but exactly 0 where that is subnormal.
+/// e^x for x <= 0 or NaN: the inner loop of softmax and sigmoid. Exactly 1 at 0, and exactly 0 from just
+/// below the smallest normal number. Within 2.5 + |x| / 20 ulp for float and 2 for double; rounding x itself
+/// costs up to |x| / 2.
 template <any_lanes V>
 XLOSS_INLINE V exp_nonpositive(const V& x) {
     using T = typename V::value_type;
     using fit = detail::exp_fit<T>;
+    constexpr bool one_step = has_fma && detail::format<T>::single;
     V exponent;
-    const V r = detail::reduce_by_ln2(x, detail::format<T>::bias, exponent);
-    const V result = detail::polynomial(r, fit::exp) * detail::power_of_two(exponent);
-    return drop(x < V(fit::last_normal), result);
+    const V r =
+        detail::reduce_by_ln2<one_step>(larger(V(fit::zero_exponent), x), detail::format<T>::bias, exponent);
+    // The polynomial's constant term is 1. Scaling it apart shortens the chain of dependent instructions.
+    const V scale = detail::power_of_two(exponent);
+    return fma(r * scale, detail::polynomial<1>(r, fit::exp), scale);
 }
 
 /// e^x - 1 for x in [0, 20] or NaN. Within 2 ulp, however small x is.

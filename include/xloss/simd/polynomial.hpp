@@ -8,14 +8,14 @@
 
 namespace xloss::simd::detail {
 
-/// c[0] + x (c[1] + x (c[2] + ...)). The coefficients come from tests/simd/fit_polynomials.py.
-template <any_lanes V, std::size_t N>
+/// c[First] + x (c[First + 1] + x (...)). The coefficients come from tests/simd/fit_polynomials.py.
+template <std::size_t First = 0, any_lanes V, std::size_t N>
 XLOSS_INLINE V polynomial(const V& x, const typename V::value_type (&c)[N]) {
     V sum(c[N - 1]);
     [&]<std::size_t... K>(std::index_sequence<K...>) XLOSS_INLINE_LAMBDA {
         ((sum = fma(sum, x, V(c[N - 2 - K]))), ...);
     }
-    (std::make_index_sequence<N - 1>{});
+    (std::make_index_sequence<N - 1 - First>{});
     return sum;
 }
 
