@@ -23,6 +23,9 @@ endif
 
 add_project_arguments('-Wconversion', '-Wshadow', language: 'cpp')
 
+if get_option('benchmarks')
+  subdir('benchmarks')
+endif
 if get_option('examples')
   subdir('examples')
 endif

@@ -1,0 +1,113 @@
+// Times formula-built losses against hand-fused kernels, value and gradient, on the same arrays.
+
+#include <benchmark/benchmark.h>
+
+#include <algorithm>
+#include <chrono>
+#include <cmath>
+#include <cstdint>
+#include <limits>
+#include <random>
+#include <vector>
+
+#include <boost/align/aligned_allocator.hpp>
+#include <xloss/xloss.hpp>
+
+#include "hand_fused.hpp"
+
+namespace {
+
+namespace xl = xloss;
+using xl::truth, xl::pred, xl::label, xl::logits, xl::grad;
+
+struct batch {
+    using buffer = std::vector<float, boost::alignment::aligned_allocator<float, 64>>;
+
+    batch(std::size_t row_count, std::size_t row_width)
+        : rows(row_count),
+          width(row_width),
+          targets(rows * width),
+          scores(rows * width),
+          gradient(rows * width),
+          labels(rows) {
+        std::mt19937 random(1);
+        std::normal_distribution<float> normal;
+        std::generate(targets.begin(), targets.end(), [&] { return normal(random); });
+        std::generate(scores.begin(), scores.end(), [&] { return normal(random); });
+        std::generate(labels.begin(), labels.end(), [&] { return random() % width; });
+    }
+
+    xl::view<float> matrix(buffer& values) const { return {values.data(), {rows, width}}; }
+    hand_fused::problem problem() {
+        return {rows, width, targets.data(), scores.data(), labels.data(), gradient.data()};
+    }
+
+    std::size_t rows, width;
+    buffer targets, scores, gradient;
+    std::vector<std::int64_t> labels;
+};
+
+bool agree(batch& data, auto formula, auto by_hand) {
+    const double expected = by_hand(data);
+    const batch::buffer expected_gradient = data.gradient;
+    const auto close = [&](float a, float b) {
+        return std::abs(a - b) * static_cast<float>(data.rows) < 1e-5f;
+    };
+    return std::abs(formula(data) - expected) < 1e-4 * expected &&
+           std::equal(data.gradient.begin(), data.gradient.end(), expected_gradient.begin(), close);
+}
+
+double microseconds(batch& data, auto loss) {
+    const auto start = std::chrono::steady_clock::now();
+    benchmark::DoNotOptimize(loss(data));
+    return std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start).count();
+}
+
+/// The two take turns, and each keeps its best time, so that a noisy machine treats them alike.
+void compare(const char* name, auto formula, auto by_hand) {
+    benchmark::RegisterBenchmark(
+        name,
+        [=](benchmark::State& state) {
+            batch data(static_cast<std::size_t>(state.range(0)), static_cast<std::size_t>(state.range(1)));
+            if (!agree(data, formula, by_hand)) return state.SkipWithError("the results differ");
+            double ours = std::numeric_limits<double>::infinity(), theirs = ours;
+            for (auto _ : state) {
+                const double time = microseconds(data, formula);
+                state.SetIterationTime(time / 1e6);
+                ours = std::min(ours, time);
+                theirs = std::min(theirs, microseconds(data, by_hand));
+            }
+            state.counters = {{"formula_us", ours}, {"by_hand_us", theirs}, {"ratio", ours / theirs}};
+        })
+        ->Args({4096, 64})
+        ->Args({256, 1000})
+        ->UseManualTime()
+        ->Unit(benchmark::kMicrosecond);
+}
+
+auto regression(xl::formula auto formula) {
+    return [loss = xl::make_loss(formula)](batch& data) {
+        return loss(truth = data.matrix(data.targets), pred = data.matrix(data.scores),
+                    grad(pred) = data.matrix(data.gradient));
+    };
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+    compare("mean_squared_error", regression(xl::mean_squared_error(truth, pred)),
+            [](batch& data) { return hand_fused::mean_squared_error(data.problem()); });
+    compare("relative_mean_squared_error", regression(xl::relative_mean_squared_error(truth, pred, 1e-5)),
+            [](batch& data) { return hand_fused::relative_mean_squared_error(data.problem(), 1e-5f); });
+    compare(
+        "sparse_categorical_crossentropy",
+        [loss = xl::make_loss(xl::sparse_categorical_crossentropy(label, logits))](batch& data) {
+            return loss(label = data.labels, logits = data.matrix(data.scores),
+                        grad(logits) = data.matrix(data.gradient));
+        },
+        [](batch& data) { return hand_fused::sparse_crossentropy(data.problem()); });
+
+    benchmark::Initialize(&argc, argv);
+    benchmark::AddCustomContext("instruction_set", std::string(xl::simd::instruction_set()));
+    benchmark::RunSpecifiedBenchmarks();
+}
