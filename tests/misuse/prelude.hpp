@@ -17,3 +17,11 @@ extern xt::xtensor<float, 2> y, p, g;
 extern xt::xtensor<int, 1> classes;
 extern mirrored replicas;
 extern mirrored::replica& replica;
+
+struct foreign_strategy {
+    static constexpr bool replicated = true;
+    struct replica {
+        using strategy_type = foreign_strategy;
+    };
+};
+extern foreign_strategy::replica foreign_replica;
