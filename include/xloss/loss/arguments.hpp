@@ -72,11 +72,12 @@ struct call_types_impl<F, mp::mp_list<Inputs...>, Staged...> {
         ((Inputs::per_element == model::per_element && one_of<element<Inputs>, Types...>) || ...);
     using real = std::conditional_t<holds<float, float16, bfloat16> && !holds<double>, float, double>;
 
-    /// Columns are counted in `real`, and labels pass through 32 bits.
-    static constexpr std::size_t max_width = !(label_key<Inputs> || ...)
-                                                 ? std::numeric_limits<std::size_t>::max()
-                                             : one_of<real, float> ? std::size_t{1} << 24U
-                                                                   : std::size_t{1} << 31U;
+    /// Columns are counted in `T`, and labels pass through 32 bits.
+    template <class T>
+    static constexpr std::size_t max_width_in = (label_key<Inputs> || ...)
+                                                    ? std::size_t{1} << (one_of<T, float> ? 24U : 31U)
+                                                    : std::numeric_limits<std::size_t>::max();
+    static constexpr std::size_t max_width = max_width_in<real>;
 };
 
 template <class F, class... Staged>

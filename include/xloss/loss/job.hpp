@@ -3,11 +3,11 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
-#include <ostream>
 #include <span>
 
 #include <xloss/kernel/chunk.hpp>
 #include <xloss/loss/column.hpp>
+#include <xloss/loss/faults.hpp>
 #include <xloss/loss/geometry.hpp>
 
 namespace xloss::detail {
@@ -41,26 +41,8 @@ struct job {
     std::optional<std::int64_t> global_batch{};
     double grad_scale = 1;
     std::optional<std::size_t> replica{};  ///< if the arrays are one replica's shard
-};
 
-/// A row, as an error message names it.
-template <class T>
-struct row_of {
-    const job<T>& call;
-    std::size_t row;
-
-    friend std::ostream& operator<<(std::ostream& stream, const row_of& r) {
-        stream << "row " << r.row;
-        if (const shape& leading = r.call.batch.leading; leading.rank() > 1) {
-            shape position = leading;
-            for (std::size_t axis = leading.rank(), rest = r.row; axis-- > 0; rest /= leading[axis]) {
-                position[axis] = rest % leading[axis];
-            }
-            stream << " (at " << position << ')';
-        }
-        if (r.call.replica) stream << " of replica " << *r.call.replica;
-        return stream;
-    }
+    row_name name_of(std::size_t row) const { return {batch.leading, row, replica}; }
 };
 
 }  // namespace xloss::detail

@@ -36,8 +36,6 @@ std::optional<std::size_t> find_bad_weight(const T* weights, std::size_t count) 
     });
 }
 
-inline constexpr const char* weight_rule = ": a weight must be finite and not negative";
-
 template <class T>
 void check_class_weights(const job<T>& call) {
     row_buffer<T> weights;
@@ -45,7 +43,7 @@ void check_class_weights(const job<T>& call) {
         const std::size_t count = std::min(chunk_rows, call.batch.width - first);
         call.class_weight.read(first, count, weights.data);
         if (const auto bad = find_bad_weight(weights.data, count)) {
-            fail("class_weight is ", weights.data[*bad], " for class ", first + *bad, weight_rule);
+            fail_class_weight(weights.data[*bad], first + *bad);
         }
     }
 }
@@ -89,7 +87,7 @@ void weigh_rows(const job<T>& call, std::size_t first, std::size_t count, T* wei
             drop(w == V(0), w * V::load(factors.data + i)).store(weights + i);
         });
         if (const auto bad = find_bad_weight(weights, count)) {
-            fail(name, " is ", weights[*bad], " in ", row_of<T>{call, first + *bad}, weight_rule);
+            fail_weight(name, weights[*bad], call.name_of(first + *bad));
         }
     };
     if (call.weight) {
@@ -108,9 +106,8 @@ void weigh_rows(const job<T>& call, std::size_t first, std::size_t count, T* wei
             return outside & (V::load(weights + i) > V(0));
         });
         if (bad) {
-            fail(input.name, " is ", input.labels.text(first + *bad), " in ", row_of<T>{call, first + *bad},
-                 ", but there are ", call.batch.width, " classes: it must be from 0 to ",
-                 call.batch.width - 1, ", or be the ignore_label");
+            fail_label(input.name, input.labels.text(first + *bad), call.name_of(first + *bad),
+                       call.batch.width);
         }
         if (call.class_weight) {
             call.class_weight.pick(labels, count, factors.data);

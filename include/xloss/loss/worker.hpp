@@ -88,9 +88,8 @@ private:
         const offence found = call_.kernel({rows, call_.batch.width, call_.parameters, inputs, gradients,
                                             weights_.data, scale, values_.data});
         if (found.input != none) {
-            fail(call_.inputs[static_cast<std::size_t>(found.input)].name, " holds ", found.value, " in ",
-                 row_of<T>{call_, first + found.row},
-                 ", but a probability lies in [0, 1]. Scores from before a softmax or sigmoid are logits");
+            fail_probability(call_.inputs[static_cast<std::size_t>(found.input)].name, found.value,
+                             call_.name_of(first + found.row));
         }
         for (std::size_t i = 0; i < Inputs; ++i) {
             if (call_.inputs[i].row_gradient)
