@@ -22,6 +22,14 @@ struct source {};
 template <class A>
 using source_of = source<std::remove_reference_t<A>>;
 
+/// Whether `T` is a view of a GPU's memory, or an argument that belongs to a call on a GPU. Such a view is no
+/// `array`, so nothing on the host can read through it.
+template <class T>
+inline constexpr bool on_device = false;
+
+template <class T>
+concept device_view = on_device<T>;
+
 }  // namespace detail
 
 /// Anything that a loss reads as an array. `A` may be const or a reference.

@@ -26,6 +26,12 @@ public:
         }
         return detail::slice(std::forward<A>(a), begin(), size());
     }
+
+    /// The same, of a view of a GPU's memory.
+    template <detail::device_view View>
+    auto of(const View& a) const {
+        return View(of(a.addresses()));
+    }
 };
 
 }  // namespace xloss

@@ -23,6 +23,7 @@ struct schedule {
     use uses[max_instructions]{};
     int passes = 0;
     int kept = 0;
+    bool has_scratch = true;  ///< without one, each pass computes all that it needs
 
     /// Makes an instruction part of the program.
     constexpr void need(int id) { uses[id].needed = true; }
@@ -64,7 +65,7 @@ private:
         if (id == none || in_pass(id, pass)) return;
         uses[id].passes |= 1U << pass;
         if (!code[id].per_element) return;
-        if (is_costly(code[id].code) && seen_before(id, pass)) {
+        if (has_scratch && is_costly(code[id].code) && seen_before(id, pass)) {
             if (!uses[id].kept) uses[id].place = kept++;
             uses[id].kept = true;
             return;

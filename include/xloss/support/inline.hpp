@@ -21,6 +21,7 @@
 #if defined(__NVCC__)
 // The functions that the host's kernels and the device's share, each with its own vector type.
 #define XLOSS_PORTABLE __host__ __device__ __forceinline__
+#define XLOSS_DEVICE __device__ __forceinline__
 #define XLOSS_UNROLL_4
 #else
 #define XLOSS_PORTABLE XLOSS_INLINE
