@@ -7,6 +7,7 @@
 #pragma GCC diagnostic ignored "-Wshadow"
 #include <xloss/catalogue/catalogue.hpp>
 #include <xloss/formula/formula.hpp>
+#include <xloss/loss/check_gradient.hpp>
 #include <xloss/loss/loss.hpp>
 #include <xloss/strategy/mirrored.hpp>
 #include <xloss/strategy/one_device.hpp>

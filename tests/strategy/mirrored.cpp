@@ -17,9 +17,9 @@ using xloss::strategy::mirrored;
 namespace {
 
 xloss::share share_of(double value, double divisor) {
-    xloss::detail::exact_sum sum;
-    sum.add(value);
-    return {sum, divisor};
+    xloss::detail::partial_loss part;
+    part.sum.add(value);
+    return {part, {divisor}};
 }
 
 /// What `step` returns on each replica.
@@ -82,7 +82,7 @@ TEST_CASE("shares with different divisors do not reduce") {
     mirrored replicas{3};
     CHECK_THROWS_WITH(
         replicas.run([](auto& replica) { replica.reduce(share_of(1, replica.index() == 2 ? 5 : 4)); }),
-        Contains("divisor 4") && Contains("replica 2 has 5"));
+        Contains("divisor 4") && Contains("another's has 5"));
     CHECK(works(replicas));
 }
 

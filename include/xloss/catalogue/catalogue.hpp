@@ -4,4 +4,5 @@
 #include <xloss/catalogue/divergence.hpp>
 #include <xloss/catalogue/margin.hpp>
 #include <xloss/catalogue/overlap.hpp>
+#include <xloss/catalogue/penalty.hpp>
 #include <xloss/catalogue/regression.hpp>

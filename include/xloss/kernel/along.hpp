@@ -21,6 +21,7 @@ class along_rows {
 public:
     using vector = simd::lanes<T, 2>;
 
+    /// Any row that does not count is among the first `rows`.
     XLOSS_INLINE along_rows(const Frame& call, std::size_t rows)
         : block_rows_(std::clamp<std::size_t>(block_elements / call.width, 1, vector::size)),
           plane_((call.width + part::size - 1) / part::size * part::size),

@@ -40,7 +40,8 @@ struct chunk {
     const double* parameters;
     const operand* inputs;     ///< by input
     const operand* gradients;  ///< by input
-    const T* weights;          ///< 0 for a row that does not count, and past the end
+    const T* weights;          ///< 0 for a row that does not count
+    bool all_count;            ///< whether no weight is 0
     T scale;                   ///< multiplies the gradients
     T* values;                 ///< receives each row's weighted loss
 };

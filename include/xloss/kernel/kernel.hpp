@@ -50,7 +50,7 @@ template <class Frame, template <class> class Layout>
     T parameters[P::parameter_count + 1];
     std::transform(rows.parameters, rows.parameters + P::parameter_count, parameters,
                    [](double parameter) { return static_cast<T>(parameter); });
-    Layout<Frame> layout(call, count);
+    Layout<Frame> layout(call, rows.all_count ? 0 : count);
 
     for (std::size_t first = 0; first < count; first += layout.block_rows()) {
         const std::size_t size = std::min(layout.block_rows(), count - first);

@@ -23,6 +23,10 @@ auto stage(Arg& given) {
         return argument<Key, std::int64_t>{static_cast<std::int64_t>(given.value)};
     } else if constexpr (one_of<Key, key::grad_scale>) {
         return argument<Key, double>{static_cast<double>(given.value)};
+    } else if constexpr (one_of<Key, key::planned>) {
+        return argument<Key, std::size_t>{given.value.entries()};
+    } else if constexpr (one_of<Key, key::running>) {
+        return argument<Key, running_mean*>{&given.value};
     } else if constexpr (output_key<Key>) {
         return argument<Key, staged<element_t<Value>>>{stage_output(given.value)};
     } else {
@@ -60,19 +64,15 @@ struct call_types_impl<F, mp::mp_list<Inputs...>, Staged...> {
 
     using program = compiled<F, mp::mp_copy_if<inputs, is_wanted>>;
 
-    /// The input whose shape the others must follow.
-    template <class Input>
-    using is_dense = mp::mp_bool<Input::per_element>;
-    using model = mp::mp_front<mp::mp_push_back<mp::mp_copy_if<inputs, is_dense>, mp::mp_front<inputs>>>;
-
-    /// Float if the inputs like the model hold floats or halves and no doubles. Gradients have no say, so
-    /// that asking for one does not change the value.
+    /// Float if the per-element inputs hold floats or halves and no doubles; with none, the others decide.
+    /// Gradients have no say, so that asking for one does not change the value.
+    static constexpr bool dense = (Inputs::per_element || ...);
     template <class... Types>
-    static constexpr bool holds =
-        ((Inputs::per_element == model::per_element && one_of<element<Inputs>, Types...>) || ...);
+    static constexpr bool holds = ((Inputs::per_element == dense && one_of<element<Inputs>, Types...>) ||
+                                   ...);
     using real = std::conditional_t<holds<float, float16, bfloat16> && !holds<double>, float, double>;
 
-    /// Columns are counted in `T`, and labels pass through 32 bits.
+    /// Columns are counted in `T`, and gathered by 32-bit indices.
     template <class T>
     static constexpr std::size_t max_width_in = (label_key<Inputs> || ...)
                                                     ? std::size_t{1} << (one_of<T, float> ? 24U : 31U)
@@ -118,10 +118,9 @@ array_argument describe(const argument<Key, staged<Element>>& array) {
 template <class Types, class... Staged>
 geometry check_arguments(const Staged&... args) {
     array_argument arrays[sizeof...(Staged)];
-    std::size_t count = 0, model = 0;
+    std::size_t count = 0;
     const auto list = [&]<class Key, class Value>(const argument<Key, Value>& arg) {
-        if constexpr (one_of<Key, typename Types::model>) model = count;
-        if constexpr (!arithmetic<Value>) arrays[count++] = describe(arg);
+        if constexpr (std::is_class_v<Value>) arrays[count++] = describe(arg);
     };
     (list(args), ...);
 
@@ -136,8 +135,8 @@ geometry check_arguments(const Staged&... args) {
     constexpr const auto& program = Types::program::value;
     constexpr geometry_rules rules{program.plain, program.needs.two_classes, program.needs.example_axes,
                                    Types::max_width};
-    const geometry batch = measure({arrays, count}, arrays[model], rules,
-                                   optional_value<key::example_axes, std::int64_t>(args...));
+    const geometry batch =
+        measure({arrays, count}, rules, optional_value<key::example_axes, std::int64_t>(args...));
     check_overlaps({arrays, count});
     return batch;
 }

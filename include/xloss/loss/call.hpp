@@ -1,114 +1,112 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <stdexcept>
 #include <type_traits>
 
 #include <xloss/array/array.hpp>
-#include <xloss/kernel/kernel.hpp>
-#include <xloss/loss/arguments.hpp>
-#include <xloss/loss/worker.hpp>
-#include <xloss/strategy/context.hpp>
-#include <xloss/strategy/replica.hpp>
+#include <xloss/batch/split.hpp>
+#include <xloss/loss/bind.hpp>
+#include <xloss/loss/place.hpp>
 
-// A call on arrays in host memory: from staged arguments to a job, and from the job to the result.
+// A call on arrays in host memory: each replica counts its rows, they agree on the divisor, and each runs
+// the kernel.
 
 namespace xloss::detail {
 
-/// The replica of `one_device`: there is nobody to add with.
-struct alone {
-    static const exact_sum& sum(const exact_sum& local) { return local; }
+/// How a call's rows become a loss.
+struct accounting {
+    divisor by;
+    std::optional<basis> known;          ///< the divisor, unless the replicas must count it
+    std::optional<std::size_t> planned;  ///< the first-axis entries of the whole step
+    double grad_scale;
 };
 
-template <class Types, class Input, class T = typename Types::real,
-          class Gradient = typename Types::template element<typename Types::template gradient_key<Input>>>
-using port_for =
-    std::conditional_t<Input::per_element,
-                       port<typename Types::template element<Input>, Gradient, Types::template adds<Input>>,
-                       port<T, T>>;
-
-template <class Types, class Input, class... Staged>
-bound_input<typename Types::real> bind_input(const geometry& batch, Staged&... args) {
-    using T = typename Types::real;
-    using gradient_key = typename Types::template gradient_key<Input>;
-    const auto rows_of = [&](auto& array) {
-        return array.as_matrix(array.shape().rank() - batch.leading.rank());
-    };
-
-    bound_input<T> bound;
-    bound.name = Input::text;
-    const auto rows = rows_of(value_of<Input>(args...));
-    if constexpr (Input::per_element) {
-        bound.elements = erase(rows);
-        bound.element_size = sizeof *rows.data;
-    } else if constexpr (label_key<Input>) {
-        bound.labels = {rows, optional_value<key::ignore_label, std::int64_t>(args...)};
-    } else {
-        bound.numbers = column_reader<T>(rows);
+template <class Reduction, class Place, class Rules, class... Staged>
+accounting account(const Place& where, const Rules& rules, const Staged&... args) {
+    accounting terms{Reduction::divides_by, std::nullopt, optional_value<key::planned, std::size_t>(args...),
+                     optional_value<key::grad_scale, double>(args...).value_or(1)};
+    if constexpr (is_step<Place>) {
+        terms.known = where.basis();
+    } else if constexpr (Reduction::divides_by == divisor::one) {
+        terms.known = basis{};
+    } else if constexpr (given<key::global_batch, Staged...>) {
+        terms.known = basis{static_cast<double>(value_of<key::global_batch>(args...))};
+    } else if (terms.planned && !rules.masks() && (terms.by == divisor::rows || !rules.weights())) {
+        const std::size_t rows = *terms.planned * rules.batch.rows_per_entry();
+        terms.known = basis{static_cast<double>(rows), 0, rows};
     }
-    if constexpr (given<gradient_key, Staged...>) {
-        const auto gradient = rows_of(value_of<gradient_key>(args...));
-        if constexpr (Input::per_element) {
-            bound.gradient = erase(gradient);
-            bound.gradient_size = sizeof *gradient.data;
-        } else {
-            bound.row_gradient = {gradient, std::bool_constant<Types::template adds<Input>>{}};
+    return terms;
+}
+
+/// One replica's share of the entries `mine` along the first axis.
+template <class Job, class Counter, class Replica>
+share share_of(const Job& work, const Counter& counter, const accounting& terms, const Replica& replica,
+               const split& mine) {
+    const std::size_t step = counter.batch.rows_per_entry();
+    const row_range rows{mine.begin() * step, mine.end() * step};
+    tally local = counter.count(terms.by, rows);
+    local.entries = mine.size();
+
+    const basis found = terms.known ? *terms.known : [&] {
+        const tally& all = replica.sum(local);
+        if (terms.planned && all.entries < *terms.planned) {
+            fail<std::logic_error>(
+                "this call covers ", all.entries, " of the ", *terms.planned,
+                " entries of its step, and their masks or weights bear on the divisor. Write "
+                "step = loss.count(replica, ...) over all the micro-batches");
         }
-    }
-    return bound;
+        return basis::of(all);
+    }();
+    partial_loss part{.sum = {}, .rows = local.rows, .counted = local.counted.value()};
+    work.run(rows, found.divisor, terms.grad_scale * replica.gradient_factor(), part.sum);
+    return {part, found};
 }
 
-/// The reader of an optional argument that covers `rows` rows.
-template <class T, class Key, class... Staged>
-column_reader<T> optional_column([[maybe_unused]] std::size_t rows, Staged&... args) {
-    if constexpr (given<Key, Staged...>) {
-        auto& array = value_of<Key>(args...);
-        return column_reader<T>(array.as_matrix(0), rows == 0 ? 1 : rows / array.shape().count());
-    }
-    return {};
-}
-
-/// Runs a job on `where`: the whole of it here, or a shard on each replica of a strategy.
-template <std::size_t Inputs, class T, class Where>
-auto run_job(job<T>& call, divisor by, Where& where) {
-    const geometry& batch = call.batch;
-    if constexpr (one_of<Where, alone>) {
-        const share whole = share_of<Inputs>(call, by, where, 0, batch.rows);
-        return quotient(whole.sum(), whole.divisor());
-    } else if constexpr (replica_of_any<Where>) {
-        call.replica = where.index();
-        return share_of<Inputs>(call, by, where, 0, batch.rows);
+/// The share of `where`. That of a strategy holds all its replicas' rows.
+template <class Job, class Counter, class Place>
+share run_on(Place& where, const Job& work, const Counter& counter, const accounting& terms) {
+    auto& base = ground(where);
+    const std::size_t entries = counter.batch.leading[0];
+    if constexpr (is_once<std::remove_const_t<Place>>) {
+        return share_of(work, counter, terms, base, split(entries, base.index(), base.count()));
+    } else if constexpr (one_of<ground_of<Place>, alone> || replica_of_any<ground_of<Place>>) {
+        return share_of(work, counter, terms, base, split(entries, 0, 1));
     } else {
-        double result = 0;
-        where.run([&](auto& replica) {
-            const auto mine = replica.shard(batch.leading[0]);
-            const std::size_t step = batch.rows_per_entry();
-            const double total =
-                replica.reduce(share_of<Inputs>(call, by, replica, mine.begin() * step, mine.end() * step));
-            if (replica.index() == 0) result = total;
+        share result;
+        base.run([&](auto& replica) {
+            const share mine = share_of(work, counter, terms, replica, replica.shard(entries));
+            const partial_loss all = replica.sum(mine.part());
+            if (replica.index() == replica.first_replica()) result = mine.holding(all);
         });
         return result;
     }
 }
 
-template <class Reduction, class F, class Where, class... Inputs, class... Staged>
-auto call_on_host(const F& formula, Where& where, mp::mp_list<Inputs...> /*inputs*/, Staged... args) {
+template <class Reduction, class F, class Place, class... Inputs, class... Staged>
+auto call_on_host(const F& formula, Place& where, mp::mp_list<Inputs...> inputs, Staged... args) {
     using types = call_types<F, Staged...>;
     using T = typename types::real;
+    using place_type = std::remove_const_t<Place>;
     simd::require_strict_math();
-    const geometry batch = check_arguments<types>(args...);
+    geometry batch = check_arguments<types>(args...);
+    if constexpr (replica_of_any<ground_of<Place>> && !is_once<place_type>)
+        batch.replica = ground(where).index();
 
-    const bound_input<T> inputs[] = {bind_input<types, Inputs>(batch, args...)...};
-    job<T> call{.batch = batch,
-                .inputs = inputs,
-                .parameters = formula.numbers.data(),
-                .kernel = run_kernel<typename types::program, T, port_for<types, Inputs>...>,
-                .weight = optional_column<T, key::weight>(batch.rows, args...),
-                .mask = optional_column<T, key::mask>(batch.rows, args...),
-                .class_weight = optional_column<T, key::class_weight>(batch.width, args...),
-                .global_batch = optional_value<key::global_batch, std::int64_t>(args...),
-                .grad_scale = optional_value<key::grad_scale, double>(args...).value_or(1)};
+    auto work = bind_job<types>(batch, formula.numbers.data(), inputs, args...);
     const auto run = [&] {
-        auto result = run_job<sizeof...(Inputs)>(call, Reduction::divides_by, where);
+        const accounting terms = account<Reduction>(where, work.rules, args...);
+        // Weights are added up in double whatever the kernel's type, which `count` cannot know.
+        const share result = [&] {
+            if constexpr (Reduction::divides_by == divisor::weight) {
+                using labels = mp::mp_copy_if<decltype(inputs), is_label>;
+                return run_on(where, work, bind_weighing<double, T>(batch, labels{}, args...), terms);
+            } else {
+                return run_on(where, work, work.rules, terms);
+            }
+        }();
         const auto commit = []<class Key, class Value>(argument<Key, Value>& arg) {
             if constexpr (output_key<Key>) arg.value.commit();
         };
@@ -116,16 +114,21 @@ auto call_on_host(const F& formula, Where& where, mp::mp_list<Inputs...> /*input
         return result;
     };
 
-    if constexpr (!one_of<Reduction, reduction::NONE>) {
-        return run();
-    } else if constexpr (given<key::out, Staged...>) {
-        call.out = {value_of<key::out>(args...).as_matrix(0), std::false_type{}};
+    if constexpr (given<key::out, Staged...>) {
+        work.out = {value_of<key::out>(args...).as_matrix(0), std::false_type{}};
         static_cast<void>(run());
-    } else {
+    } else if constexpr (one_of<Reduction, reduction::NONE>) {
         tensor<T> values = make_tensor<T>(batch.leading);
-        call.out = {matrix<T>{values.data(), 1}, std::false_type{}};
+        work.out = {matrix<T>{values.data(), 1}, std::false_type{}};
         static_cast<void>(run());
         return values;
+    } else if constexpr (gives_share<place_type>) {
+        return run();
+    } else {
+        const share whole = run();
+        const double value = whole.part().value();
+        if constexpr (given<key::running, Staged...>) value_of<key::running>(args...)->add(whole.part());
+        return value;
     }
 }
 

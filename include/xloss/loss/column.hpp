@@ -139,14 +139,18 @@ public:
     label_reader() = default;
 
     template <std::integral S>
-    label_reader(matrix<const S> source, std::optional<std::int64_t> ignore)
-        : source_(erase(source)), numbers_(source), exact_(exact<S>), is_signed_(std::is_signed_v<S>) {
+    label_reader(const char* name, matrix<const S> source, std::optional<std::int64_t> ignore)
+        : name_(name),
+          source_(erase(source)),
+          numbers_(source),
+          exact_(exact<S>),
+          is_signed_(std::is_signed_v<S>) {
         if (!ignore || static_cast<std::int64_t>(static_cast<S>(*ignore)) != *ignore) return;
         ignore_ = *ignore;
         ignored_ = static_cast<T>(static_cast<S>(*ignore));
     }
 
-    explicit operator bool() const { return exact_ != nullptr; }
+    const char* name() const { return name_; }
 
     /// What `read` gives for the label that masks its row, and for no other. NaN if there is none.
     T ignored() const { return ignored_; }
@@ -170,6 +174,7 @@ private:
         return static_cast<std::int64_t>(*entry<const S>(source, row));
     }
 
+    const char* name_ = nullptr;
     operand source_;
     column_reader<T> numbers_;
     std::int64_t (*exact_)(operand, std::size_t) = nullptr;

@@ -45,9 +45,34 @@ struct geometry {
     xloss::shape leading;
     std::size_t rows = 0;
     std::size_t width = 1;
+    std::size_t classes = 0;               ///< the width, unless the call has no per-element array to tell it
+    std::optional<std::size_t> replica{};  ///< whose shard the arrays are, if they are one
 
     /// The rows in one entry of the first axis.
-    std::size_t rows_per_entry() const { return rows == 0 ? 0 : rows / leading[0]; }
+    std::size_t rows_per_entry() const {
+        std::size_t product = 1;
+        for (std::size_t axis = 1; axis < leading.rank(); ++axis) product *= leading[axis];
+        return product;
+    }
+};
+
+/// A row, as an error message names it.
+struct row_of {
+    const geometry& batch;
+    std::size_t row;
+
+    friend std::ostream& operator<<(std::ostream& stream, const row_of& r) {
+        stream << "row " << r.row;
+        if (const shape& leading = r.batch.leading; leading.rank() > 1) {
+            shape position = leading;
+            for (std::size_t axis = leading.rank(), rest = r.row; axis-- > 0; rest /= leading[axis]) {
+                position[axis] = rest % leading[axis];
+            }
+            stream << " (at " << position << ')';
+        }
+        if (r.batch.replica) stream << " of replica " << *r.batch.replica;
+        return stream;
+    }
 };
 
 /// What a formula allows of a geometry.
@@ -114,22 +139,34 @@ inline void check_shape(const array_argument& a, const array_argument& model, co
             }
             break;
         case extent::classes:
-            if (found.rank() != 1 || found[0] != batch.width)
-                mismatch('[', batch.width, "]: one number a class");
+            if (found.rank() != 1 || found[0] != batch.classes)
+                mismatch('[', batch.classes, "]: one number a class");
             break;
     }
 }
 
-/// The geometry of a call, which throws unless all its arrays agree with it. `model` is one of the inputs, a
-/// per-element one if there is any.
-inline geometry measure(std::span<const array_argument> arrays, const array_argument& model,
-                        geometry_rules rules, std::optional<std::int64_t> axes) {
+/// The geometry of a call, which throws unless all its arrays agree with it.
+inline geometry measure(std::span<const array_argument> arrays, geometry_rules rules,
+                        std::optional<std::int64_t> axes) {
+    // The others must follow the input that tells the most.
+    const array_argument& model =
+        *std::min_element(arrays.begin(), arrays.end(), [](const auto& a, const auto& b) {
+            if (a.written != b.written) return b.written;
+            return a.spans != b.spans ? a.spans < b.spans
+                                      : a.spans == extent::prefix && a.shape().rank() > b.shape().rank();
+        });
     const shape& whole = model.shape();
     const bool per_element = model.spans == extent::elements;
-    if (!per_element) rules = {.plain = true, .two_classes = false, .example_axes = false, .max_width = 1};
+    if (!per_element)
+        rules = {.plain = true, .two_classes = false, .example_axes = false, .max_width = rules.max_width};
+
     geometry batch{whole.first(leading_rank(model, rules, per_element ? axes : 0))};
     batch.rows = batch.leading.count();
     for (std::size_t axis = batch.leading.rank(); axis < whole.rank(); ++axis) batch.width *= whole[axis];
+    batch.classes = per_element ? batch.width : rules.max_width;
+    for (const array_argument& a : arrays) {
+        if (!per_element && a.spans == extent::classes) batch.classes = a.shape().count();
+    }
 
     for (const array_argument& a : arrays) check_shape(a, model, batch, rules.plain);
     if (batch.rows == 0) return batch;

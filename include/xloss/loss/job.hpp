@@ -1,48 +1,107 @@
 #pragma once
 
+#include <algorithm>
+#include <array>
 #include <cstddef>
-#include <cstdint>
-#include <optional>
-#include <span>
 
 #include <xloss/kernel/chunk.hpp>
-#include <xloss/loss/column.hpp>
-#include <xloss/loss/faults.hpp>
-#include <xloss/loss/geometry.hpp>
+#include <xloss/loss/weigh.hpp>
 
 namespace xloss::detail {
 
-/// One input of a formula and its gradient. Either `elements` is set, or `labels`, or `numbers`.
+/// One input of a formula and its gradient: per-element rows, or `numbers`, or else a label.
 template <class T>
 struct bound_input {
     const char* name = nullptr;
-    operand elements;
-    operand gradient;
-    std::size_t element_size = 0;
-    std::size_t gradient_size = 0;
-    label_reader<T> labels;
-    column_reader<T> numbers;
-    column_writer<T> row_gradient;
+    bool per_element = false;
+    operand elements{}, gradient{};
+    std::size_t element_size = 0, gradient_size = 0;
+    column_reader<T> numbers{};
+    column_writer<T> row_gradient{};
 };
 
-/// A call with every type erased but `T`, in which it is computed. Its shapes have been checked. Replicas
-/// may work on different rows of one job at once.
-template <class T>
+/// A call with every type erased but `T`, in which it is computed. Its shapes have been checked. Replicas may
+/// work on different rows of one job at once.
+template <class T, std::size_t Inputs, std::size_t Labels>
 struct job {
-    const geometry& batch;
-    std::span<const bound_input<T>> inputs;
+    weighing<T, Labels> rules;
+    std::array<bound_input<T>, Inputs> inputs;
     const double* parameters;
     kernel_function<T> kernel;
-
-    column_reader<T> weight{};
-    column_reader<T> mask{};
-    column_reader<T> class_weight{};
     column_writer<T> out{};
-    std::optional<std::int64_t> global_batch{};
-    double grad_scale = 1;
-    std::optional<std::size_t> replica{};  ///< if the arrays are one replica's shard
 
-    row_name name_of(std::size_t row) const { return {batch.leading, row, replica}; }
+    /// Runs the kernel on rows that `rules.count` has checked. Their values go to `out` if the job has it,
+    /// and to `sum` otherwise.
+    void run(row_range rows, double divide_by, double grad_scale, exact_accumulator& sum) const {
+        const auto scale = static_cast<T>(divide_by == 0 ? 0 : grad_scale / divide_by);
+        const bool all_count = !rules.masks() && !rules.weights() && divide_by != 0;
+        // The kernel reads past a chunk's end, so those numbers must be numbers, and those labels classes.
+        const std::size_t reach = std::min(chunk_rows, rows.end - rows.begin) + max_block_rows;
+        buffers chunk;
+        fill(chunk.weighed.weights, reach, 1);
+        for (auto& labels : chunk.weighed.labels) fill(labels, reach, 0);
+        for (std::size_t i = 0; i < Inputs; ++i) {
+            if (inputs[i].numbers) fill(chunk.numbers[i], reach, 0);
+        }
+
+        rows.each_chunk([&](std::size_t first, std::size_t count) {
+            if (all_count) {
+                rules.read_labels(first, count, chunk.weighed);
+            } else {
+                rules.mark(first, count, chunk.weighed);
+                rules.weigh(first, count, chunk.weighed);
+                if (divide_by == 0) fill(chunk.weighed.weights, count, 0);
+            }
+            run_chunk(first, count, all_count, scale, chunk);
+            if (out) {
+                out.write(first, count, chunk.values.data);
+            } else {
+                add_exactly(sum, chunk.values.data, count);
+            }
+        });
+    }
+
+private:
+    struct buffers {
+        typename weighing<T, Labels>::buffers weighed;
+        row_buffer<T> values, numbers[Inputs], gradients[Inputs];
+    };
+
+    static void fill(row_buffer<T>& buffer, std::size_t count, T value) {
+        each_block<T>(count, [&](std::size_t i) { row_lanes<T>(value).store(buffer.data + i); });
+    }
+
+    void run_chunk(std::size_t first, std::size_t count, bool all_count, T scale, buffers& chunk) const {
+        operand sources[Inputs], targets[Inputs];
+        auto* labels = chunk.weighed.labels.data();
+        for (std::size_t i = 0; i < Inputs; ++i) {
+            const bound_input<T>& input = inputs[i];
+            if (input.per_element) {
+                sources[i] = input.elements.from_row(first, input.element_size);
+                targets[i] = input.gradient.from_row(first, input.gradient_size);
+            } else if (input.numbers) {
+                input.numbers.read(first, count, chunk.numbers[i].data);
+                sources[i] = {chunk.numbers[i].data, 1};
+                targets[i] = {chunk.gradients[i].data, 1};
+            } else {
+                sources[i] = {labels++->data, 1};
+            }
+        }
+        const offence found = kernel({count, rules.batch.width, parameters, sources, targets,
+                                      chunk.weighed.weights.data, all_count, scale, chunk.values.data});
+        if (found.input != none) {
+            fail_probability(inputs[static_cast<std::size_t>(found.input)].name, found.value,
+                             row_of{rules.batch, first + found.row});
+        }
+        for (std::size_t i = 0; i < Inputs; ++i) {
+            if (inputs[i].row_gradient) inputs[i].row_gradient.write(first, count, chunk.gradients[i].data);
+        }
+    }
+
+    [[noreturn]] static void fail_probability(const char* name, double value, row_of row) {
+        fail(name, " holds ", value, " in ", row,
+             ", but a probability lies in [0, 1]. Scores from before a softmax or sigmoid are logits");
+    }
 };
 
 }  // namespace xloss::detail

@@ -24,6 +24,8 @@ struct ignore_label {};
 struct global_batch {};
 struct example_axes {};
 struct grad_scale {};
+struct planned {};
+struct running {};
 
 template <class Input>
 struct grad {
@@ -52,6 +54,13 @@ inline constexpr detail::keyword<key::ignore_label> ignore_label{};
 
 /// Under `SUM_OVER_GLOBAL_BATCH`, a fixed number of rows to divide by.
 inline constexpr detail::keyword<key::global_batch> global_batch{};
+
+/// A plan's `step.size()`. Unless a mask, an ignored label or a weight bears on the divisor, the replicas
+/// then need not count it together.
+inline constexpr detail::keyword<key::planned> planned{};
+
+/// A `running_mean` that the batch joins, in a call that returns a number.
+inline constexpr detail::keyword<key::running> running{};
 
 /// How many trailing axes make one row; 1 by default.
 inline constexpr detail::keyword<key::example_axes> example_axes{};

@@ -5,7 +5,9 @@
 #include <utility>
 
 #include <xloss/loss/call.hpp>
+#include <xloss/loss/count.hpp>
 #include <xloss/reduction/rules.hpp>
+#include <xloss/strategy/context.hpp>
 #include <xloss/strategy/one_device.hpp>
 
 namespace xloss {
@@ -21,7 +23,16 @@ struct refused_loss {
     refused_result operator()(Args&&... /*args*/) const {
         return {};
     }
+
+    template <class... Args>
+    refused_result count(Args&&... /*args*/) const {
+        return {};
+    }
 };
+
+/// A call on a GPU. <xloss/cuda.hpp> defines it.
+template <class Reduction>
+struct device_call;
 
 template <class Policy>
 using is_reduction_policy = mp::mp_bool<reduction_policy<Policy>>;
@@ -30,38 +41,6 @@ using is_strategy_policy = mp::mp_bool<strategy_policy<Policy>>;
 
 template <template <class> class Test, class Default, class... Policies>
 using first_or = mp::mp_front<mp::mp_copy_if<mp::mp_list<Policies..., Default>, Test>>;
-
-/// A replica or a strategy: where a call runs.
-template <class T>
-concept place = replica_of_any<T> || strategy_policy<std::remove_cvref_t<T>>;
-
-template <class Place>
-struct strategy_of : std::type_identity<Place> {};
-template <replica_of_any Place>
-struct strategy_of<Place> : std::type_identity<typename Place::strategy_type> {};
-
-/// Whether a loss of this strategy can run on `Place`: a replica, a strategy, or `alone`.
-template <class Strategy, class Place>
-constexpr bool place_is_right() {
-    if constexpr (!Strategy::replicated) {
-        static_assert(one_of<Place, alone>,
-                      "this is a one_device loss, and takes no replica. To run it on replicas, write "
-                      "make_loss<reduction::SUM_OVER_GLOBAL_BATCH, strategy::mirrored>(formula)");
-        return one_of<Place, alone>;
-    } else if constexpr (one_of<Place, alone>) {
-        static_assert(never<Place>,
-                      "a replicated loss needs its replica first: write loss(replica, ...) inside run, or "
-                      "loss(replicas, ...) to have the batch sharded for you");
-        return false;
-    } else {
-        constexpr bool own = one_of<Strategy, typename strategy_of<Place>::type>;
-        static_assert(
-            own,
-            "this replica belongs to another strategy than the loss. Pass the replica that the loss's "
-            "own strategy gives to run, or name this strategy in make_loss");
-        return own;
-    }
-}
 
 }  // namespace detail
 
@@ -81,43 +60,75 @@ public:
 
     /// The loss of a whole batch, under `one_device`.
     template <class... Args>
-    requires(!(detail::place<Args> || ...)) auto operator()(Args&&... args) const {
-        if constexpr (Reduction::divides_by != detail::divisor::one) {
-            if (detail::inside_run()) {
-                detail::fail<std::logic_error>(
-                    "an averaging one_device loss was called inside run, where it would average over this "
-                    "replica's rows alone. Write make_loss<reduction::SUM_OVER_GLOBAL_BATCH, "
-                    "strategy::mirrored> "
-                    "and pass the replica");
-            }
-        }
-        detail::alone here;
-        return call(here, args...);
+    auto operator()(Args&&... args) const {
+        refuse_inside_run();
+        return call(detail::here, args...);
     }
 
-    /// Given a replica, its share of the loss. Given the strategy, the loss of a batch that it shards.
-    template <class First, class... Args>
-    requires(detail::place<First> || ... || detail::place<Args>) auto operator()(First&& where,
-                                                                                 Args&&... args) const {
-        if constexpr (detail::place<First>) {
-            return call(where, args...);
-        } else {
-            detail::alone misplaced;
-            return call(misplaced, where, args...);
-        }
+    /// Given a replica or a step, its share of the loss. Given the strategy, the loss of a batch that it
+    /// shards.
+    template <detail::place Place, class... Args>
+    auto operator()(Place&& where, Args&&... args) const {
+        return call(where, args...);
+    }
+
+    /// The step of a batch that takes several calls, under `one_device`.
+    template <class... Args>
+    auto count(Args&&... args) const {
+        refuse_inside_run();
+        return count_on(detail::here, args...);
+    }
+
+    /// The step of a batch that takes several calls, found in one collective. The arguments are either the
+    /// labels, masks and weights of all of it, by name, or a function that passes each micro-batch's to its
+    /// argument: `loss.count(replica, [&](auto add) { for (auto& m : parts) add(label = m.y, mask = m.real);
+    /// })`.
+    template <detail::place Place, class... Args>
+    auto count(Place&& where, Args&&... args) const {
+        static_assert(std::is_lvalue_reference_v<Place>,
+                      "a step refers to its replica: pass a variable to count");
+        return count_on(where, args...);
     }
 
 private:
-    template <class Where, class... Args>
-    auto call(Where& where, Args&... args) const {
-        using inputs = detail::inputs_of<Formula>;
-        if constexpr (!detail::place_is_right<Strategy, std::remove_const_t<Where>>()) {
-            return detail::refused_result{};
-        } else if constexpr (!detail::arguments_are_right<Reduction, inputs,
-                                                          std::remove_const_t<Args>...>()) {
-            return detail::refused_result{};
+    static void refuse_inside_run() {
+        if (Reduction::divides_by == detail::divisor::one || !detail::inside_run()) return;
+        detail::fail<std::logic_error>(
+            "an averaging one_device loss was called inside run, where it would average over this replica's "
+            "rows "
+            "alone. Write make_loss<reduction::SUM_OVER_GLOBAL_BATCH, strategy::mirrored> and pass the "
+            "replica");
+    }
+
+    template <class Place, class... Args>
+    auto call(Place& where, Args&... args) const {
+        using namespace detail;
+        using inputs = inputs_of<Formula>;
+        if constexpr (!place_is_right<Reduction, Strategy, std::remove_const_t<Place>, key_of<Args>...>()) {
+            return refused_result{};
+        } else if constexpr ((on_device<std::remove_const_t<Args>> || ...)) {
+            return device_call<Reduction>::enqueue(formula_, where, args...);
+        } else if constexpr (!arguments_are_right<Reduction, inputs, std::remove_const_t<Args>...>()) {
+            return refused_result{};
         } else {
-            return detail::call_on_host<Reduction>(formula_, where, inputs{}, detail::stage(args)...);
+            return call_on_host<Reduction>(formula_, where, inputs{}, stage(args)...);
+        }
+    }
+
+    template <class Place, class... Args>
+    auto count_on(Place& where, Args&... args) const {
+        using namespace detail;
+        if constexpr (!ground_is_right<Strategy, std::remove_const_t<Place>>()) {
+            return refused_result{};
+        } else {
+            tally local;
+            const micro_batch_counter<Formula, Reduction> add(local);
+            if constexpr (sizeof...(Args) == 1 && given<unnamed, Args...> && !(array<Args> || ...)) {
+                (args(add), ...);
+            } else {
+                add(args...);
+            }
+            return agree_on_step<Reduction::divides_by>(where, local);
         }
     }
 

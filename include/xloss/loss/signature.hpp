@@ -4,9 +4,11 @@
 #include <type_traits>
 
 #include <xloss/array/source.hpp>
+#include <xloss/batch/sizes.hpp>
 #include <xloss/formula/inputs.hpp>
 #include <xloss/loss/keywords.hpp>
 #include <xloss/reduction/policies.hpp>
+#include <xloss/reduction/running_mean.hpp>
 
 // The compile-time checks on a call's named arguments. Each fires its own error and returns false, and the
 // next runs only if it passed, so that a wrong call gets exactly one message.
@@ -128,7 +130,8 @@ constexpr bool is_used() {
             never<Key>,
             "unused argument: grad_scale multiplies gradients alone. Remove it, or add grad(x) = buffer");
     } else if constexpr (!input_key<Key> && !output_key<Key> && !count_key<Key> &&
-                         !one_of<Key, key::weight, key::mask, key::class_weight, key::grad_scale>) {
+                         !one_of<Key, key::weight, key::mask, key::class_weight, key::grad_scale,
+                                 key::planned, key::running>) {
         static_assert(never<Key>,
                       "unused argument: this option belongs in the formula, as in "
                       "binary_crossentropy(truth, logits, label_smoothing = 0.1)");
@@ -148,6 +151,14 @@ constexpr bool has_right_type() {
     } else if constexpr (one_of<Key, key::grad_scale>) {
         static_assert(arithmetic<Value>, "grad_scale takes one number");
         return arithmetic<Value>;
+    } else if constexpr (one_of<Key, key::planned>) {
+        constexpr bool from_plan = std::same_as<std::remove_cvref_t<Value>, step_size>;
+        static_assert(from_plan, "planned takes the size of a batch plan's step: xl::planned = step.size()");
+        return from_plan;
+    } else if constexpr (one_of<Key, key::running>) {
+        static_assert(std::is_same_v<Value, running_mean&>,
+                      "running takes a variable of type xl::running_mean");
+        return std::is_same_v<Value, running_mean&>;
     } else if constexpr (!array<Value>) {
         static_assert(
             never<Key>,

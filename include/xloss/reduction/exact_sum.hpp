@@ -7,6 +7,12 @@
 
 namespace xloss::detail {
 
+/// Adds a whole array to `sum`, at vector speed.
+template <simd::real T, class Arch = simd::default_arch>
+void add_exactly(exact_accumulator& sum, const T* values, std::size_t count) {
+    simd::exact_parts<Arch>(values, count, [&sum](double part) { sum.add(part); });
+}
+
 /// An `exact_accumulator` that also takes whole arrays, at vector speed.
 class exact_sum : public exact_accumulator {
 public:
@@ -14,7 +20,7 @@ public:
 
     template <simd::real T, class Arch = simd::default_arch>
     void add(const T* values, std::size_t count) {
-        simd::exact_parts<Arch>(values, count, [this](double part) { add(part); });
+        add_exactly<T, Arch>(*this, values, count);
     }
 };
 

@@ -1,24 +1,22 @@
 #pragma once
 
 #include <concepts>
+#include <cstdint>
+#include <stdexcept>
 #include <type_traits>
 
-#include <xloss/reduction/exact_sum.hpp>
+#include <xloss/reduction/partial_loss.hpp>
+#include <xloss/reduction/running_mean.hpp>
 
 namespace xloss {
 namespace detail {
-
-/// The value of a reduction: 0 for a zero divisor.
-inline double quotient(const exact_sum& sum, double divisor) {
-    return divisor == 0 ? 0 : sum.value() / divisor;
-}
 
 /// The result of an operation on a share that has been refused. It passes for a share and for a number,
 /// so that no second error follows the first.
 template <class Share>
 struct refused_share {
     operator double() const { return 0; }
-    operator Share() const { return {{}, 0}; }
+    operator Share() const { return {}; }
 };
 
 template <class T>
@@ -30,10 +28,40 @@ class [[nodiscard]] basic_share {
     using refusal = refused_share<basic_share>;
 
 public:
-    basic_share(const exact_sum& sum, double divisor) : divisor_(divisor), sum_(sum) {}
+    /// The share of no rows, to add others to.
+    basic_share() = default;
 
-    const exact_sum& sum() const { return sum_; }
-    double divisor() const { return divisor_; }
+    basic_share(const partial_loss& rows, const basis& step) : part_(rows), count_(step.count) {
+        part_.set(step);
+    }
+
+    const partial_loss& part() const { return part_; }
+
+    /// A share of the same step, with other rows.
+    basic_share holding(const partial_loss& rows) const {
+        basic_share result = *this;
+        result.part_ = rows;
+        return result;
+    }
+
+    /// Adds a share of the same step. Throws if the two were counted apart.
+    basic_share& operator+=(const basic_share& other) {
+        if (other.part_.empty()) return *this;
+        if (!part_.empty() && (count_ != other.count_ || part_.most_divisor != other.part_.most_divisor)) {
+            fail<std::logic_error>(
+                "these shares were counted apart, so their sum would be a sum of means. Write step = "
+                "loss.count(replica, ...) over all the micro-batches, and give that step to each call. "
+                "Reduce the "
+                "shares of different losses one by one");
+        }
+        part_ += other.part_;
+        count_ = other.count_;
+        return *this;
+    }
+
+    basic_share operator+(const std::same_as<basic_share> auto& other) const {
+        return basic_share(*this) += other;
+    }
 
     operator double() const {
         static_assert(Allowed,
@@ -61,8 +89,6 @@ public:
     void operator*=(double) { scale(); }
     void operator/=(double) { scale(); }
 
-    refusal operator+(const std::same_as<basic_share> auto&) const { return add(); }
-    void operator+=(const basic_share&) { add(); }
     void operator+=(double) { operator double(); }
     void operator-=(double) { operator double(); }
 
@@ -74,20 +100,47 @@ private:
         return {};
     }
 
-    static refusal add() {
-        static_assert(Allowed,
-                      "xloss: shares do not add, because each has its own divisor. Write "
-                      "replica.reduce(share) for each, and add the numbers.");
-        return {};
-    }
-
-    double divisor_;
-    exact_sum sum_;
+    partial_loss part_;
+    std::uint64_t count_ = 0;
 };
 
 }  // namespace detail
 
 /// What a loss returns on a replica. It is no number until `replica.reduce(share)` joins it with the others.
 using share = detail::basic_share<>;
+
+namespace detail {
+
+/// Gives `reduce` to a class whose `total(part)` adds a partial loss over all replicas.
+template <class Derived>
+class reducer {
+public:
+    /// The loss of the whole batch, from each replica's share of it. It has the same bits on all of them.
+    double reduce(const share& mine) const { return whole(mine).value(); }
+
+    /// The same, and the batch joins a running mean.
+    double reduce(const share& mine, running_mean& mean) const {
+        const partial_loss all = whole(mine);
+        const double value = all.value();
+        mean.add(all);
+        return value;
+    }
+
+    template <class NoShare>
+    double reduce(const NoShare& /*value*/) const {
+        static_assert(
+            std::same_as<NoShare, refused_share<share>>,
+            "xloss: replica.reduce takes the share that a loss returns on a replica. A number is "
+            "already reduced, and reducing it again would count it once a replica: use it as it is.");
+        return 0;
+    }
+
+private:
+    partial_loss whole(const share& mine) const {
+        return static_cast<const Derived&>(*this).total(mine.part());
+    }
+};
+
+}  // namespace detail
 
 }  // namespace xloss

@@ -30,6 +30,11 @@ public:
 
     std::size_t size() const { return meeting_.size(); }
 
+    static constexpr std::size_t host() { return 0; }
+    static constexpr std::size_t hosts() { return 1; }
+    static constexpr std::size_t first_replica() { return 0; }
+    std::size_t local_count() const { return meeting_.size(); }
+
     /// Calls `step(replica)` on all replicas at once and waits for them, without allocating. The caller is
     /// replica 0, and the others take its floating-point environment. Calls from several threads take turns.
     ///
@@ -51,7 +56,7 @@ private:
 
 /// One thread's handle on a run. `reduce`, `all_reduce` and `sum` are collectives: every replica must call
 /// the same ones in the same order, or they throw. Each gives the same bits on all replicas.
-class mirrored::replica {
+class mirrored::replica : public detail::basic_replica<replica> {
 public:
     using strategy_type = mirrored;
 
@@ -61,33 +66,13 @@ public:
     std::size_t index() const { return index_; }
     std::size_t count() const { return meeting_.size(); }
 
+    static constexpr std::size_t host() { return 0; }
+    static constexpr std::size_t hosts() { return 1; }
+    static constexpr std::size_t first_replica() { return 0; }
+    std::size_t local_count() const { return meeting_.size(); }
+
     /// This replica's contiguous part of `total` rows. It may be empty.
     xloss::shard shard(std::size_t total) const { return xloss::shard(total, index(), count()); }
-
-    /// The loss of the whole batch, from each replica's share of it.
-    double reduce(const share& mine) const {
-        meeting_.gather(index_, "reduce", mine);
-        detail::exact_sum total;
-        for (std::size_t other = 0; other < count(); ++other) {
-            const share& theirs = meeting_.received<share>(index_, other);
-            if (theirs.divisor() != mine.divisor()) {
-                detail::fail("reduce: the share of replica ", index_, " has divisor ", mine.divisor(),
-                             " and that of replica ", other, " has ", theirs.divisor(),
-                             ": all must come from the same call of a loss, with the same global_batch");
-            }
-            total += theirs.sum();
-        }
-        return detail::quotient(total, mine.divisor());
-    }
-
-    template <class NoShare>
-    double reduce(const NoShare&) const {
-        static_assert(
-            std::is_same_v<NoShare, detail::refused_share<share>>,
-            "xloss: replica.reduce takes the share that a loss returns on a replica. A number is "
-            "already reduced, and reducing it again would count it once a replica: use it as it is.");
-        return 0;
-    }
 
     /// Replaces each replica's `buffer` by the sum of them all, added in the order of the replicas.
     /// Throws, before writing, if their shapes or element types differ or two replicas pass one buffer.
@@ -108,7 +93,7 @@ public:
     /// The sum of a small value over the replicas, added with `+=` in their order.
     template <detail::small_message T>
     T sum(const T& local) const {
-        meeting_.gather(index_, "sum (a loss counting its divisor)", local);
+        meeting_.gather(index_, detail::collective_name<T>, local);
         T total = meeting_.received<T>(index_, 0);
         for (std::size_t other = 1; other < count(); ++other) total += meeting_.received<T>(index_, other);
         return total;

@@ -3,6 +3,7 @@
 #include <type_traits>
 
 #include <xloss/reduction/rules.hpp>
+#include <xloss/reduction/share.hpp>
 
 namespace xloss::detail {
 
@@ -14,6 +15,24 @@ concept replica_of_any = strategy_policy<typename std::remove_cvref_t<Replica>::
 template <class Step, class Replica>
 concept step_for = requires(Step& step, Replica& replica) {
     step(replica);
+};
+
+/// How an error names the collective that adds up a `T`.
+template <class T>
+inline constexpr const char* collective_name = std::is_same_v<T, partial_loss> ? "reduce"
+                                               : std::is_same_v<T, tally> ? "a loss's count of its divisor"
+                                                                          : "sum";
+
+/// What every replica builds on its one small collective, `sum`.
+template <class Derived>
+class basic_replica : public reducer<Derived> {
+public:
+    /// What a loss multiplies this replica's gradients by, so that their exchange gives the global gradient.
+    static constexpr double gradient_factor() { return 1; }
+
+    partial_loss total(const partial_loss& part) const {
+        return static_cast<const Derived&>(*this).sum(part);
+    }
 };
 
 }  // namespace xloss::detail

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+#include <limits>
+#include <stdexcept>
+
+#include <xloss/reduction/exact_accumulator.hpp>
+#include <xloss/reduction/tally.hpp>
+#include <xloss/support/fail.hpp>
+
+namespace xloss::detail {
+
+/// The loss of some of a step's rows, with enough about them to check that the parts fit together.
+/// It adds in any order, and adding never throws, so it can travel through any collective.
+struct partial_loss {
+    static constexpr std::uint64_t unknown = std::numeric_limits<std::uint64_t>::max();
+
+    exact_accumulator sum;
+    std::uint64_t rows = 0;
+    double counted = 0;  ///< these rows' part of the divisor
+
+    // The parts must agree on these, which their extremes show.
+    double least_divisor = std::numeric_limits<double>::infinity();
+    double most_divisor = 0;
+    std::uint64_t step_rows = unknown;
+
+    bool empty() const { return least_divisor > most_divisor; }
+
+    void set(const basis& step) {
+        least_divisor = most_divisor = step.divisor;
+        step_rows = step.rows.value_or(unknown);
+    }
+
+    partial_loss& operator+=(const partial_loss& other) {
+        sum += other.sum;
+        rows += other.rows;
+        counted += other.counted;
+        least_divisor = std::min(least_divisor, other.least_divisor);
+        most_divisor = std::max(most_divisor, other.most_divisor);
+        step_rows = std::min(step_rows, other.step_rows);
+        return *this;
+    }
+
+    /// The loss, once all replicas' parts are added: 0 for a zero divisor. Throws if they do not fit.
+    double value() const {
+        if (empty()) return 0;
+        if (least_divisor != most_divisor) {
+            fail("reduce: one replica's share has the divisor ", least_divisor, " and another's has ",
+                 most_divisor, ": all must come from the same step of a loss, with the same global_batch");
+        }
+        // Weights were rounded to `counted` part by part, so they need not match to the last bit.
+        if (rows > step_rows ||
+            (rows == step_rows && std::abs(counted - most_divisor) > 1e-11 * most_divisor)) {
+            fail<std::logic_error>(
+                "reduce: the shares cover ", rows, " rows that count as ", counted, ", but their step has ",
+                step_rows, " rows that count as ", most_divisor,
+                ". Give count the labels, masks and weights that the calls get, use one step "
+                "for each loss, and add each share once");
+        }
+        return most_divisor == 0 ? 0 : sum.value() / most_divisor;
+    }
+};
+
+}  // namespace xloss::detail

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <xloss/reduction/partial_loss.hpp>
+
+namespace xloss {
+
+/// The mean loss over many steps, in which each row counts once: steps of [1, 1, 1, 1] and [11] give 3. It is
+/// a mean over the unmasked rows, or under `SUM_OVER_GLOBAL_WEIGHT` over their weights.
+///
+/// Feed it with `replica.reduce(share, mean)`, `step.reduce(share, mean)`, or `running = mean` in a call that
+/// returns a number. It always holds the rows of all replicas, so each replica keeps its own.
+class running_mean {
+public:
+    /// 0 while no row has counted.
+    double value() const {
+        const double divisor = count();
+        return divisor == 0 ? 0 : sum_.value() / divisor;
+    }
+
+    /// The rows so far, or their weights.
+    double count() const { return count_.value(); }
+
+    void add(const detail::partial_loss& total) {
+        sum_ += total.sum;
+        // A whole step's divisor has the same bits on any split.
+        count_.add(total.rows == total.step_rows ? total.most_divisor : total.counted);
+    }
+
+private:
+    detail::exact_accumulator sum_, count_;
+};
+
+}  // namespace xloss
