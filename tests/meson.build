@@ -1,5 +1,7 @@
 # Tests that start threads. The thread sanitizer runs these alone.
 threaded_sources = files(
+  'batch/feed.cpp',
+  'batch/stream.cpp',
   'simd/scratch.cpp',
   'strategy/all_reduce.cpp',
   'strategy/mirrored.cpp',
@@ -12,6 +14,8 @@ unit_sources = threaded_sources + files(
   'array/overlap.cpp',
   'array/staged.cpp',
   'array/view.cpp',
+  'batch/permutation.cpp',
+  'batch/plan.cpp',
   'batch/shard.cpp',
   'reduction/exact_sum.cpp',
   'reduction/rules.cpp',

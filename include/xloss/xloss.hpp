@@ -5,6 +5,7 @@
 // g++ checks the parameters of our generic lambdas against globals that a program declares later.
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wshadow"
+#include <xloss/batch/batch.hpp>
 #include <xloss/catalogue/catalogue.hpp>
 #include <xloss/formula/formula.hpp>
 #include <xloss/loss/check_gradient.hpp>

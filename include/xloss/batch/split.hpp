@@ -18,6 +18,13 @@ public:
         size_ = least + (index < larger ? 1 : 0);
     }
 
+    /// Parts `first` to `last`, inclusive, as one. Split again into as many parts, it gives the same ones.
+    constexpr split(std::size_t total, std::size_t first, std::size_t last, std::size_t count)
+        : split(total, first, count) {
+        if (last < first) detail::fail("there are no parts from ", first, " to ", last);
+        size_ = split(total, last, count).end() - begin_;
+    }
+
     constexpr std::size_t begin() const { return begin_; }
     constexpr std::size_t end() const { return begin_ + size_; }
     constexpr std::size_t size() const { return size_; }
