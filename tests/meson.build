@@ -2,8 +2,10 @@
 threaded_sources = files(
   'batch/feed.cpp',
   'batch/stream.cpp',
+  'loss/count.cpp',
   'simd/scratch.cpp',
   'strategy/all_reduce.cpp',
+  'strategy/external.cpp',
   'strategy/mirrored.cpp',
 )
 
@@ -17,6 +19,11 @@ unit_sources = threaded_sources + files(
   'batch/permutation.cpp',
   'batch/plan.cpp',
   'batch/shard.cpp',
+  'loss/arrays.cpp',
+  'loss/check_gradient.cpp',
+  'loss/geometry.cpp',
+  'loss/weigh.cpp',
+  'program/program.cpp',
   'reduction/exact_sum.cpp',
   'reduction/rules.cpp',
   'simd/columns.cpp',
@@ -26,6 +33,12 @@ unit_sources = threaded_sources + files(
   'simd/lanes.cpp',
   'simd/log.cpp',
   'support/half.cpp',
+)
+
+# Tests that every rank runs, under tests/mpi/run.
+mpi_sources = files(
+  'mpi/loss.cpp',
+  'mpi/multi_worker.cpp',
 )
 
 catch_dep = dependency('catch2', include_type: 'system')
@@ -50,6 +63,11 @@ unit_tests = executable('unit_tests', unit_sources, cpp_pch: 'pch/tests.hpp', de
 test('unit', unit_tests, timeout: 600)
 
 executable('threaded_tests', threaded_sources, dependencies: tests_dep, build_by_default: false)
+
+if mpi_dep.found()
+  executable('mpi_tests', mpi_sources, dependencies: [tests_dep, mpi_dep])
+  executable('mpi_failures', 'mpi/failures.cpp', dependencies: [xloss_dep, mpi_dep], override_options: 'optimization=0')
+endif
 
 if get_option('examples')
   example_tests = executable(
