@@ -61,8 +61,13 @@ spawn() {
 
 # catch_tests BUILD PROGRAM [ARGUMENT...]: builds and runs a Catch2 program, and counts its test cases.
 catch_tests() {
-    local name="$2 ($1)" program=$build/$1/tests/$2 status=0 passed failed
-    prepare "building $name" compile "$1" "tests/$2" || return 0
+    prepare "building $2 ($1)" compile "$1" "tests/$2" || return 0
+    count_catch_tests "$2 ($1)" "$build/$1/tests/$2" "${@:3}"
+}
+
+# count_catch_tests NAME PATH [ARGUMENT...]: the same, for a program that is built.
+count_catch_tests() {
+    local name=$1 program=$2 status=0 passed failed
     timeout 600 "$program" --use-colour no "${@:3}" 2>&1 | tee "$program.log" || status=$?
     passed=$(sed -nE 's/^All tests passed.* in ([0-9]+) test case.*/\1/p
                       s/^test cases:.* ([0-9]+) passed.*/\1/p' "$program.log")
