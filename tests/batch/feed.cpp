@@ -5,6 +5,7 @@
 #include <type_traits>
 #include <vector>
 
+#include <xloss/strategy/external.hpp>
 #include <xloss/strategy/mirrored.hpp>
 #include <xloss/strategy/one_device.hpp>
 
@@ -92,11 +93,18 @@ TEST_CASE("a strategy and its replicas have one topology") {
     numbers entries(3);
     replicas.run([&](auto& replica) {
         seen[replica.index()] = topology(replica);
-        entries[replica.index()] = xl::per_replica(global_batch_size{64}, replica,
-                                                   [](auto feed) { return feed.batch_size().entries(); });
+        entries[replica.index()] = xl::feed_for(global_batch_size{64}, replica).batch_size().entries();
     });
     CHECK(seen == std::vector(3, topology(replicas)));
     CHECK(entries == numbers{22, 21, 21});
+}
+
+TEST_CASE("an external replica is a host with one replica") {
+    const xl::strategy::external<xl::strategy::summed> rank(2, 3, [](auto, auto) {});
+    CHECK(topology(rank) == topology::uniform(3, 1, 2));
+    CHECK(host_size(64, rank) == 21);
+    CHECK(xl::per_replica(global_batch_size{64}, rank, [](auto feed) { return feed.index(); }) == numbers{2});
+    CHECK(xl::feed_for(global_batch_size{64}, rank).index() == 2);
 }
 
 TEST_CASE("impossible sizes and topologies are refused") {

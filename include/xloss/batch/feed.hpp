@@ -57,53 +57,59 @@ concept input_for = requires(Input& input, const Feed& given) {
 };
 
 struct feeds {
-    template <class Feed, class Input>
-    static auto call(Input& input, global_batch_size global, const topology& where, std::size_t replica) {
-        constexpr bool fits = input_for<Input, Feed>;  // a concept in the assertion would explain itself
-        if constexpr (fits) {
-            const Feed given(global, where, replica);
-            return input(given);
-        } else {
-            static_assert(fits,
-                          "xloss: per_host calls its input function with an xl::host_feed, and per_replica "
-                          "with an xl::replica_feed. Their batch sizes differ: take the one that matches.");
-        }
+    template <class Feed>
+    static constexpr Feed make(global_batch_size global, const topology& where, std::size_t replica = 0) {
+        return {global, where, replica};
     }
 };
+
+template <class Feed, class Where, class Input>
+constexpr bool can_feed() {
+    constexpr bool outside_run = !mere_replica<Where>, fits = input_for<Input, Feed>;
+    static_assert(outside_run,
+                  "xloss: per_host and per_replica load for a whole host, so on a replica they would load "
+                  "everything once a replica. Give them the strategy, or use xl::feed_for(size, replica).");
+    static_assert(fits || !outside_run,
+                  "xloss: per_host calls its input function with an xl::host_feed, and per_replica with an "
+                  "xl::replica_feed. Their batch sizes differ: take the one that matches.");
+    return outside_run && fits;
+}
 
 }  // namespace detail
 
 /// Calls `input(host_feed)` once, for this host of a strategy or topology, and returns its result.
 template <detail::topology_source Where, class Input>
 auto per_host(global_batch_size global, const Where& where, Input&& input) {
-    constexpr bool once = !detail::numbered_replica<Where>;
-    static_assert(once,
-                  "xloss: per_host on a replica would load the host's entries once on each of its replicas. "
-                  "Call it with the strategy, outside run, or use per_replica.");
-    return detail::feeds::call<host_feed>(input, global, topology(where), 0);
+    if constexpr (detail::can_feed<host_feed, Where, Input>()) {
+        const auto given = detail::feeds::make<host_feed>(global, where);
+        return input(given);
+    }
 }
 
-/// Calls `input(replica_feed)` for a replica and returns its result. Given a strategy or a topology, calls it
-/// for each replica of this host in turn, and returns the results, if there are any, in a `std::vector`.
+/// Calls `input(replica_feed)` for each replica of this host in turn, and returns the results, if there are
+/// any, in a `std::vector`.
 template <detail::topology_source Where, class Input>
 auto per_replica(global_batch_size global, const Where& where, Input&& input) {
-    const topology hosts(where);
-    const auto call = [&](std::size_t replica) {
-        return detail::feeds::call<replica_feed>(input, global, hosts, replica);
-    };
-    const std::size_t first = hosts.first_replica(), end = first + hosts.local_count();
-
-    using result = decltype(call(first));
-    if constexpr (detail::numbered_replica<Where>) {
-        return call(where.index());
-    } else if constexpr (std::is_void_v<result>) {
-        for (std::size_t replica = first; replica < end; ++replica) call(replica);
-    } else {
-        std::vector<result> results;
-        results.reserve(hosts.local_count());
-        for (std::size_t replica = first; replica < end; ++replica) results.push_back(call(replica));
-        return results;
+    if constexpr (detail::can_feed<replica_feed, Where, Input>()) {
+        const topology ours = where;
+        const auto call = [&](std::size_t local) {
+            const auto given = detail::feeds::make<replica_feed>(global, ours, ours.first_replica() + local);
+            return input(given);
+        };
+        if constexpr (std::is_void_v<decltype(call(0))>) {
+            for (std::size_t local = 0; local < ours.local_count(); ++local) call(local);
+        } else {
+            std::vector<decltype(call(0))> results;
+            results.reserve(ours.local_count());
+            for (std::size_t local = 0; local < ours.local_count(); ++local) results.push_back(call(local));
+            return results;
+        }
     }
+}
+
+/// A replica's own feed, to call an input function on its thread.
+replica_feed feed_for(global_batch_size global, const detail::numbered_replica auto& replica) {
+    return detail::feeds::make<replica_feed>(global, topology(replica), replica.index());
 }
 
 }  // namespace xloss

@@ -29,8 +29,7 @@ public:
     /// Its number among the parts that were cut together: that of the host, replica or micro-batch.
     constexpr std::size_t index() const { return index_; }
 
-    /// The example to load into an entry. Padding repeats the step's last example, so it loads like any
-    /// other.
+    /// The example to load into an entry. Padding repeats the step's last example, so it is safe to load.
     constexpr std::size_t example(std::size_t entry) const { return line_.example_at(slot(entry)); }
 
     /// The epoch of an entry. Only under `remainder::repeat` can it change within a step.

@@ -26,6 +26,13 @@ concept hosted = requires(const T& place) {
     place.hosts();
     place.first_replica();
     place.local_count();
+    place.count();
+};
+
+/// A replica that is not its own strategy too, as an external one is.
+template <class T>
+concept mere_replica = numbered_replica<T> && !requires {
+    T::replicated;
 };
 
 template <class T>
@@ -43,17 +50,12 @@ public:
     /// A strategy stands for its topology. A replica does so only when asked, since work meant for a host
     /// would be done once on each of its replicas.
     template <detail::hosted Place>
-    constexpr explicit(detail::numbered_replica<Place>) topology(const Place& place)
+    constexpr explicit(detail::mere_replica<Place>) topology(const Place& place)
         : host_(place.host()),
           hosts_(place.hosts()),
           first_replica_(place.first_replica()),
-          local_count_(place.local_count()) {
-        if constexpr (detail::numbered_replica<Place>) {
-            replicas_ = place.count();
-        } else {
-            replicas_ = place.size();
-        }
-    }
+          local_count_(place.local_count()),
+          replicas_(place.count()) {}
 
     /// Host h has `replica_counts[h]` replicas, and this is `this_host`.
     static topology of(const std::vector<std::size_t>& replica_counts, std::size_t this_host = 0) {
