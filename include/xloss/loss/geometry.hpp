@@ -56,25 +56,6 @@ struct geometry {
     }
 };
 
-/// A row, as an error message names it.
-struct row_of {
-    const geometry& batch;
-    std::size_t row;
-
-    friend std::ostream& operator<<(std::ostream& stream, const row_of& r) {
-        stream << "row " << r.row;
-        if (const shape& leading = r.batch.leading; leading.rank() > 1) {
-            shape position = leading;
-            for (std::size_t axis = leading.rank(), rest = r.row; axis-- > 0; rest /= leading[axis]) {
-                position[axis] = rest % leading[axis];
-            }
-            stream << " (at " << position << ')';
-        }
-        if (r.batch.replica) stream << " of replica " << *r.batch.replica;
-        return stream;
-    }
-};
-
 /// What a formula allows of a geometry.
 struct geometry_rules {
     bool plain;

@@ -97,11 +97,6 @@ private:
             if (inputs[i].row_gradient) inputs[i].row_gradient.write(first, count, chunk.gradients[i].data);
         }
     }
-
-    [[noreturn]] static void fail_probability(const char* name, double value, row_of row) {
-        fail(name, " holds ", value, " in ", row,
-             ", but a probability lies in [0, 1]. Scores from before a softmax or sigmoid are logits");
-    }
 };
 
 }  // namespace xloss::detail

@@ -9,7 +9,7 @@
 #include <optional>
 
 #include <xloss/loss/column.hpp>
-#include <xloss/loss/geometry.hpp>
+#include <xloss/loss/faults.hpp>
 #include <xloss/reduction/exact_sum.hpp>
 #include <xloss/reduction/policies.hpp>
 #include <xloss/reduction/tally.hpp>
@@ -100,7 +100,7 @@ struct weighing {
                 drop(w == V(0), w * V::load(factors.data + i)).store(product + i);
             });
             if (const auto bad = find_bad_weight(product, count)) {
-                fail(name, " is ", product[*bad], " in ", row_of{batch, first + *bad}, weight_rule);
+                fail_weight(name, product[*bad], {batch, first + *bad});
             }
         };
         if (weight) {
@@ -138,8 +138,6 @@ struct weighing {
 private:
     using V = row_lanes<T>;
 
-    static constexpr const char* weight_rule = ": a weight must be finite and not negative";
-
     static double marked(const T* marks, std::size_t count) {
         V ones(0);
         each_block<T>(count, [&](std::size_t i) { ones = ones + V::load(marks + i); });
@@ -158,7 +156,7 @@ private:
         row_range{0, batch.classes}.each_chunk([&](std::size_t first, std::size_t count) {
             class_weight.read(first, count, values.data);
             if (const auto bad = find_bad_weight(values.data, count)) {
-                fail("class_weight is ", values.data[*bad], " for class ", first + *bad, weight_rule);
+                fail_class_weight(values.data[*bad], first + *bad);
             }
         });
     }
@@ -172,9 +170,7 @@ private:
             return outside & (V::load(live + i) > V(0));
         });
         if (!bad) return;
-        fail(source.name(), " is ", source.text(first + *bad), " in ", row_of{batch, first + *bad},
-             ", which is neither the ignore_label nor one of the ", batch.classes,
-             " classes, numbered from 0");
+        fail_label(source.name(), source.text(first + *bad), {batch, first + *bad});
     }
 };
 
