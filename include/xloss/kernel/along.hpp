@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <cstring>
 
 #include <xloss/kernel/frame.hpp>
 #include <xloss/kernel/row_pass.hpp>
@@ -21,22 +22,41 @@ class along_rows {
 public:
     using vector = simd::lanes<T, 2>;
 
-    /// Any row that does not count is among the first `rows`.
-    XLOSS_INLINE along_rows(const Frame& call, std::size_t rows)
+    struct memory {};
+
+    XLOSS_INLINE along_rows(const Frame& call, const chunk<T>& rows, memory& /*buffers*/)
         : block_rows_(std::clamp<std::size_t>(block_elements / call.width, 1, vector::size)),
           plane_((call.width + part::size - 1) / part::size * part::size),
           scratch_(Frame::kept == 0 ? nullptr : simd::scratch<T>(block_rows_ * Frame::kept * plane_)) {
+        if (rows.unweighted) return;
         // The passes skip the rows that do not count.
         Frame::each_dense_gradient([&]<int Input>(index<Input>) XLOSS_INLINE_LAMBDA {
             using port = typename Frame::template port_of<Input>;
             if constexpr (!port::adds) {
-                clear_unweighted(call.weights, rows, call.gradients[Input], call.width,
+                clear_unweighted(call.weights, rows.rows, call.gradients[Input], call.width,
                                  sizeof(typename port::gradient));
             }
         });
     }
 
     XLOSS_INLINE std::size_t block_rows() const { return block_rows_; }
+
+    static void begin(const Frame& /*call*/, std::size_t /*first*/, std::size_t /*rows*/) {}
+
+    /// Each row's element of an input in the column that `labels` names. Lanes past `rows` hold 0.
+    template <int Input>
+    static XLOSS_INLINE vector gather(const Frame& call, std::size_t first, std::size_t rows,
+                                      const vector& labels) {
+        T columns[vector::size];
+        labels.store(columns);
+        typename Frame::template port_of<Input>::element picked[vector::size]{};
+        for (std::size_t lane = 0; lane < rows; ++lane) {
+            const auto* const element =
+                call.template input<Input>(first + lane) + static_cast<int>(columns[lane]);
+            std::memcpy(picked + lane, element, sizeof *element);
+        }
+        return vector::load(picked);
+    }
 
     template <int Pass, class Row>
     XLOSS_INLINE void sweep(const Frame& call, std::size_t first, std::size_t rows, Row& row) const {

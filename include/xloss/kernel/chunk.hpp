@@ -41,7 +41,7 @@ struct chunk {
     const operand* inputs;     ///< by input
     const operand* gradients;  ///< by input
     const T* weights;          ///< 0 for a row that does not count
-    bool all_count;            ///< whether no weight is 0
+    bool unweighted;           ///< whether every weight is 1
     T scale;                   ///< multiplies the gradients
     T* values;                 ///< receives each row's weighted loss
 };

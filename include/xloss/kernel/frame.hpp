@@ -9,6 +9,12 @@
 
 namespace xloss::detail {
 
+/// `n` in every lane.
+template <class V>
+XLOSS_INLINE V count_in(std::size_t n) {
+    return V(static_cast<typename V::value_type>(static_cast<std::ptrdiff_t>(n)));
+}
+
 /// How a kernel sees one input: its element type, its gradient's (`void` if there is none), and whether the
 /// gradient is added to what its buffer holds.
 template <class Element, class Gradient = void, bool Adds = false>
@@ -37,6 +43,14 @@ struct frame {
 
     template <int Input>
     static constexpr bool per_element = Program::inputs[Input].per_element;
+
+    /// Calls `f(index<Input>{})` for each per-element input.
+    template <class F>
+    static XLOSS_INLINE void each_dense_input(F&& f) {
+        each(all_inputs{}, [&]<int Input>(index<Input> input) XLOSS_INLINE_LAMBDA {
+            if constexpr (per_element<Input>) f(input);
+        });
+    }
 
     /// Calls `f(index<Input>{})` for each input that has a gradient for each element.
     template <class F>

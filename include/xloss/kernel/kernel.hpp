@@ -2,27 +2,12 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <cstring>
 #include <utility>
 
 #include <xloss/kernel/across.hpp>
 #include <xloss/kernel/along.hpp>
 
 namespace xloss::detail {
-
-/// Each row's element of an input in the column that `labels` names. Lanes past `rows` hold 0.
-template <class V, int Input, class Frame>
-XLOSS_INLINE V gather(const Frame& call, std::size_t first, std::size_t rows, const V& labels) {
-    typename Frame::real columns[V::size];
-    labels.store(columns);
-    typename Frame::template port_of<Input>::element picked[V::size]{};
-    for (std::size_t lane = 0; lane < rows; ++lane) {
-        const auto* const element =
-            call.template input<Input>(first + lane) + static_cast<int>(columns[lane]);
-        std::memcpy(picked + lane, element, sizeof *element);
-    }
-    return V::load(picked);
-}
 
 /// The first lane of `values` that is not 0.
 template <class V>
@@ -50,26 +35,28 @@ template <class Frame, template <class> class Layout>
     T parameters[P::parameter_count + 1];
     std::transform(rows.parameters, rows.parameters + P::parameter_count, parameters,
                    [](double parameter) { return static_cast<T>(parameter); });
-    Layout<Frame> layout(call, rows.all_count ? 0 : count);
+    typename Layout<Frame>::memory buffers;
+    Layout<Frame> layout(call, rows, buffers);
 
     for (std::size_t first = 0; first < count; first += layout.block_rows()) {
         const std::size_t size = std::min(layout.block_rows(), count - first);
-        const V weight =
-            keep(V::iota() < V(static_cast<T>(static_cast<int>(size))), V::load(call.weights + first));
+        V weight = V::load(call.weights + first);
+        if (size < V::size) weight = keep(V::iota() < count_in<V>(size), weight);
         registers<P, V, members<P, group::row>> row;
+        layout.begin(call, first, size);
 
         const auto fetch = [&]<int Id>(index<Id>) XLOSS_INLINE_LAMBDA {
             constexpr instruction step = step_of<P, Id>;
             if constexpr (step.code == op::parameter) {
                 return V(parameters[step.index]);
             } else if constexpr (step.code == op::width) {
-                return V(static_cast<T>(static_cast<std::ptrdiff_t>(call.width)));
+                return count_in<V>(call.width);
             } else if constexpr (step.code == op::seed) {
                 return weight * V(scale);
             } else if constexpr (step.code == op::row_input) {
                 return V::load(call.template input<step.index>(first));
             } else {
-                return gather<V, step.index>(call, first, size, get<step.operands[0]>(row));
+                return layout.template gather<step.index>(call, first, size, get<step.operands[0]>(row));
             }
         };
         each(std::make_integer_sequence<int, Frame::passes + 1>{},

@@ -11,11 +11,6 @@
 
 namespace xloss::detail {
 
-template <class V>
-XLOSS_INLINE V count_in(std::size_t n) {
-    return V(static_cast<typename V::value_type>(static_cast<std::ptrdiff_t>(n)));
-}
-
 /// Zeroes the rows whose weight is 0.
 template <class T>
 [[gnu::noinline]] void clear_unweighted(const T* weights, std::size_t rows, operand gradient,

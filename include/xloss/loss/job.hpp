@@ -34,7 +34,7 @@ struct job {
     /// and to `sum` otherwise.
     void run(row_range rows, double divide_by, double grad_scale, exact_accumulator& sum) const {
         const auto scale = static_cast<T>(divide_by == 0 ? 0 : grad_scale / divide_by);
-        const bool all_count = !rules.masks() && !rules.weights() && divide_by != 0;
+        const bool unweighted = !rules.masks() && !rules.weights() && divide_by != 0;
         // The kernel reads past a chunk's end, so those numbers must be numbers, and those labels classes.
         const std::size_t reach = std::min(chunk_rows, rows.end - rows.begin) + max_block_rows;
         buffers chunk;
@@ -45,14 +45,14 @@ struct job {
         }
 
         rows.each_chunk([&](std::size_t first, std::size_t count) {
-            if (all_count) {
+            if (unweighted) {
                 rules.read_labels(first, count, chunk.weighed);
             } else {
                 rules.mark(first, count, chunk.weighed);
                 rules.weigh(first, count, chunk.weighed);
                 if (divide_by == 0) fill(chunk.weighed.weights, count, 0);
             }
-            run_chunk(first, count, all_count, scale, chunk);
+            run_chunk(first, count, unweighted, scale, chunk);
             if (out) {
                 out.write(first, count, chunk.values.data);
             } else {
@@ -71,7 +71,7 @@ private:
         each_block<T>(count, [&](std::size_t i) { row_lanes<T>(value).store(buffer.data + i); });
     }
 
-    void run_chunk(std::size_t first, std::size_t count, bool all_count, T scale, buffers& chunk) const {
+    void run_chunk(std::size_t first, std::size_t count, bool unweighted, T scale, buffers& chunk) const {
         operand sources[Inputs], targets[Inputs];
         auto* labels = chunk.weighed.labels.data();
         for (std::size_t i = 0; i < Inputs; ++i) {
@@ -88,7 +88,7 @@ private:
             }
         }
         const offence found = kernel({count, rules.batch.width, parameters, sources, targets,
-                                      chunk.weighed.weights.data, all_count, scale, chunk.values.data});
+                                      chunk.weighed.weights.data, unweighted, scale, chunk.values.data});
         if (found.input != none) {
             fail_probability(inputs[static_cast<std::size_t>(found.input)].name, found.value,
                              row_of{rules.batch, first + found.row});

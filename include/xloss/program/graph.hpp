@@ -17,6 +17,9 @@ inline constexpr int max_instructions = 1024;
 /// Not constexpr, so that reaching it ends the compilation with this name in the message.
 inline void the_formula_is_too_large_split_it_into_several_losses() {}
 
+/// The `index` of a reduction that serves only an input check.
+inline constexpr int checking = 1;
+
 struct instruction {
     op code = op::literal;
     int operands[3] = {none, none, none};
@@ -58,6 +61,11 @@ struct graph {
         // Function pointers do not compare in every compiler's constant evaluation, so calls never merge.
         const instruction next{op::call, {number(a), number(b), number(c)}, size, 0, function};
         return insert(next);
+    }
+
+    /// The peak of `x`, for an input check alone.
+    constexpr int checking_peak(int x) {
+        return insert({.code = op::peak, .operands = {x, none, none}, .index = checking});
     }
 
     /// A condition as 1 or 0; a number as it is.

@@ -39,8 +39,8 @@ constexpr bool is_plain(const graph& code, int id) {
 
 /// 0 if the row of `x` lies in [0, 1], and otherwise an element that does not.
 constexpr int outside_unit_interval(graph& code, int x) {
-    const int highest = code.emit(op::peak, x);
-    const int lowest = code.emit(op::negate, code.emit(op::peak, code.emit(op::negate, x)));
+    const int highest = code.checking_peak(x);
+    const int lowest = code.emit(op::negate, code.checking_peak(code.emit(op::negate, x)));
     return code.emit(op::select, code.emit(op::less, code.literal(1), highest), highest,
                      code.emit(op::smaller, lowest, code.literal(0)));
 }
