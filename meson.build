@@ -23,6 +23,8 @@ endif
 
 add_project_arguments('-Wconversion', '-Wshadow', language: 'cpp')
 
+mpi_dep = dependency('mpi', language: 'cpp', include_type: 'system', required: get_option('mpi'))
+
 if get_option('benchmarks')
   subdir('benchmarks')
 endif

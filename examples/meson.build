@@ -7,8 +7,18 @@ fashion_mnist_dep = declare_dependency(
     'fashion_mnist',
     'fashion_mnist/classifier.cpp',
     'fashion_mnist/dataset.cpp',
+    'fashion_mnist/trainer.cpp',
     dependencies: [xloss_dep, eigen_dep, dependency('zlib')],
   ),
 )
 
 executable('train_fashion_mnist', 'fashion_mnist/main.cpp', dependencies: fashion_mnist_dep)
+
+if mpi_dep.found()
+  executable(
+    'train_fashion_mnist_mpi',
+    'fashion_mnist/main_mpi.cpp',
+    dependencies: [fashion_mnist_dep, mpi_dep],
+    build_by_default: false,
+  )
+endif

@@ -10,6 +10,7 @@
 #include <xloss/formula/formula.hpp>
 #include <xloss/loss/check_gradient.hpp>
 #include <xloss/loss/loss.hpp>
+#include <xloss/strategy/external.hpp>
 #include <xloss/strategy/mirrored.hpp>
 #include <xloss/strategy/one_device.hpp>
 #pragma GCC diagnostic pop

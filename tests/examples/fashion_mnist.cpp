@@ -3,7 +3,7 @@
 #include <numeric>
 
 #include "catch.hpp"
-#include "fashion_mnist/classifier.hpp"
+#include "fashion_mnist/trainer.hpp"
 
 using namespace fashion_mnist;
 

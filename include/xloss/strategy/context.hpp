@@ -1,5 +1,9 @@
 #pragma once
 
+#include <stdexcept>
+
+#include <xloss/support/fail.hpp>
+
 namespace xloss::detail {
 
 /// Marks the calling thread as a replica for as long as it lives. Scopes do not nest.
@@ -18,5 +22,10 @@ private:
 
 /// Whether the calling thread is a replica inside a strategy's `run`.
 inline bool inside_run() { return run_scope::active(); }
+
+inline void require_outside_run() {
+    if (inside_run())
+        fail<std::logic_error>("run was called inside run: give the replica to the loss instead");
+}
 
 }  // namespace xloss::detail

@@ -4,32 +4,27 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
-#include <cstring>
 #include <exception>
 #include <new>
 #include <stdexcept>
-#include <type_traits>
 #include <utility>
 #include <vector>
 
 #include <xloss/strategy/bell.hpp>
+#include <xloss/strategy/message.hpp>
 #include <xloss/support/fail.hpp>
 
 namespace xloss::detail {
 
-inline constexpr std::size_t max_message_size = 1024;
-
-/// A value small and plain enough for replicas to exchange by copying.
-template <class T>
-concept small_message = std::is_trivially_copyable_v<T> && sizeof(T) <= max_message_size &&
-                        alignof(T) <= alignof(std::max_align_t);
-
 /// Where the threads of a run meet: an all-gather of small messages that fails instead of hanging.
 class rendezvous {
 public:
-    explicit rendezvous(std::size_t size) : seats_(size) {}
+    rendezvous(std::size_t size, std::size_t first_replica) : seats_(size), first_replica_(first_replica) {}
 
     std::size_t size() const { return seats_.size(); }
+
+    /// The index by which errors name a member.
+    std::size_t replica(std::size_t member) const { return first_replica_ + member; }
 
     /// Posts `message` and waits for everyone's. Throws if a member has left, or is in another collective.
     template <small_message T>
@@ -49,10 +44,7 @@ public:
         for (std::size_t other = 0; other < size(); ++other) {
             const letter& theirs = seats_[other].letters[round % 2];
             if (theirs.type == posted.type) continue;
-            fail<std::logic_error>("replica ", member, " is in ", collective, " while replica ", other,
-                                   " is in ", theirs.collective,
-                                   std::strcmp(collective, theirs.collective) == 0 ? " of another type" : "",
-                                   ": every replica must make the same collective calls in the same order");
+            fail_out_of_step("replica", replica(member), collective, replica(other), theirs.collective);
         }
     }
 
@@ -95,7 +87,7 @@ public:
         failed_ = false;
 
         if (cause) std::rethrow_exception(cause);
-        fail<std::logic_error>("replica ", returned,
+        fail<std::logic_error>("replica ", replica(returned),
                                " returned while others waited in a collective: every replica must make "
                                "every call of a loss, reduce and all_reduce, even with an empty shard");
     }
@@ -140,6 +132,7 @@ private:
     std::atomic<bool> closed_ = false;
     std::atomic<bool> failed_ = false;
     alignas(interference_size) std::vector<seat> seats_;
+    std::size_t first_replica_;
 };
 
 }  // namespace xloss::detail

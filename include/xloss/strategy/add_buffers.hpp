@@ -1,0 +1,60 @@
+#pragma once
+
+#include <array>
+#include <concepts>
+#include <cstddef>
+#include <cstring>
+#include <type_traits>
+
+#include <xloss/batch/split.hpp>
+
+namespace xloss::detail {
+
+// By bytes, because the caller's 16-bit type need not be ours.
+
+template <class T>
+T load_element(const T* element) {
+    T value;
+    std::memcpy(&value, element, sizeof(T));
+    return value;
+}
+
+template <class T>
+void store_element(T* element, T value) {
+    std::memcpy(element, &value, sizeof(T));
+}
+
+/// Adds the first `sources` buffers, in their order, and writes the sums to the first `targets`.
+template <class T, std::invocable<std::size_t> Buffers>
+struct buffer_sum {
+    Buffers buffer;
+    std::size_t sources, targets;
+
+    /// Does part `part` of `parts` of the work on `count` elements.
+    void add(std::size_t count, std::size_t part, std::size_t parts) const {
+        const split blocks(count / block, part, parts);
+        for (std::size_t b = blocks.begin(); b < blocks.end(); ++b) add_block(b * block, block);
+        if (part + 1 == parts) add_block(count - count % block, count % block);
+    }
+
+    static constexpr std::integral_constant<std::size_t, 512 / sizeof(T)> block{};
+
+    /// A constant `size` and a local total let compilers vectorise this at -O2.
+    void add_block(std::size_t first, auto size) const {
+        using wide = std::conditional_t<std::is_arithmetic_v<T>, T, float>;  // 16-bit floats round once
+        std::array<wide, block> total;
+        const T* const start = buffer(0) + first;
+        for (std::size_t i = 0; i < size; ++i) total[i] = load_element(start + i);
+        for (std::size_t b = 1; b < sources; ++b) {
+            const T* const term = buffer(b) + first;
+            for (std::size_t i = 0; i < size; ++i)
+                total[i] = static_cast<wide>(total[i] + load_element(term + i));
+        }
+        std::array<T, block> result;
+        for (std::size_t i = 0; i < size; ++i) result[i] = static_cast<T>(total[i]);
+        for (std::size_t b = 0; b < targets; ++b)
+            std::memcpy(buffer(b) + first, result.data(), size * sizeof(T));
+    }
+};
+
+}  // namespace xloss::detail

@@ -1,0 +1,79 @@
+#pragma once
+
+// MPI's C++ bindings would need a library of their own.
+#ifndef OMPI_SKIP_MPICXX
+#define OMPI_SKIP_MPICXX 1
+#endif
+#ifndef MPICH_SKIP_MPICXX
+#define MPICH_SKIP_MPICXX 1
+#endif
+#include <mpi.h>
+
+#include <concepts>
+#include <cstddef>
+#include <cstdio>
+#include <cstdlib>
+#include <exception>
+#include <stdexcept>
+
+#include <xloss/strategy/context.hpp>
+#include <xloss/support/fail.hpp>
+
+// Starting and ending an MPI job.
+
+namespace xloss::detail::mpi {
+
+/// The answer of an MPI function that writes one `int` through its last argument.
+int ask(auto query, auto... arguments) {
+    int answer = 0;
+    query(arguments..., &answer);
+    return answer;
+}
+
+/// Initialises MPI, and finalises it at exit, unless the program has taken that on.
+inline void start() {
+    if (ask(MPI_Finalized)) fail<std::logic_error>("multi_worker was constructed after MPI_Finalize");
+    if (ask(MPI_Initialized)) return;
+    ask(MPI_Init_thread, nullptr, nullptr, MPI_THREAD_SERIALIZED);
+    std::atexit([] {
+        // A replica that calls exit has failed, and a rank that does not finalise ends the job.
+        if (!inside_run() && !ask(MPI_Finalized)) MPI_Finalize();
+    });
+}
+
+/// Throws unless the calling thread may use MPI on behalf of `threads` threads.
+inline void check_thread_level(std::size_t threads) {
+    const int level = ask(MPI_Query_thread);
+    if (threads > 1 && level < MPI_THREAD_FUNNELED) {
+        fail<std::logic_error>("multi_worker has ", threads,
+                               " threads on this rank, but MPI was initialised for one: call MPI_Init_thread "
+                               "with MPI_THREAD_FUNNELED, or leave the initialisation to multi_worker");
+    }
+    if (level < MPI_THREAD_SERIALIZED && !ask(MPI_Is_thread_main)) {
+        fail<std::logic_error>(
+            "multi_worker was used from another thread than the one that initialised MPI: call "
+            "MPI_Init_thread with MPI_THREAD_SERIALIZED");
+    }
+}
+
+[[noreturn]] inline void end_job(const char* cause) noexcept {
+    std::fflush(nullptr);
+    std::fprintf(stderr, "multi_worker: rank %d ends the job: %s\n", ask(MPI_Comm_rank, MPI_COMM_WORLD),
+                 cause);
+    MPI_Abort(MPI_COMM_WORLD, EXIT_FAILURE);
+    std::abort();
+}
+
+/// Calls `work`, and ends the job with the message of anything that it throws: other ranks may be waiting
+/// for this one, where no exception can reach them.
+auto or_end_job(std::invocable auto work) noexcept {
+    try {
+        return work();
+    } catch (const std::exception& error) {
+        end_job(error.what());
+    } catch (...) {
+        end_job("an exception that is not a std::exception");
+    }
+}
+
+}  // namespace xloss::detail::mpi
