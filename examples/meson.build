@@ -14,6 +14,11 @@ fashion_mnist_dep = declare_dependency(
 
 executable('train_fashion_mnist', 'fashion_mnist/main.cpp', dependencies: fashion_mnist_dep)
 
+# Each trains on 1 and on 8 replicas, and fails unless the runs agree.
+foreach recipe : ['language_model', 'segmentation', 'two_heads']
+  test(recipe, executable(recipe, 'recipes' / recipe + '.cpp', dependencies: xloss_dep, build_by_default: get_option('tests')))
+endforeach
+
 if mpi_dep.found()
   executable(
     'train_fashion_mnist_mpi',

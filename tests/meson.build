@@ -6,6 +6,7 @@ threaded_sources = files(
   'simd/scratch.cpp',
   'strategy/all_reduce.cpp',
   'strategy/external.cpp',
+  'strategy/any_topology.cpp',
   'strategy/mirrored.cpp',
 )
 

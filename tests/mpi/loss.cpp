@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "catch.hpp"
+#include "strategy/scenario.hpp"
 #include "world.hpp"
 
 namespace {
@@ -52,6 +53,16 @@ TEST_CASE("the loss and its gradient have the one-device bits on any ranks and t
     CHECK(sharded_loss(strategy, held) == expected);
     const float* const gradient = whole.gradient.data();
     CHECK(held.gradient == std::vector(gradient + part.begin() * classes, gradient + part.end() * classes));
+}
+
+TEST_CASE("ranks and threads give the one-device answer, however a step is dealt and cut") {
+    multi_worker strategy{MPI_COMM_WORLD, GENERATE(std::size_t{1}, world::uneven_threads())};
+    for (unsigned seed = 0; seed < 10; ++seed) {
+        const scenario step(seed, strategy.count());
+        CAPTURE(seed);
+        CHECK(world::results(strategy, [&](auto& replica) { return int{step.holds_on(replica)}; }) ==
+              std::vector(strategy.local_count(), 1));
+    }
 }
 
 TEST_CASE("a bad label on the last rank", "[.bad_label]") {
