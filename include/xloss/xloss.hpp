@@ -5,9 +5,12 @@
 // g++ checks the parameters of our generic lambdas against globals that a program declares later.
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wshadow"
+// An error lists the includes that led to it, so the headers with the most checks come first.
+#include <xloss/formula/formula.hpp>
+#include <xloss/loss/place.hpp>
+
 #include <xloss/batch/batch.hpp>
 #include <xloss/catalogue/catalogue.hpp>
-#include <xloss/formula/formula.hpp>
 #include <xloss/loss/check_gradient.hpp>
 #include <xloss/loss/loss.hpp>
 #include <xloss/strategy/external.hpp>

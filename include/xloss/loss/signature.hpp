@@ -1,6 +1,7 @@
 #pragma once
 
 #include <concepts>
+#include <cstdint>
 #include <type_traits>
 
 #include <xloss/array/source.hpp>
@@ -10,8 +11,7 @@
 #include <xloss/reduction/policies.hpp>
 #include <xloss/reduction/running_mean.hpp>
 
-// The compile-time checks on a call's named arguments. Each fires its own error and returns false, and the
-// next runs only if it passed, so that a wrong call gets exactly one message.
+// The compile-time checks on a call's named arguments. A wrong call gets one message, for its first fault.
 
 namespace xloss::detail {
 
@@ -66,6 +66,150 @@ struct call_form<Reduction, mp::mp_list<Inputs...>, Keys...> {
         ((one_of<key::grad<Inputs>, Keys...> && one_of<key::add_grad<Inputs>, Keys...>) || ...);
 };
 
+/// Why an argument is wrong.
+enum class misuse : std::uint8_t {
+    none,
+    probs_for_logits,
+    logits_for_probs,
+    unused_input,
+    unused_gradient,
+    unused_out,
+    unused_global_batch,
+    unused_ignore_label,
+    unused_class_weight,
+    unused_grad_scale,
+    formula_option,
+    no_integer,
+    no_number,
+    no_step_size,
+    no_running_mean,
+    no_array,
+    not_writable,
+    integer_output,
+    real_label,
+    real_mask,
+    unknown_element,
+};
+
+/// Whether the loss has no use for the argument `Key`.
+template <class Key, class Call>
+constexpr misuse misuse_of_key() {
+    using inputs = typename Call::inputs;
+    using reduction_type = typename Call::reduction;
+    if (input_key<Key> && !listed_in<Key, inputs>) {
+        if (one_of<Key, probs_key> && listed_in<logits_key, typename Call::missing>)
+            return misuse::probs_for_logits;
+        if (one_of<Key, logits_key> && listed_in<probs_key, typename Call::missing>)
+            return misuse::logits_for_probs;
+        return misuse::unused_input;
+    }
+    if (gradient_key<Key> && !gradient_of_one_in<Key, inputs>) return misuse::unused_gradient;
+    if (one_of<Key, key::out> && !one_of<reduction_type, reduction::NONE>) return misuse::unused_out;
+    if (one_of<Key, key::global_batch> && !one_of<reduction_type, reduction::SUM_OVER_GLOBAL_BATCH>) {
+        return misuse::unused_global_batch;
+    }
+    if (one_of<Key, key::ignore_label> && Call::labels == 0) return misuse::unused_ignore_label;
+    if (one_of<Key, key::class_weight> && Call::labels != 1) return misuse::unused_class_weight;
+    if (one_of<Key, key::grad_scale> && !Call::has_gradient) return misuse::unused_grad_scale;
+    const bool known =
+        input_key<Key> || output_key<Key> || count_key<Key> ||
+        one_of<Key, key::weight, key::mask, key::class_weight, key::grad_scale, key::planned, key::running>;
+    return known ? misuse::none : misuse::formula_option;
+}
+
+/// Whether `Value` is not what the argument `Key` takes.
+template <class Key, class Value, class Bare = std::remove_cvref_t<Value>>
+constexpr misuse misuse_of_value() {
+    if (count_key<Key>) return whole_number<Bare> ? misuse::none : misuse::no_integer;
+    if (one_of<Key, key::grad_scale>) return arithmetic<Value> ? misuse::none : misuse::no_number;
+    if (one_of<Key, key::planned>) return one_of<Bare, step_size> ? misuse::none : misuse::no_step_size;
+    if (one_of<Key, key::running>)
+        return one_of<Value, running_mean&> ? misuse::none : misuse::no_running_mean;
+    if constexpr (array<Value>) {
+        using element = element_t<Value>;
+        if (output_key<Key> && !writable<Value>) return misuse::not_writable;
+        if (output_key<Key> && !real_element<element>) return misuse::integer_output;
+        if (label_key<Key> && !whole_number<element>) return misuse::real_label;
+        if (one_of<Key, key::mask> && !std::integral<element>) return misuse::real_mask;
+        return real_element<element> || std::integral<element> ? misuse::none : misuse::unknown_element;
+    }
+    return misuse::no_array;
+}
+
+template <class Call, class Arg>
+inline constexpr misuse misuse_of = misuse_of_key<typename Arg::key, Call>() != misuse::none
+                                        ? misuse_of_key<typename Arg::key, Call>()
+                                        : misuse_of_value<typename Arg::key, typename Arg::value_type>();
+
+template <class Call>
+struct is_misused {
+    template <class Arg>
+    using fn = mp::mp_bool<misuse_of<Call, Arg> != misuse::none>;
+};
+
+/// The error for the argument `Key`.
+template <class Key, misuse Found>
+constexpr bool report() {
+    static_assert(
+        Found != misuse::probs_for_logits,
+        "the call binds probs, but the formula reads logits. Bind the scores from before the softmax "
+        "or sigmoid as logits = array, or write the formula on probs");
+    static_assert(Found != misuse::logits_for_probs,
+                  "the call binds logits, but the formula reads probs. Write the formula on logits, which is "
+                  "the stable form, or bind probs = array");
+    static_assert(
+        Found != misuse::unused_input,
+        "unused argument: the formula does not read this input. Remove it, or bind the array by the "
+        "name that the formula uses");
+    static_assert(
+        Found != misuse::unused_gradient,
+        "unused argument: the formula does not read the input in this grad(...). Ask for the gradient "
+        "of one that it reads");
+    static_assert(Found != misuse::unused_out,
+                  "unused argument: out takes a value for each row. Remove it, or use reduction::NONE");
+    static_assert(
+        Found != misuse::unused_global_batch,
+        "unused argument: global_batch is a divisor. Remove it, or use reduction::SUM_OVER_GLOBAL_BATCH");
+    static_assert(
+        Found != misuse::unused_ignore_label,
+        "unused argument: ignore_label needs a formula that reads a label. Leave rows out with mask = array");
+    static_assert(
+        Found != misuse::unused_class_weight,
+        "unused argument: class_weight needs a formula that reads exactly one label. Weight the rows "
+        "with weight = array");
+    static_assert(
+        Found != misuse::unused_grad_scale,
+        "unused argument: grad_scale multiplies gradients alone. Remove it, or add grad(x) = buffer");
+    static_assert(Found != misuse::formula_option,
+                  "unused argument: this option belongs in the formula, as in "
+                  "binary_crossentropy(truth, logits, label_smoothing = 0.1)");
+    static_assert(
+        Found != misuse::no_integer,
+        "ignore_label, global_batch and example_axes each take one integer. A plan counts examples and "
+        "not rows, so its size goes in as xl::planned = step.size()");
+    static_assert(Found != misuse::no_number, "grad_scale takes one number");
+    static_assert(Found != misuse::no_step_size,
+                  "planned takes the size of a batch plan's step: xl::planned = step.size()");
+    static_assert(Found != misuse::no_running_mean, "running takes a variable of type xl::running_mean");
+    static_assert(
+        Found != misuse::no_array,
+        "this argument takes an array: an xtensor expression, a vector, a span, an Eigen matrix, an "
+        "mdspan, or xl::view{pointer, {rows, width}}");
+    static_assert(Found != misuse::not_writable,
+                  "a gradient or out buffer is written to, so it cannot be const, a temporary or a lazy "
+                  "expression. Pass a non-const array, or a view of one");
+    static_assert(Found != misuse::integer_output,
+                  "a gradient or out buffer holds float, double, float16 or bfloat16");
+    static_assert(Found != misuse::real_label,
+                  "labels are integers: bind an array of an integer type. For a probability a class, write "
+                  "categorical_crossentropy(truth, logits)");
+    static_assert(Found != misuse::real_mask,
+                  "a mask holds bool or integers. For real factors, write weight = array");
+    static_assert(Found != misuse::unknown_element,
+                  "an array holds float, double, float16, bfloat16 or integers: convert it to double");
+    return false;
+}
+
 template <class Input>
 constexpr bool report_missing() {
     // A message is a literal, so each of our own names has one.
@@ -82,120 +226,6 @@ constexpr bool report_missing() {
                   "missing argument: the formula reads the input named above. Add its name = array");
     return false;
 }
-
-/// Whether the loss has a use for the argument `Key`.
-template <class Key, class Call>
-constexpr bool is_used() {
-    using missing = typename Call::missing;
-    if constexpr (one_of<Key, probs_key> && !listed_in<Key, typename Call::inputs> &&
-                  listed_in<logits_key, missing>) {
-        static_assert(
-            never<Key>,
-            "the call binds probs, but the formula reads logits. Bind the scores from before the softmax "
-            "or sigmoid as logits = array, or write the formula on probs");
-    } else if constexpr (one_of<Key, logits_key> && !listed_in<Key, typename Call::inputs> &&
-                         listed_in<probs_key, missing>) {
-        static_assert(
-            never<Key>,
-            "the call binds logits, but the formula reads probs. Write the formula on logits, which is "
-            "the stable form, or bind probs = array");
-    } else if constexpr (input_key<Key> && !listed_in<Key, typename Call::inputs>) {
-        static_assert(
-            never<Key>,
-            "unused argument: the formula does not read this input. Remove it, or bind the array by the "
-            "name that the formula uses");
-    } else if constexpr (gradient_key<Key> && !gradient_of_one_in<Key, typename Call::inputs>) {
-        static_assert(never<Key>,
-                      "unused argument: the formula does not read the input in this grad(...). Ask for the "
-                      "gradient of one that it reads");
-    } else if constexpr (one_of<Key, key::out> && !one_of<typename Call::reduction, reduction::NONE>) {
-        static_assert(never<Key>,
-                      "unused argument: out takes a value for each row. Remove it, or use reduction::NONE");
-    } else if constexpr (one_of<Key, key::global_batch> &&
-                         !one_of<typename Call::reduction, reduction::SUM_OVER_GLOBAL_BATCH>) {
-        static_assert(never<Key>,
-                      "unused argument: global_batch is a divisor. Remove it, or use "
-                      "reduction::SUM_OVER_GLOBAL_BATCH");
-    } else if constexpr (one_of<Key, key::ignore_label> && Call::labels == 0) {
-        static_assert(never<Key>,
-                      "unused argument: ignore_label needs a formula that reads a label. Leave rows out with "
-                      "mask = array");
-    } else if constexpr (one_of<Key, key::class_weight> && Call::labels != 1) {
-        static_assert(
-            never<Key>,
-            "unused argument: class_weight needs a formula that reads exactly one label. Weight the "
-            "rows with weight = array");
-    } else if constexpr (one_of<Key, key::grad_scale> && !Call::has_gradient) {
-        static_assert(
-            never<Key>,
-            "unused argument: grad_scale multiplies gradients alone. Remove it, or add grad(x) = buffer");
-    } else if constexpr (!input_key<Key> && !output_key<Key> && !count_key<Key> &&
-                         !one_of<Key, key::weight, key::mask, key::class_weight, key::grad_scale,
-                                 key::planned, key::running>) {
-        static_assert(never<Key>,
-                      "unused argument: this option belongs in the formula, as in "
-                      "binary_crossentropy(truth, logits, label_smoothing = 0.1)");
-    } else {
-        return true;
-    }
-    return false;
-}
-
-/// Whether `Value` is what the argument `Key` takes.
-template <class Key, class Value>
-constexpr bool has_right_type() {
-    if constexpr (count_key<Key>) {
-        constexpr bool whole = whole_number<std::remove_cvref_t<Value>>;
-        static_assert(whole, "ignore_label, global_batch and example_axes each take one integer");
-        return whole;
-    } else if constexpr (one_of<Key, key::grad_scale>) {
-        static_assert(arithmetic<Value>, "grad_scale takes one number");
-        return arithmetic<Value>;
-    } else if constexpr (one_of<Key, key::planned>) {
-        constexpr bool from_plan = std::same_as<std::remove_cvref_t<Value>, step_size>;
-        static_assert(from_plan, "planned takes the size of a batch plan's step: xl::planned = step.size()");
-        return from_plan;
-    } else if constexpr (one_of<Key, key::running>) {
-        static_assert(std::is_same_v<Value, running_mean&>,
-                      "running takes a variable of type xl::running_mean");
-        return std::is_same_v<Value, running_mean&>;
-    } else if constexpr (!array<Value>) {
-        static_assert(
-            never<Key>,
-            "this argument takes an array: an xtensor expression, a vector, a span, an Eigen matrix, an "
-            "mdspan, or xl::view{pointer, {rows, width}}");
-    } else if constexpr (output_key<Key> && !writable<Value>) {
-        static_assert(never<Key>,
-                      "a gradient or out buffer is written to, so it cannot be const, a temporary or a lazy "
-                      "expression. Pass a non-const array, or a view of one");
-    } else if constexpr (output_key<Key> && !real_element<element_t<Value>>) {
-        static_assert(never<Key>, "a gradient or out buffer holds float, double, float16 or bfloat16");
-    } else if constexpr (label_key<Key> && !whole_number<element_t<Value>>) {
-        static_assert(
-            never<Key>,
-            "labels are integers: bind an array of an integer type. For a probability a class, write "
-            "categorical_crossentropy(truth, logits)");
-    } else if constexpr (one_of<Key, key::mask> && !std::integral<element_t<Value>>) {
-        static_assert(never<Key>, "a mask holds bool or integers. For real factors, write weight = array");
-    } else if constexpr (!real_element<element_t<Value>> && !std::integral<element_t<Value>>) {
-        static_assert(never<Key>,
-                      "an array holds float, double, float16, bfloat16 or integers: convert it to double");
-    } else {
-        return true;
-    }
-    return false;
-}
-
-/// Whether `Arg` is a right argument. It is a class so that a conjunction can stop at the first that is not.
-template <class Call, class Arg>
-struct argument_check {
-    static constexpr bool value = [] {
-        if constexpr (is_used<typename Arg::key, Call>()) {
-            return has_right_type<typename Arg::key, typename Arg::value_type>();
-        }
-        return false;
-    }();
-};
 
 /// Whether `Args` are right for a loss with this reduction and these inputs.
 template <class Reduction, class Inputs, class... Args>
@@ -214,8 +244,9 @@ constexpr bool arguments_are_right() {
             never<call>,
             "repeated argument: give each name once, and one of grad(x) and add_grad(x) for an input");
         return false;
-    } else if constexpr (!std::conjunction_v<argument_check<call, Args>...>) {
-        return false;
+    } else if constexpr (((misuse_of<call, Args> != misuse::none) || ...)) {
+        using wrong = mp::mp_front<mp::mp_copy_if_q<mp::mp_list<Args...>, is_misused<call>>>;
+        return report<key_of<wrong>, misuse_of<call, wrong>>();
     } else if constexpr (!mp::mp_empty<typename call::missing>::value) {
         return report_missing<mp::mp_front<typename call::missing>>();
     } else {
