@@ -7,7 +7,7 @@
 #include <xloss/kernel/totals.hpp>
 #include <xloss/simd/simd.hpp>
 
-namespace xloss::detail {
+namespace xloss::detail::XLOSS_ISA {
 
 /// Rows narrower than this go across the lanes. It is no less than the lanes of any register.
 inline constexpr std::size_t narrow_limit = simd::max_columns + 1;
@@ -202,4 +202,4 @@ private:
     T* targets_[P::input_count];
 };
 
-}  // namespace xloss::detail
+}  // namespace xloss::detail::XLOSS_ISA

@@ -9,7 +9,7 @@
 #include <xloss/kernel/totals.hpp>
 #include <xloss/simd/simd.hpp>
 
-namespace xloss::detail {
+namespace xloss::detail::XLOSS_ISA {
 
 /// The layout for wide rows: a pass runs along each row of a block, and the block's row values lie across
 /// the lanes. The order in which a row's elements are added depends on its width alone.
@@ -115,4 +115,4 @@ private:
     T* scratch_;
 };
 
-}  // namespace xloss::detail
+}  // namespace xloss::detail::XLOSS_ISA

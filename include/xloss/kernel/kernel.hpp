@@ -7,7 +7,7 @@
 #include <xloss/kernel/across.hpp>
 #include <xloss/kernel/along.hpp>
 
-namespace xloss::detail {
+namespace xloss::detail::XLOSS_ISA {
 
 /// The first lane of `values` that is not 0.
 template <class V>
@@ -96,4 +96,4 @@ offence run_kernel(const chunk<T>& rows) {
 #endif
 }
 
-}  // namespace xloss::detail
+}  // namespace xloss::detail::XLOSS_ISA

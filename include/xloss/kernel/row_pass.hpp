@@ -9,7 +9,7 @@
 #include <xloss/kernel/totals.hpp>
 #include <xloss/simd/simd.hpp>
 
-namespace xloss::detail {
+namespace xloss::detail::XLOSS_ISA {
 
 /// Zeroes the rows whose weight is 0.
 template <class T>
@@ -247,4 +247,4 @@ private:
     cells<part, broadcasts> row_values_;
 };
 
-}  // namespace xloss::detail
+}  // namespace xloss::detail::XLOSS_ISA

@@ -11,7 +11,7 @@
 
 // From staged arguments in host memory to a job.
 
-namespace xloss::detail {
+namespace xloss::detail::XLOSS_ISA {
 
 template <class Input>
 using is_label = mp::mp_bool<label_key<Input>>;
@@ -84,4 +84,4 @@ auto bind_job(const geometry& batch, const double* parameters, mp::mp_list<Input
         run_kernel<typename Types::program, T, port_for<Types, Inputs>...>};
 }
 
-}  // namespace xloss::detail
+}  // namespace xloss::detail::XLOSS_ISA

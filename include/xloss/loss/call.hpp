@@ -14,7 +14,7 @@
 // A call on arrays in host memory: each replica counts its rows, they agree on the divisor, and each runs
 // the kernel.
 
-namespace xloss::detail {
+namespace xloss::detail::XLOSS_ISA {
 
 /// How a call's rows become a loss.
 struct accounting {
@@ -132,4 +132,4 @@ auto call_on_host(const F& formula, Place& where, mp::mp_list<Inputs...> inputs,
     }
 }
 
-}  // namespace xloss::detail
+}  // namespace xloss::detail::XLOSS_ISA

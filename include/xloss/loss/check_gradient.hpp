@@ -31,7 +31,9 @@ struct gradient_report {
     }
 };
 
-namespace detail {
+}  // namespace xloss
+
+namespace xloss::detail::XLOSS_ISA {
 
 /// An argument of `check_gradient` as a call takes it, in a tuple: a real input becomes a copy in double.
 template <class Arg>
@@ -100,7 +102,9 @@ using is_checked_by_default = mp::mp_bool<!label_key<Input> && !one_of<Input, tr
 template <class Arg>
 using is_formula = mp::mp_bool<formula<Arg>>;
 
-}  // namespace detail
+}  // namespace xloss::detail::XLOSS_ISA
+
+namespace xloss::XLOSS_ISA {
 
 /// Compares a formula's gradient with central differences, in double, and reports the worst element. It takes
 /// the arguments of a call, and checks every real input but `truth`; or those that stand bare among the
@@ -129,4 +133,4 @@ gradient_report check_gradient(const F& row_loss, Args&&... args) {
     return worst;
 }
 
-}  // namespace xloss
+}  // namespace xloss::XLOSS_ISA

@@ -18,7 +18,7 @@
 // Arrays of one number a row, with their element types erased. They move to and from a `row_buffer<T>`, a
 // chunk at a time.
 
-namespace xloss::detail {
+namespace xloss::detail::XLOSS_ISA {
 
 template <class T>
 using row_lanes = simd::lanes<T, 4>;
@@ -183,4 +183,4 @@ private:
     T ignored_ = std::numeric_limits<T>::quiet_NaN();
 };
 
-}  // namespace xloss::detail
+}  // namespace xloss::detail::XLOSS_ISA

@@ -9,7 +9,7 @@
 
 // `loss.count`: the divisor of a step that takes several calls.
 
-namespace xloss::detail {
+namespace xloss::detail::XLOSS_ISA {
 
 /// Counts micro-batches, one a call. It takes what decides the divisor: the labels, `mask`, `weight`,
 /// `class_weight` and `ignore_label`. Any other input of the formula only tells the shape of the rows.
@@ -75,4 +75,4 @@ counted_step<By, Place> agree_on_step(Place& where, const tally& local) {
     }
 }
 
-}  // namespace xloss::detail
+}  // namespace xloss::detail::XLOSS_ISA

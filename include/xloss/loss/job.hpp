@@ -7,7 +7,7 @@
 #include <xloss/kernel/chunk.hpp>
 #include <xloss/loss/weigh.hpp>
 
-namespace xloss::detail {
+namespace xloss::detail::XLOSS_ISA {
 
 /// One input of a formula and its gradient: per-element rows, or `numbers`, or else a label.
 template <class T>
@@ -99,4 +99,4 @@ private:
     }
 };
 
-}  // namespace xloss::detail
+}  // namespace xloss::detail::XLOSS_ISA

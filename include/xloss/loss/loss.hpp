@@ -10,9 +10,7 @@
 #include <xloss/strategy/context.hpp>
 #include <xloss/strategy/one_device.hpp>
 
-namespace xloss {
-
-namespace detail {
+namespace xloss::detail {
 
 /// What a call returns after its compile error. It passes for any result, so that no second error follows.
 using refused_result = refused_share<share>;
@@ -42,7 +40,9 @@ using is_strategy_policy = mp::mp_bool<strategy_policy<Policy>>;
 template <template <class> class Test, class Default, class... Policies>
 using first_or = mp::mp_front<mp::mp_copy_if<mp::mp_list<Policies..., Default>, Test>>;
 
-}  // namespace detail
+}  // namespace xloss::detail
+
+namespace xloss::XLOSS_ISA {
 
 /// A formula with its policies. Build one with `make_loss`.
 ///
@@ -174,4 +174,4 @@ constexpr auto make_loss(const Formula& row_loss) {
     }
 }
 
-}  // namespace xloss
+}  // namespace xloss::XLOSS_ISA

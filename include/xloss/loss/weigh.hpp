@@ -16,7 +16,7 @@
 
 // From masks, labels and weights to one checked weight a row.
 
-namespace xloss::detail {
+namespace xloss::detail::XLOSS_ISA {
 
 /// The rows [begin, end) of a batch.
 struct row_range {
@@ -174,4 +174,4 @@ private:
     }
 };
 
-}  // namespace xloss::detail
+}  // namespace xloss::detail::XLOSS_ISA

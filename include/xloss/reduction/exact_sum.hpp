@@ -5,7 +5,7 @@
 #include <xloss/reduction/exact_accumulator.hpp>
 #include <xloss/simd/exact_parts.hpp>
 
-namespace xloss::detail {
+namespace xloss::detail::XLOSS_ISA {
 
 /// Adds a whole array to `sum`, at vector speed.
 template <simd::real T, class Arch = simd::default_arch>
@@ -24,4 +24,4 @@ public:
     }
 };
 
-}  // namespace xloss::detail
+}  // namespace xloss::detail::XLOSS_ISA

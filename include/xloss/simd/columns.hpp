@@ -8,7 +8,7 @@
 #include <xloss/simd/lanes.hpp>
 #include <xloss/simd/shuffle.hpp>
 
-namespace xloss::simd {
+namespace xloss::simd::XLOSS_ISA {
 
 /// The widest rows that `load_columns` and `store_columns` take.
 inline constexpr std::size_t max_columns = 15;
@@ -208,4 +208,4 @@ XLOSS_INLINE void store_columns(const V* columns, S* first, std::ptrdiff_t strid
     detail::transposer<V>::store_staged(columns, first, stride, rows, width);
 }
 
-}  // namespace xloss::simd
+}  // namespace xloss::simd::XLOSS_ISA

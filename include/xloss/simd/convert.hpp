@@ -8,7 +8,7 @@
 #include <xloss/simd/native.hpp>
 #include <xloss/support/half.hpp>
 
-namespace xloss::simd {
+namespace xloss::simd::XLOSS_ISA {
 
 /// The element types that lanes can be stored to.
 template <class S>
@@ -150,4 +150,4 @@ private:
 };
 
 }  // namespace detail
-}  // namespace xloss::simd
+}  // namespace xloss::simd::XLOSS_ISA

@@ -10,7 +10,7 @@
 #include <xloss/simd/fold.hpp>
 #include <xloss/simd/lanes.hpp>
 
-namespace xloss::simd {
+namespace xloss::simd::XLOSS_ISA {
 namespace detail {
 
 /// Up to 256 values, summed in double without any rounding.
@@ -134,4 +134,4 @@ template <class Arch = default_arch, real T, std::invocable<double> Sink>
     }
 }
 
-}  // namespace xloss::simd
+}  // namespace xloss::simd::XLOSS_ISA

@@ -5,7 +5,7 @@
 #include <xloss/simd/lanes.hpp>
 #include <xloss/simd/polynomial.hpp>
 
-namespace xloss::simd {
+namespace xloss::simd::XLOSS_ISA {
 namespace detail {
 
 template <real T>
@@ -109,4 +109,4 @@ XLOSS_INLINE V expm1_small(const V& x) {
     return fma(scale, tail, fma(scale, r, scale - V(1)));
 }
 
-}  // namespace xloss::simd
+}  // namespace xloss::simd::XLOSS_ISA

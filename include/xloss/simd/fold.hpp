@@ -6,7 +6,7 @@
 #include <xloss/simd/lanes.hpp>
 #include <xloss/simd/shuffle.hpp>
 
-namespace xloss::simd {
+namespace xloss::simd::XLOSS_ISA {
 
 /// Combines two values of one register each, lane by lane.
 template <class Op, class V>
@@ -69,4 +69,4 @@ requires(V::parts == 1) XLOSS_INLINE V fold_rows(const V* rows, Op op) {
     return detail::fold_some_rows<V::size>(rows, op);
 }
 
-}  // namespace xloss::simd
+}  // namespace xloss::simd::XLOSS_ISA

@@ -6,7 +6,7 @@
 #include <xloss/simd/convert.hpp>
 #include <xloss/simd/native.hpp>
 
-namespace xloss::simd {
+namespace xloss::simd::XLOSS_ISA {
 namespace detail {
 
 // Going through a member keeps the indices out of deduction, so that a function can take `lanes<T, U, Arch>`.
@@ -184,4 +184,4 @@ inline constexpr bool is_lanes<lanes<T, U, Arch, Parts>> = true;
 template <class V>
 concept any_lanes = detail::is_lanes<V>;
 
-}  // namespace xloss::simd
+}  // namespace xloss::simd::XLOSS_ISA

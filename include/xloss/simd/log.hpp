@@ -7,7 +7,7 @@
 #include <xloss/simd/lanes.hpp>
 #include <xloss/simd/polynomial.hpp>
 
-namespace xloss::simd {
+namespace xloss::simd::XLOSS_ISA {
 namespace detail {
 
 template <real T>
@@ -103,4 +103,4 @@ XLOSS_INLINE V log1p_unit(const V& x) {
     return detail::log1p_series(x, detail::log_fit<typename V::value_type>::unit);
 }
 
-}  // namespace xloss::simd
+}  // namespace xloss::simd::XLOSS_ISA

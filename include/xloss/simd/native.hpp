@@ -8,6 +8,7 @@
 
 #include <xsimd/xsimd.hpp>
 
+#include <xloss/simd/isa.hpp>
 #include <xloss/simd/strict.hpp>
 #include <xloss/support/inline.hpp>
 
@@ -15,7 +16,7 @@
 #include <immintrin.h>
 #endif
 
-namespace xloss::simd {
+namespace xloss::simd::XLOSS_ISA {
 
 /// The best instruction set that the compiler's flags allow.
 using default_arch = xsimd::default_arch;
@@ -174,4 +175,4 @@ constexpr const char* instruction_set() {
     return "SSE2";
 }
 
-}  // namespace xloss::simd
+}  // namespace xloss::simd::XLOSS_ISA

@@ -6,7 +6,7 @@
 
 #include <xloss/simd/lanes.hpp>
 
-namespace xloss::simd::detail {
+namespace xloss::simd::XLOSS_ISA::detail {
 
 /// c[First] + x (c[First + 1] + x (...)). The coefficients come from tests/simd/fit_polynomials.py.
 template <std::size_t First = 0, any_lanes V, std::size_t N>
@@ -35,4 +35,4 @@ struct format {
     static constexpr T ln2_low = T(single ? 1.4286068203094173e-06 : 1.9082149292705877e-10);
 };
 
-}  // namespace xloss::simd::detail
+}  // namespace xloss::simd::XLOSS_ISA::detail

@@ -6,7 +6,7 @@
 
 #include <xloss/simd/native.hpp>
 
-namespace xloss::simd::detail {
+namespace xloss::simd::XLOSS_ISA::detail {
 
 /// Rearranges registers. A register is a row of 128-bit blocks, and moves inside a block are the cheap ones.
 template <real T, class Arch, class = std::make_index_sequence<native<T, Arch>::size>>
@@ -141,4 +141,4 @@ private:
     }
 };
 
-}  // namespace xloss::simd::detail
+}  // namespace xloss::simd::XLOSS_ISA::detail

@@ -1,0 +1,55 @@
+#pragma once
+
+// A linker keeps one copy of each inline function, whatever flags it was compiled with. So all code that
+// reaches the lanes lies in the inline namespace XLOSS_ISA, such as `isa_avx2_fma_f16c`, whose name spells
+// each feature that changes that code. Types that pass between translation units stay outside it.
+
+#if defined(__aarch64__)
+#define XLOSS_ISA_VECTORS neon
+#elif defined(__AVX512BW__) && defined(__AVX512CD__) && defined(__AVX512DQ__) && defined(__AVX512VL__)
+#define XLOSS_ISA_VECTORS avx512
+#elif defined(__AVX512F__)
+#define XLOSS_ISA_VECTORS avx512f
+#elif defined(__AVX2__)
+#define XLOSS_ISA_VECTORS avx2
+#elif defined(__AVX__)
+#define XLOSS_ISA_VECTORS avx
+#elif defined(__SSE4_2__)
+#define XLOSS_ISA_VECTORS sse4_2
+#elif defined(__SSE4_1__)
+#define XLOSS_ISA_VECTORS sse4_1
+#elif defined(__SSSE3__)
+#define XLOSS_ISA_VECTORS ssse3
+#elif defined(__SSE3__)
+#define XLOSS_ISA_VECTORS sse3
+#else
+#define XLOSS_ISA_VECTORS sse2
+#endif
+
+#if defined(__FMA__)
+#define XLOSS_ISA_FMA _fma
+#elif defined(__FMA4__)
+#define XLOSS_ISA_FMA _fma4
+#else
+#define XLOSS_ISA_FMA
+#endif
+
+#if defined(__F16C__)
+#define XLOSS_ISA_F16C _f16c
+#else
+#define XLOSS_ISA_F16C
+#endif
+
+#define XLOSS_ISA_PASTE(vectors, fma, f16c) isa_##vectors##fma##f16c
+#define XLOSS_ISA_JOIN(vectors, fma, f16c) XLOSS_ISA_PASTE(vectors, fma, f16c)
+#define XLOSS_ISA_NAME XLOSS_ISA_JOIN(XLOSS_ISA_VECTORS, XLOSS_ISA_FMA, XLOSS_ISA_F16C)
+
+/// Written as in `namespace xloss::detail::XLOSS_ISA {`.
+#define XLOSS_ISA inline XLOSS_ISA_NAME
+
+namespace xloss {
+
+// The tag carries the name on to a program's own variables that hold a loss, and functions that return one.
+inline namespace XLOSS_ISA_NAME __attribute__((abi_tag)) {}
+
+}  // namespace xloss
