@@ -6,14 +6,17 @@ Each is a weighted minimax fit, found by Lawson's iteration in 60-digit arithmet
 
 import math
 import struct
+from collections.abc import Callable, Iterable
 from decimal import Decimal, getcontext
 
 getcontext().prec = 60
 POINTS = 120
 ROUNDS = 40
 
+Function = Callable[[Decimal], Decimal]
 
-def solve(rows):
+
+def solve(rows: list[list[Decimal]]) -> list[Decimal]:
     """Solves a positive definite system, given as its augmented matrix."""
     for i, pivot in enumerate(rows):
         for j, row in enumerate(rows):
@@ -23,11 +26,13 @@ def solve(rows):
     return [row[-1] / row[i] for i, row in enumerate(rows)]
 
 
-def dot(a, b):
-    return sum(x * y for x, y in zip(a, b))
+def dot(a: Iterable[Decimal], b: Iterable[Decimal]) -> Decimal:
+    return sum((x * y for x, y in zip(a, b)), Decimal(0))
 
 
-def minimax(function, weight, low, high, terms):
+def minimax(
+    function: Function, weight: Function, low: float, high: float, terms: int
+) -> tuple[list[Decimal], Decimal]:
     """Returns the coefficients that minimise max |weight * (function - polynomial)|, and that maximum."""
     angles = (math.pi * (i + 0.5) / POINTS for i in range(POINTS))
     xs = [Decimal(low + (high - low) * (1 - math.cos(angle)) / 2) for angle in angles]
@@ -43,19 +48,20 @@ def minimax(function, weight, low, high, terms):
     return fit, max(errors)
 
 
-def literal(value, kind):
+def literal(value: Decimal, kind: str) -> str:
     if kind == "double":
         return repr(float(value))
-    return "%.9gf" % struct.unpack("f", struct.pack("f", value))
+    (single,) = struct.unpack("f", struct.pack("f", value))
+    return f"{single:.9g}f"
 
 
-def show(name, function, weight, low, high, **terms):
+def show(name: str, function: Function, weight: Function, low: float, high: float, **terms: int) -> None:
     for kind, count in terms.items():
         fit, error = minimax(function, weight, low, high, count)
         print(f"{name}, {kind}, error {error:.2g}: {', '.join(literal(c, kind) for c in fit)}")
 
 
-def atanh_tail(z):
+def atanh_tail(z: Decimal) -> Decimal:
     """R(z) in log((1 + s) / (1 - s)) = 2s + s z R(z), where z = s^2."""
     s = z.sqrt()
     return (((1 + s) / (1 - s)).ln() - 2 * s) / (s * z)
