@@ -1,0 +1,88 @@
+"""The arrays that all contenders share."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from cases import Case
+from definitions import LOSSES, Array
+
+DTYPES = {"float32": np.float32, "float64": np.float64, "bfloat16": ml_dtypes.bfloat16}
+BLOCK = 256  # bytes; the floor's loop moves whole blocks
+
+
+def normal(random: Any, shape: tuple[int, int]) -> Array:
+    return random.standard_normal(shape, np.float32)
+
+
+def unit(random: Any, shape: tuple[int, int]) -> Array:
+    return random.random(shape, np.float32)
+
+
+def distribution(random: Any, shape: tuple[int, int]) -> Array:
+    mass = np.exp(normal(random, shape))
+    return mass / mass.sum(-1, keepdims=True)
+
+
+DISTRIBUTIONS: dict[str, Callable[[Any, tuple[int, int]], Array]] = {
+    "normal": normal,
+    "unit": unit,
+    "distribution": distribution,
+    "logits": lambda random, shape: 2 * normal(random, shape),
+    "positive": lambda random, shape: 0.5 + 2 * unit(random, shape),
+    "binary": lambda random, shape: unit(random, shape) < 0.5,
+    "sign": lambda random, shape: np.where(unit(random, shape) < 0.5, -1, 1),
+    "one_hot": lambda random, shape: np.arange(shape[1]) == random.integers(shape[1], size=(shape[0], 1)),
+}
+
+
+def aligned(shape: tuple[int, ...], dtype: Any, values: Array) -> Array:
+    """An array that starts on a block and is padded to one."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    memory = np.zeros(size + 2 * BLOCK, np.uint8)
+    start = -memory.ctypes.data % BLOCK
+    array = memory[start : start + size].view(dtype).reshape(shape)
+    array[...] = values
+    return array
+
+
+@dataclass
+class Batch:
+    """What a case lacks is None."""
+
+    target: Array
+    labels: Array
+    scores: list[Array]
+    weights: Array
+    mask: Array
+    gradients: list[Array]  # this and `row_values` are the outputs of the contenders in C++
+    row_values: Array
+
+    def constants(self) -> list[Array]:
+        """The inputs that have no gradient."""
+        return [x for x in (self.target, self.labels, self.weights, self.mask) if x is not None]
+
+
+def draw(case: Case) -> Batch:
+    loss, random = LOSSES[case.loss], np.random.default_rng(1)
+    shape, dtype, weighted = (case.rows, case.width), DTYPES[case.dtype], case.mode == "weighted"
+
+    def matrix(name: str) -> Array:
+        return aligned(shape, dtype, DISTRIBUTIONS[name](random, shape))
+
+    def column(kind: Any, values: Array) -> Array:
+        return aligned((case.rows,), kind, values)
+
+    return Batch(
+        target=matrix(loss.target) if loss.target else None,
+        labels=column(np.int64, random.integers(case.width, size=case.rows)) if loss.labels else None,
+        scores=[matrix(name) for name in loss.scores],
+        weights=column(np.float32, 0.5 + random.random(case.rows)) if weighted else None,
+        # So few rows are masked that skipping them saves next to nothing.
+        mask=column(np.bool_, random.random(case.rows) > 1 / 64) if weighted else None,
+        gradients=[aligned(shape, dtype, math.nan) for _ in loss.scores if case.mode != "value"],
+        row_values=column(np.float32, math.nan) if case.mode == "none" else None,
+    )

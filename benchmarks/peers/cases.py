@@ -1,0 +1,108 @@
+"""What is measured."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from definitions import LOSSES
+
+MSE, RELATIVE = "mean_squared_error", "relative_mean_squared_error"
+BINARY, SPARSE = "binary_crossentropy", "sparse_categorical_crossentropy"
+CORE = (MSE, RELATIVE, BINARY, SPARSE)
+KERNEL_SHAPES = (*CORE, "triplet_margin", "distillation")
+
+# By width: enough rows for a peer's call overhead not to decide.
+ROWS = {1: 262144, 3: 65536, 10: 32768, 64: 4096, 104: 2048, 1000: 256, 50257: 64}
+NARROW, MIDDLE, WIDE = (1, 3, 10), (64, 104), (1000, 50257)
+
+MODES = {"mean": "", "value": "value only", "none": "NONE", "weighted": "weight+mask", "bare": "bare kernel"}
+
+
+@dataclass(frozen=True)
+class Case:
+    loss: str
+    rows: int
+    width: int
+    mode: str = "mean"  # a function in native/modes.hpp
+    dtype: str = "float32"
+    threads: int = 1
+
+    def __str__(self) -> str:
+        return f"{self.loss} {self.shape}"
+
+    @property
+    def shape(self) -> str:
+        """The sizes, and whatever else is not the default."""
+        dtype = self.dtype if self.dtype != "float32" else ""
+        threads = f"{self.threads} threads" if self.threads > 1 else ""
+        return " ".join(filter(None, (f"{self.rows}x{self.width}", MODES[self.mode], dtype, threads)))
+
+    @property
+    def elements(self) -> int:
+        return self.rows * self.width
+
+    @property
+    def small(self) -> bool:
+        """Whether Python's overhead would dominate a peer's time."""
+        return self.elements < 32768
+
+
+def at_width(loss: str, width: int, mode: str = "mean", dtype: str = "float32") -> Case:
+    return Case(loss, ROWS[width], width, mode, dtype)
+
+
+def catalogue() -> Iterator[Case]:
+    """The core losses at every width, and each other loss at a narrow, a middle and a wide one in turn."""
+    for turn, (name, loss) in enumerate(LOSSES.items()):
+        groups = (NARROW if loss.scalar_rows else NARROW[1:], MIDDLE, WIDE)
+        turns = (turn, turn, turn // 2)
+        widths = ROWS if name in CORE else [group[n % len(group)] for group, n in zip(groups, turns)]
+        yield from (at_width(name, width) for width in widths)
+
+
+SMALL_CALL, LARGE_CALL = Case(SPARSE, 32, 10), Case(SPARSE, 4096, 10)
+
+SIZES = [
+    *(Case(loss, 64, width) for loss, width in zip(CORE, (1, 64, 104, 10))),
+    SMALL_CALL,
+    LARGE_CALL,
+    Case(SPARSE, 1024, 50257),
+    Case(SPARSE, 2097152, 10),
+    Case(MSE, 65536, 512),
+    Case(RELATIVE, 262144, 104),
+    Case(BINARY, 16384, 1000),
+]
+
+TWO_THREADS = [
+    *(Case(loss, 4 * ROWS[width], width, threads=2) for loss in CORE for width in (10, 64)),
+    Case(SPARSE, 256, 1000, threads=2),
+    Case(SPARSE, 1024, 50257, threads=2),
+    Case(MSE, 65536, 512, threads=2),
+    Case("distillation", 1024, 1000, threads=2),
+]
+
+SAMPLES = [
+    *(at_width(loss, width, "value") for loss, width in ((MSE, 64), (BINARY, 3), (SPARSE, 1000))),
+    *(at_width(loss, width, "none") for loss, width in ((RELATIVE, 104), (BINARY, 1), (SPARSE, 10))),
+    *(at_width(loss, width, "weighted") for loss, width in ((MSE, 1), (BINARY, 64), (SPARSE, 1000))),
+    *(at_width(loss, width, dtype="float64") for loss, width in ((MSE, 3), (BINARY, 104), (SPARSE, 1000))),
+    *(at_width(loss, width, dtype="bfloat16") for loss, width in ((MSE, 64), (BINARY, 10), (SPARSE, 50257))),
+]
+
+FULL = sorted([*catalogue(), *SIZES, *TWO_THREADS, *SAMPLES], key=lambda case: list(LOSSES).index(case.loss))
+QUICK = [
+    case
+    for case in catalogue()
+    if case.loss in KERNEL_SHAPES and (case.loss not in CORE or case.width in (1, 10, 64, 1000))
+]
+
+OVERHEADS = [at_width(loss, width, "weighted") for loss in CORE for width in (*NARROW, 64, 1000)]
+
+# Each is measured again with more rows, which must not take more memory.
+MEMORY = [
+    Case(loss, 64, width, "weighted") for loss in (MSE, SPARSE, "distillation") for width in (10, 1000, 50257)
+]
+
+
+def matching(cases: Iterable[Case], words: list[str]) -> list[Case]:
+    """The cases whose names hold one of the words, or all if there are none. `^` marks a name's start."""
+    return [case for case in cases if not words or any(word in f"^{case}" for word in words)]

@@ -1,0 +1,78 @@
+"""The measurements. They run in worker processes, each pinned to its cores before a peer is imported."""
+
+import gc
+import multiprocessing
+import os
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+
+from arrays import Batch, draw
+from cases import LARGE_CALL, SMALL_CALL, Case
+from library import Library
+from timing import ROUNDS, Contender, check_agreement, race
+
+Times = dict[str, float]  # microseconds, by contender
+
+MORE_ROWS = 16
+CLOSE_ROUNDS = 4 * ROUNDS  # for contenders that differ by a few percent
+
+
+def worker(cores: list[int]) -> ProcessPoolExecutor:
+    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), os.sched_setaffinity, (0, cores))
+
+
+def python_peers(case: Case, batch: Batch) -> list[Contender]:
+    import with_jax
+    import with_torch
+
+    # Leaves the peers' modules out of the collections that free each case's arrays.
+    if not gc.get_freeze_count():
+        gc.freeze()
+    gc.collect()
+    return [*with_torch.contenders(case, batch), *with_jax.contenders(case, batch)]
+
+
+def fill_caches(case: Case) -> None:
+    for peer in python_peers(case, draw(case)):
+        peer.seconds()
+
+
+def against_peers(case: Case, path: Path, libtorch: Path | None) -> Times:
+    batch, library = draw(case), Library(path)
+    ours, peers = library.xloss(case, batch), python_peers(case, batch)
+    if libtorch and case.small:
+        peers.append(Library(libtorch).contender("libtorch", case.loss, case, batch))
+    check_agreement(case, ours, peers)
+    return race([ours, *library.floors(case, batch), *peers], case.threads)
+
+
+def against_floor(case: Case, path: Path) -> Times:
+    batch, library = draw(case), Library(path)
+    return race([library.xloss(case, batch), *library.floors(case, batch)], case.threads)
+
+
+def against_kernel(case: Case, path: Path) -> Times:
+    batch, library = draw(case), Library(path)
+    ways = [library.xloss(replace(case, mode=mode), batch, mode) for mode in ("bare", "mean", "weighted")]
+    return race(ways, rounds=CLOSE_ROUNDS)
+
+
+def against_builds(case: Case, paths: dict[str, Path]) -> Times:
+    batch = draw(case)
+    builds = [Library(path).xloss(case, batch, name) for name, path in paths.items()]
+    check_agreement(case, builds[0], builds[1:])
+    return race(builds, case.threads, CLOSE_ROUNDS)
+
+
+def small_call(path: Path) -> Times:
+    calls = {"small": SMALL_CALL, "large": LARGE_CALL}
+    ways = [Library(path).xloss(case, draw(case), name) for name, case in calls.items()]
+    return race(ways, rounds=CLOSE_ROUNDS)
+
+
+def memory(case: Case, path: Path) -> list[tuple[int, int]]:
+    """The bytes of heap and of stack, for the case and for one with more rows."""
+    return [
+        Library(path).memory(size, draw(size)) for size in (case, replace(case, rows=MORE_ROWS * case.rows))
+    ]
