@@ -17,6 +17,14 @@ xloss_dep = declare_dependency(
 )
 meson.override_dependency('xloss', xloss_dep)
 
+# The flags of each variant of a dispatched file, in the order to link them. See docs/building.md.
+xloss_variants = {'baseline': []}
+if host_machine.cpu_family() == 'x86_64'
+  avx2 = ['-mavx2', '-mfma', '-mf16c']
+  avx512 = avx2 + ['-mavx512f', '-mavx512cd', '-mavx512dq', '-mavx512bw', '-mavx512vl']
+  xloss_variants += {'avx2': avx2 + '-DXLOSS_VARIANT=avx2', 'avx512': avx512 + '-DXLOSS_VARIANT=avx512'}
+endif
+
 if meson.is_subproject()
   subdir_done()
 endif

@@ -1,0 +1,20 @@
+// Reaches the lanes by every public route, so that tests/isa/mixing sees the symbols on the way.
+
+#include <xloss/xloss.hpp>
+
+namespace xl = xloss;
+using xl::label, xl::logits, xl::grad, xl::weight;
+
+bool call_everything(xl::strategy::mirrored& replicas, xl::view<const int> y, xl::view<const double> w,
+                     xl::view<double> x) {
+    constexpr auto formula = sparse_categorical_crossentropy(label, logits);
+    constexpr auto loss =
+        xl::make_loss<xl::reduction::SUM_OVER_GLOBAL_WEIGHT, xl::strategy::mirrored>(formula);
+    replicas.run([&](auto& replica) {
+        auto step = loss.count(replica, label = y, weight = w);
+        static_cast<void>(step.reduce(loss(step, label = y, logits = x, weight = w, grad(logits) = x)));
+        replica.all_reduce(x);
+    });
+    static_cast<void>(loss.count(replicas, label = y));
+    return check_gradient(formula, label = y, logits = x).passed();
+}
