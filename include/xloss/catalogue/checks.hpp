@@ -1,5 +1,6 @@
 #pragma once
 
+#include <iterator>
 #include <limits>
 #include <type_traits>
 
@@ -8,36 +9,62 @@
 
 // What the catalogue asks of its arguments.
 
-namespace xloss::detail {
+namespace xloss {
+
+/// An argument of a loss: a formula or a number. Arrays are admitted too, so that they get our error.
+template <class T>
+concept expression = formula<T> || detail::arithmetic<T> || requires(const T& array) {
+    std::size(array);
+} || requires(const T& array) {
+    array.shape();
+};
+
+namespace detail {
 
 /// Whether a formula reads the targets and nothing else, and has not been given a kind.
 template <class F>
-inline constexpr bool is_target = form_of<F>.scores() == kind::real &&
-                                  (std::is_same_v<inputs_of<lifted<F>>, inputs_of<input<"truth">>> ||
-                                   form_of<F>.holds == kind::label);
+inline constexpr bool is_target = false;
+template <formula F>
+inline constexpr bool is_target<F> = form_of<F>.scores() == kind::real &&
+                                     (std::is_same_v<inputs_of<F>, inputs_of<input<"truth">>> ||
+                                      form_of<F>.holds == kind::label);
 
-/// A loss's prediction argument, unless it is a target.
 template <class P>
+inline constexpr bool is_prediction = formula<P> && !is_target<P>;
+
+/// A loss's prediction argument, if it is a formula and no target.
+template <expression P>
 constexpr auto prediction(const P& p) {
+    static_assert(
+        is_node<P>,
+        "a prediction is made of named inputs, never of a tensor or of a number alone. Use xl::pred "
+        "or your own xl::input<\"name\">, and bind the tensor in the call: name = tensor");
     static_assert(
         !is_target<P>,
         "the arguments are in PyTorch's order. The target comes first and the prediction second: write "
         "huber(truth, pred, 1.0) or sparse_categorical_crossentropy(label, logits)");
-    if constexpr (is_target<P>) {
-        return rejected{};
+    if constexpr (is_prediction<P>) {
+        return p;
     } else {
-        return lift(p);
+        return rejected{};
     }
 }
 
-/// A loss's label argument. If the prediction stands in its place, `prediction` has the better message.
-template <class Label, class P>
-constexpr auto label_before(const Label& labels, const P& /*prediction*/) {
-    if constexpr (is_target<P>) {
+/// A loss's target argument. If the prediction is wrong, its error is the only one.
+template <expression T, expression P>
+constexpr auto target_for(const T& t, const P& /*prediction*/) {
+    if constexpr (!is_prediction<P>) {
         return rejected{};
+    } else if constexpr (arithmetic<T>) {
+        return t;
     } else {
-        return checked_label(labels);
+        return lift(t);
     }
+}
+
+/// NaN if x is, and otherwise 0. A loss adds it to show a NaN that it has no other use for.
+constexpr auto nan_in(formula auto x) {
+    return where(x == x, 0, stop_gradient(x));  // NOLINT(misc-redundant-expression): the test for NaN
 }
 
 /// The values that a loss's parameter may take.
@@ -52,7 +79,7 @@ inline constexpr domain nonnegative{"finite and not negative", 0, std::numeric_l
 inline constexpr domain unit{"in [0, 1]", 0, 1, true};
 
 /// A loss's parameter. A number outside its domain throws, or fails to compile in a constant expression.
-template <class Value>
+template <expression Value>
 constexpr auto parameter(const char* name, const Value& value, domain allowed) {
     if constexpr (arithmetic<Value>) {
         const auto x = static_cast<double>(value);
@@ -63,4 +90,5 @@ constexpr auto parameter(const char* name, const Value& value, domain allowed) {
     return lift(value);
 }
 
-}  // namespace xloss::detail
+}  // namespace detail
+}  // namespace xloss

@@ -39,12 +39,13 @@ constexpr auto focus(auto miss, auto gamma) {
 /// mean -(t log q + (1 - t) log(1 - q)). Options: `label_smoothing`, which moves t towards ½, and
 /// `pos_weight`, which multiplies the first term.
 template <class... Options>
-constexpr auto binary_crossentropy(const auto& target, const formula auto& scores,
+constexpr auto binary_crossentropy(const expression auto& target, const expression auto& scores,
                                    const Options&... options) {
     using namespace detail;
     accept_options<Options...>(label_smoothing, pos_weight);
-    return let(target_of<independent>(target), scores_of<independent>(scores), label_smoothing.in(options...),
-               pos_weight.in(options...), [](auto t, auto q, auto epsilon, auto w) {
+    return let(target_of<independent>(target_for(target, scores)), scores_of<independent>(scores),
+               label_smoothing.in(options...), pos_weight.in(options...),
+               [](auto t, auto q, auto epsilon, auto w) {
                    return mean(binary_terms(smoothed(t, epsilon, 2), q, w));
                });
 }
@@ -52,12 +53,13 @@ constexpr auto binary_crossentropy(const auto& target, const formula auto& score
 /// The binary cross-entropy with each term times (t(1 - q) + (1 - t)q)^γ, and with `focal_alpha` also
 /// times αt + (1 - α)(1 - t). Further options: `focal_gamma`, `label_smoothing` and `pos_weight`.
 template <class... Options>
-constexpr auto binary_focal_crossentropy(const auto& target, const formula auto& scores,
+constexpr auto binary_focal_crossentropy(const expression auto& target, const expression auto& scores,
                                          const Options&... options) {
     using namespace detail;
     accept_options<Options...>(label_smoothing, pos_weight, focal_gamma, focal_alpha);
-    return let(target_of<independent>(target), scores_of<independent>(scores), label_smoothing.in(options...),
-               pos_weight.in(options...), focal_gamma.in(options...), focal_alpha.in(options...),
+    return let(target_of<independent>(target_for(target, scores)), scores_of<independent>(scores),
+               label_smoothing.in(options...), pos_weight.in(options...), focal_gamma.in(options...),
+               focal_alpha.in(options...),
                [](auto hard, auto q, auto epsilon, auto w, auto gamma, auto alpha) {
                    const auto t = smoothed(hard, epsilon, 2);
                    const auto miss =
@@ -74,45 +76,46 @@ constexpr auto binary_focal_crossentropy(const auto& target, const formula auto&
 /// -Σ t log q. Probabilities are not renormalised. Option: `label_smoothing`, which spreads ε over all
 /// classes.
 template <class... Options>
-constexpr auto categorical_crossentropy(const formula auto& target, const formula auto& scores,
+constexpr auto categorical_crossentropy(const expression auto& target, const expression auto& scores,
                                         const Options&... options) {
     using namespace detail;
     accept_options<Options...>(label_smoothing);
-    return let(target_of<exclusive>(target), scores_of<exclusive>(scores), label_smoothing.in(options...),
-               [](auto t, auto q, auto epsilon) {
+    return let(target_of<exclusive>(target_for(target, scores)), scores_of<exclusive>(scores),
+               label_smoothing.in(options...), [](auto t, auto q, auto epsilon) {
                    return -sum(weighted(smoothed(t, epsilon, width(q)), log_probability<exclusive>(q)));
                });
 }
 
 /// -α Σ t (1 - q)^γ log q. Options: `focal_gamma`, `focal_alpha` and `label_smoothing`.
 template <class... Options>
-constexpr auto categorical_focal_crossentropy(const formula auto& target, const formula auto& scores,
+constexpr auto categorical_focal_crossentropy(const expression auto& target, const expression auto& scores,
                                               const Options&... options) {
     using namespace detail;
     accept_options<Options...>(label_smoothing, focal_gamma, focal_alpha);
-    return let(target_of<exclusive>(target), scores_of<exclusive>(scores), label_smoothing.in(options...),
-               focal_gamma.in(options...), focal_alpha.in(options...),
+    return let(target_of<exclusive>(target_for(target, scores)), scores_of<exclusive>(scores),
+               label_smoothing.in(options...), focal_gamma.in(options...), focal_alpha.in(options...),
                [](auto t, auto q, auto epsilon, auto gamma, auto alpha) {
-                   const auto terms = weighted(smoothed(t, epsilon, width(q)), log_probability<exclusive>(q));
-                   return -times_if_given(alpha, sum(focus(1 - probability<exclusive>(q), gamma) * terms));
+                   const auto mass = times_if_given(alpha, smoothed(t, epsilon, width(q)));
+                   const auto terms = weighted(mass, log_probability<exclusive>(q));
+                   return -sum(focus(1 - probability<exclusive>(q), gamma) * terms);
                });
 }
 
 /// -log q[label]: the categorical cross-entropy of a one-hot target. Option: `label_smoothing`.
 template <class... Options>
-constexpr auto sparse_categorical_crossentropy(const formula auto& labels, const formula auto& scores,
+constexpr auto sparse_categorical_crossentropy(const expression auto& labels, const expression auto& scores,
                                                const Options&... options) {
     using namespace detail;
     accept_options<Options...>(label_smoothing);
-    return let(label_before(labels, scores), scores_of<exclusive>(scores), label_smoothing.in(options...),
-               [](auto y, auto q, auto epsilon) {
+    return let(checked_label(target_for(labels, scores)), scores_of<exclusive>(scores),
+               label_smoothing.in(options...), [](auto y, auto q, auto epsilon) {
                    const auto log_q = log_probability<exclusive>(q);
                    if constexpr (!is_absent<decltype(epsilon)>) {
                        return -(weighted(1 - epsilon, at(log_q, y)) + weighted(epsilon, mean(log_q)));
                    } else if constexpr (holds_logits<decltype(q)>) {
                        return 0 - at(log_q, y);
                    } else {
-                       return 0 * stop_gradient(sum(q)) - at(log_q, y);  // a NaN in another class must show
+                       return nan_in(sum(q)) - at(log_q, y);
                    }
                });
 }

@@ -49,7 +49,7 @@ template <class F>
 inline constexpr bool holds_logits = form_of<F>.holds == kind::logits;
 
 /// A loss's scores argument. A bare activation gives way to the logits under it, whose form is stable.
-template <class Classes, class Q>
+template <class Classes, expression Q>
 constexpr auto scores_of(const Q& q) {
     using checked = decltype(prediction(q));
     if constexpr (any_rejected<checked>) {
@@ -78,7 +78,7 @@ constexpr auto probability(auto q) {
 }
 
 /// A loss's target argument, as scores: whatever is not logits holds probabilities.
-template <class Classes, class T>
+template <class Classes, expression T>
 constexpr auto target_scores(const T& t) {
     if constexpr (arithmetic<T>) {
         return parameter("a target probability", t, unit);
@@ -94,7 +94,7 @@ constexpr auto target_scores(const T& t) {
 
 /// A loss's target argument, as probabilities.
 template <class Classes>
-constexpr auto target_of(const auto& t) {
+constexpr auto target_of(const expression auto& t) {
     return probability<Classes>(target_scores<Classes>(t));
 }
 

@@ -20,22 +20,24 @@ constexpr auto p_log_p(auto p, auto q) {
 }  // namespace detail
 
 /// Σ t log(t / q)
-constexpr auto kl_divergence(const formula auto& target, const formula auto& scores) {
+constexpr auto kl_divergence(const expression auto& target, const expression auto& scores) {
     using namespace detail;
-    return let(target_scores<exclusive>(target), scores_of<exclusive>(scores), [](auto given, auto q) {
-        const auto t = probability<exclusive>(given);
-        return sum(p_log_p(t, q) - weighted(t, log_probability<exclusive>(q)));
-    });
+    return let(target_scores<exclusive>(target_for(target, scores)), scores_of<exclusive>(scores),
+               [](auto given, auto q) {
+                   const auto t = probability<exclusive>(given);
+                   return sum(p_log_p(t, q) - weighted(t, log_probability<exclusive>(q)));
+               });
 }
 
 /// The mean of the KL divergences of t and of q from their midpoint.
-constexpr auto js_divergence(const formula auto& target, const formula auto& scores) {
+constexpr auto js_divergence(const expression auto& target, const expression auto& scores) {
     using namespace detail;
-    return let(target_scores<exclusive>(target), scores_of<exclusive>(scores), [](auto given, auto q) {
-        const auto t = probability<exclusive>(given);
-        const auto p = probability<exclusive>(q);
-        return sum(0.5 * (p_log_p(t, q) + p_log_p(p, q)) - p_log_p(0.5 * (t + p), q));
-    });
+    return let(target_scores<exclusive>(target_for(target, scores)), scores_of<exclusive>(scores),
+               [](auto given, auto q) {
+                   const auto t = probability<exclusive>(given);
+                   const auto p = probability<exclusive>(q);
+                   return sum(0.5 * (p_log_p(t, q) + p_log_p(p, q)) - p_log_p(0.5 * (t + p), q));
+               });
 }
 
 }  // namespace xloss

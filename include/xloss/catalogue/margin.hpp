@@ -9,66 +9,75 @@ namespace xloss {
 namespace detail {
 
 /// t·p, which is positive if the prediction is on the right side.
-constexpr auto agreement(const auto& t, const auto& p) {
-    return let(t, prediction(p), [](auto sign, auto score) { return where(sign == 0, -1, sign) * score; });
+constexpr auto agreement(const expression auto& t, const expression auto& p) {
+    return let(target_for(t, p), prediction(p),
+               [](auto sign, auto score) { return where(sign == 0, -1, sign) * score; });
 }
 
-constexpr auto margin_of(const auto& margin) { return parameter("margin", margin, nonnegative); }
+constexpr auto margin_of(const expression auto& margin) { return parameter("margin", margin, nonnegative); }
 
 }  // namespace detail
 
 /// mean relu(1 - tp)
-constexpr auto hinge(const auto& t, const formula auto& p) { return mean(relu(1 - detail::agreement(t, p))); }
+constexpr auto hinge(const expression auto& t, const expression auto& p) {
+    return mean(relu(1 - detail::agreement(t, p)));
+}
 
 /// mean relu(1 - tp)²
-constexpr auto squared_hinge(const auto& t, const formula auto& p) {
+constexpr auto squared_hinge(const expression auto& t, const expression auto& p) {
     return mean(square(relu(1 - detail::agreement(t, p))));
 }
 
 /// mean softplus(-tp)
-constexpr auto soft_margin(const auto& t, const formula auto& p) {
+constexpr auto soft_margin(const expression auto& t, const expression auto& p) {
     return mean(softplus(-detail::agreement(t, p)));
 }
 
 /// relu(1 + max((1 - t)p) - Σ tp), for a one-hot t.
-constexpr auto categorical_hinge(const formula auto& t, const formula auto& p) {
-    return let(t, detail::prediction(p), [](auto hot, auto score) {
-        return relu(1 + max(weighted(1 - hot, score)) - sum(weighted(hot, score)));
+constexpr auto categorical_hinge(const expression auto& t, const expression auto& p) {
+    return let(detail::target_for(t, p), detail::prediction(p), [](auto hot, auto score) {
+        return relu(1 + (max(weighted(1 - hot, score)) - sum(weighted(hot, score))));
     });
 }
 
 /// Σ relu(margin - p[label] + p) over the wrong classes, divided by the number of classes.
-template <class Margin = double>
-constexpr auto multi_margin(const formula auto& labels, const formula auto& p, const Margin& margin = 1.0) {
-    return let(detail::label_before(labels, p), detail::prediction(p), detail::margin_of(margin),
+template <expression Margin = double>
+constexpr auto multi_margin(const expression auto& labels, const expression auto& p,
+                            const Margin& margin = 1.0) {
+    using namespace detail;
+    return let(checked_label(target_for(labels, p)), prediction(p), margin_of(margin),
                [](auto y, auto score, auto m) {
-                   return mean(where(one_hot(y), 0, relu(m + (score - at(score, y)))));
+                   const auto right = at(score, y);
+                   return mean(where(one_hot(y), 0, relu(m + (score - right)))) + nan_in(right);
                });
 }
 
 /// mean relu(margin - t(a - b)): a should rank above b where t is 1.
-template <class Margin = double>
-constexpr auto margin_ranking(const auto& t, const formula auto& a, const formula auto& b,
+template <expression Margin = double>
+constexpr auto margin_ranking(const expression auto& t, const expression auto& a, const expression auto& b,
                               const Margin& margin = 0.0) {
-    return mean(relu(detail::margin_of(margin) - detail::agreement(t, a - detail::prediction(b))));
+    using namespace detail;
+    return mean(relu(margin_of(margin) - agreement(target_for(t, b), target_for(a, b) - prediction(b))));
 }
 
 /// relu(‖anchor - positive‖ - ‖anchor - negative‖ + margin). A distance of 0 has no gradient.
-template <class Margin = double>
-constexpr auto triplet_margin(const formula auto& anchor, const formula auto& positive,
-                              const formula auto& negative, const Margin& margin = 1.0) {
-    return let(anchor, positive, negative, detail::margin_of(margin),
-               [](auto a, auto same, auto other, auto m) {
+template <expression Margin = double>
+constexpr auto triplet_margin(const expression auto& anchor, const expression auto& positive,
+                              const expression auto& negative, const Margin& margin = 1.0) {
+    using detail::target_for;
+    return let(target_for(anchor, negative), target_for(positive, negative), detail::prediction(negative),
+               detail::margin_of(margin), [](auto a, auto same, auto other, auto m) {
                    return relu(sqrt(sum(square(a - same))) - sqrt(sum(square(a - other))) + m);
                });
 }
 
 /// mean (relu(1 - real) + relu(1 + fake)), of a discriminator's scores.
-constexpr auto gan_hinge_discriminator(const formula auto& real, const formula auto& fake) {
-    return mean(relu(1 - real) + relu(1 + fake));
+constexpr auto gan_hinge_discriminator(const expression auto& real, const expression auto& fake) {
+    return let(detail::target_for(real, fake), detail::prediction(fake),
+               [](auto r, auto f) { return mean(relu(1 - r) + relu(1 + f)); });
 }
 
 /// -mean fake, of a discriminator's scores.
-constexpr auto gan_hinge_generator(const formula auto& fake) { return -mean(fake); }
+constexpr auto gan_hinge_generator(const expression auto& fake) { return -mean(detail::prediction(fake)); }
 
 }  // namespace xloss

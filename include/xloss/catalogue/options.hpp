@@ -40,13 +40,17 @@ struct option : detail::keyword<option<Name, Allowed>> {
     }
 };
 
-inline constexpr option<"label_smoothing", detail::unit>
-    label_smoothing{};  ///< the mass spread over all classes
-inline constexpr option<"pos_weight", detail::nonnegative> pos_weight{};  ///< the factor on positive targets
-inline constexpr option<"focal_gamma", detail::nonnegative>
-    focal_gamma{};  ///< the focusing power; 2 by default
-inline constexpr option<"focal_alpha", detail::nonnegative>
-    focal_alpha{};  ///< the class balance; none by default
+/// The mass that is spread over all classes.
+inline constexpr option<"label_smoothing", detail::unit> label_smoothing{};
+
+/// The factor on positive targets.
+inline constexpr option<"pos_weight", detail::nonnegative> pos_weight{};
+
+/// The focusing power; 2 by default.
+inline constexpr option<"focal_gamma", detail::nonnegative> focal_gamma{};
+
+/// The class balance; none by default.
+inline constexpr option<"focal_alpha", detail::unit> focal_alpha{};
 
 namespace detail {
 

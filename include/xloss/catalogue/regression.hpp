@@ -8,19 +8,21 @@ namespace xloss {
 
 namespace detail {
 
-constexpr auto error(const auto& t, const auto& p) { return prediction(p) - t; }
+constexpr auto error(const expression auto& t, const expression auto& p) {
+    return prediction(p) - target_for(t, p);
+}
 
 }  // namespace detail
 
 namespace ops {
 
 struct huber_term {
+    static constexpr auto inside(auto e, auto delta) { return minimum(delta, abs(e)); }
     static constexpr auto value(auto e, auto delta) {
-        const auto inside = minimum(delta, abs(e));
-        return inside * (abs(e) - 0.5 * inside);
+        return inside(e, delta) * (abs(e) - 0.5 * inside(e, delta));
     }
     static constexpr auto derivative(auto e, auto delta) {
-        return partials(clip(e, -delta, delta), relu(abs(e) - delta));
+        return partials(detail::raw<detail::op::copysign>(inside(e, delta), e), relu(abs(e) - delta));
     }
 };
 
@@ -36,73 +38,77 @@ struct log_cosh_term {
 }  // namespace ops
 
 /// mean e²
-constexpr auto mean_squared_error(const auto& t, const formula auto& p) {
+constexpr auto mean_squared_error(const expression auto& t, const expression auto& p) {
     return mean(square(detail::error(t, p)));
 }
 
 /// mean |e|
-constexpr auto mean_absolute_error(const auto& t, const formula auto& p) {
+constexpr auto mean_absolute_error(const expression auto& t, const expression auto& p) {
     return mean(abs(detail::error(t, p)));
 }
 
 /// mean e² / (mean t² + ε)
-template <class Epsilon = double>
-constexpr auto relative_mean_squared_error(const formula auto& t, const formula auto& p,
+template <expression Epsilon = double>
+constexpr auto relative_mean_squared_error(const expression auto& t, const expression auto& p,
                                            const Epsilon& epsilon = 1e-5) {
-    return mean_squared_error(t, p) /
-           (mean(square(t)) + detail::parameter("epsilon", epsilon, detail::nonnegative));
+    using namespace detail;
+    return let(target_for(t, p), prediction(p), parameter("epsilon", epsilon, nonnegative),
+               [](auto y, auto x, auto tiny) { return mean(square(x - y)) / (mean(square(y)) + tiny); });
 }
 
 /// 100 mean |e| / max(|t|, 1e-7)
-constexpr auto mean_absolute_percentage_error(const formula auto& t, const formula auto& p) {
-    return 100 * mean(abs(detail::error(t, p)) / maximum(1e-7, abs(t)));
+constexpr auto mean_absolute_percentage_error(const expression auto& t, const expression auto& p) {
+    return let(detail::target_for(t, p), detail::prediction(p),
+               [](auto y, auto x) { return 100 * mean(abs(x - y) / maximum(1e-7, abs(y))); });
 }
 
 /// mean (log1p p - log1p t)², for p and t above -1.
-constexpr auto mean_squared_logarithmic_error(const formula auto& t, const formula auto& p) {
-    return mean(square(log1p(detail::prediction(p)) - log1p(t)));
+constexpr auto mean_squared_logarithmic_error(const expression auto& t, const expression auto& p) {
+    return let(detail::target_for(t, p), detail::prediction(p),
+               [](auto y, auto x) { return mean(square(log1p(x) - log1p(y))); });
 }
 
 /// The mean of e²/2 within δ, and of δ(|e| - δ/2) beyond it.
-template <class Delta = double>
-constexpr auto huber(const auto& t, const formula auto& p, const Delta& delta = 1.0) {
+template <expression Delta = double>
+constexpr auto huber(const expression auto& t, const expression auto& p, const Delta& delta = 1.0) {
     return mean(primitive<ops::huber_term>{}(detail::error(t, p),
                                              detail::parameter("delta", delta, detail::positive)));
 }
 
 /// huber(t, p, β) / β
-template <class Beta = double>
-constexpr auto smooth_l1(const auto& t, const formula auto& p, const Beta& beta = 1.0) {
+template <expression Beta = double>
+constexpr auto smooth_l1(const expression auto& t, const expression auto& p, const Beta& beta = 1.0) {
     return let(detail::error(t, p), detail::parameter("beta", beta, detail::positive),
-               [](auto e, auto b) { return mean(primitive<ops::huber_term>{}(e, b) / b); });
+               [](auto e, auto b) { return mean(primitive<ops::huber_term>{}(e, b) * (1 / b)); });
 }
 
 /// mean log cosh e
-constexpr auto log_cosh(const auto& t, const formula auto& p) {
+constexpr auto log_cosh(const expression auto& t, const expression auto& p) {
     return mean(primitive<ops::log_cosh_term>{}(detail::error(t, p)));
 }
 
 /// mean max(-τe, (1 - τ)e): the loss of the τ-quantile.
-constexpr auto pinball(const auto& t, const formula auto& p, const auto& tau) {
+constexpr auto pinball(const expression auto& t, const expression auto& p, const expression auto& tau) {
     return let(detail::error(t, p), detail::parameter("tau", tau, detail::unit),
                [](auto e, auto q) { return mean(maximum(-q * e, (1 - q) * e)); });
 }
 
 /// mean (rate - t log rate). Written `poisson(truth, exp(pred))`, it takes no logarithm.
-constexpr auto poisson(const auto& t, const formula auto& rate) {
+constexpr auto poisson(const expression auto& t, const expression auto& rate) {
     const auto r = detail::prediction(rate);
-    return mean(r - xlogy(t, r));
+    return mean(r - xlogy(detail::target_for(t, rate), r));
 }
 
 /// mean (log v + e²/v) / 2, for a positive variance v.
-constexpr auto gaussian_nll(const auto& t, const formula auto& p, const auto& variance) {
+constexpr auto gaussian_nll(const expression auto& t, const expression auto& p,
+                            const expression auto& variance) {
     const auto v = detail::parameter("variance", variance, detail::positive);
     return mean(log(v) + square(detail::error(t, p)) / v) / 2;
 }
 
 /// 1 - cos(t, p). A zero vector gives 1 and no gradient.
-constexpr auto cosine_distance(const formula auto& t, const formula auto& p) {
-    return let(t, detail::prediction(p), [](auto a, auto b) {
+constexpr auto cosine_distance(const expression auto& t, const expression auto& p) {
+    return let(detail::target_for(t, p), detail::prediction(p), [](auto a, auto b) {
         const auto norms = sqrt(sum(square(a))) * sqrt(sum(square(b)));
         return 1 - where(norms == 0, 0, sum(a * b) / norms);
     });

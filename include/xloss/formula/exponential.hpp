@@ -60,7 +60,8 @@ struct power {
     }
     static constexpr auto derivative(auto x, auto y) {
         const auto by_x = y * where(x == 0, 1, value(x, y) / x);
-        return partials(where(x != 0 || y == 1, by_x, 0), where(x == 0, 0, value(x, y) * log(abs(x))));
+        const auto by_y = detail::unless_zero(value(x, y)) * log(abs(x));
+        return partials(where((x != 0 && y != 0) || y == 1, by_x, 0), where(x == 0, 0, by_y));
     }
 };
 
@@ -174,7 +175,7 @@ constexpr auto xlogy(X&& x, Y&& y) {
     }
 }
 
-/// x to the power y. A negative x needs a whole y, and pow(0, 0) is 1. The gradient at x = 0 is 0 unless
+/// x to a finite power y. A negative x needs a whole y, and pow(0, 0) is 1. The gradient at x = 0 is 0 unless
 /// y is 1. The relative error grows with |y log x|: `square` is exact, and faster.
 template <class X, class Y>
 requires detail::any_formula<X, Y>

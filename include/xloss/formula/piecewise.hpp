@@ -57,7 +57,9 @@ struct larger {
 
 struct smaller {
     static constexpr auto value(auto a, auto b) { return detail::extreme<detail::op::smaller>(a, b); }
-    static constexpr auto derivative(auto a, auto b) { return detail::winner_takes_all(a<b, a> b, a == b); }
+    static constexpr auto derivative(auto a, auto b) {
+        return detail::winner_takes_all(b > a, a > b, a == b);
+    }
     static constexpr kind kind_of(detail::form a, detail::form b) { return larger::kind_of(a, b); }
 };
 
