@@ -1,0 +1,84 @@
+#include <deque>
+#include <numeric>
+
+#include "run.hpp"
+#include "sweep.hpp"
+
+using namespace harness;
+
+namespace {
+
+/// Random bounds for `count` shards. One of them is empty for certain.
+std::vector<std::size_t> uneven_cuts(std::size_t rows, std::size_t count, engine& random) {
+    std::vector<std::size_t> cuts{0, rows};
+    while (cuts.size() < count) cuts.push_back(random() % (rows + 1));
+    if (cuts.size() == count) cuts.push_back(cuts[random() % count]);
+    std::sort(cuts.begin(), cuts.end());
+    return cuts;
+}
+
+}  // namespace
+
+TEMPLATE_TEST_CASE("every formula has the same bits however the batch is split", "[harness]", float, double) {
+    constexpr reduce reductions[] = {reduce::none, reduce::sum, reduce::global_batch, reduce::global_weight};
+    std::deque<xloss::strategy::mirrored> teams;
+    for (std::size_t count = 1; count <= 16; count += thorough ? 1 : 5) teams.emplace_back(count);
+
+    // A subject meets each team once. Widths, reductions and kinds of split take turns.
+    std::size_t round = 0, turn = 0;
+    each_subject({1, 5, 41}, [&](const subject& s, std::size_t width, engine& random) {
+        auto b = draw<TestType>(s, thorough && width == 1 ? 300 : lane_rows, width, random);
+        draw_weights(b, random);
+        std::vector<outcome<TestType>> whole;
+        for (const reduce how : reductions) whole.push_back(run(s, b, {.how = how}));
+        CHECK(same_outcome(run(s, b, {.how = reduce::one_device}), whole[2]));
+        for (std::size_t i = round++ % 3; i < teams.size(); i += 3) {
+            auto& team = teams[i];
+            plan split{.how = reductions[turn % 4], .replicas = &team};
+            if (turn / 4 % 2 != 0) split.cuts = uneven_cuts(b.rows(), team.size(), random);
+            CAPTURE(team.size(), split.how, split.cuts);
+            CHECK(same_outcome(run(s, b, split), whole[turn++ % 4]));
+        }
+        ++turn;
+    });
+}
+
+TEMPLATE_TEST_CASE("a row has the same bits in every position", "[harness]", float, double) {
+    each_subject({1, 3, 8, 15, 16, 41}, [](const subject& s, std::size_t width, engine& random) {
+        auto b = draw<TestType>(s, lane_rows, width, random);
+        const auto before = run(s, b);
+        for (std::size_t shift = 1; shift < (thorough ? 17 : 2); ++shift) {
+            for (auto& input : b.inputs)
+                std::ranges::rotate(input.data, input.data.begin() + std::ssize(input[0]));
+            const auto after = run(s, b, {.misalignment = shift % 16});
+            std::size_t changed = 0;
+            for (std::size_t row = 0; row < lane_rows; ++row) {
+                changed += !same_row(after, row, before, (row + shift) % lane_rows);
+            }
+            if (changed != 0) FAIL_CHECK(changed << " rows changed when moved by " << shift);
+        }
+    });
+}
+
+TEMPLATE_TEST_CASE("a gradient may be written over its own input", "[harness]", float, double) {
+    each_subject({1, 7, 16, 19, 77}, [](const subject& s, std::size_t width, engine& random) {
+        auto b = draw<TestType>(s, lane_rows, width, random);
+        draw_weights(b, random);
+        CHECK(same_outcome(run(s, b, {.in_place = true}), run(s, b)));
+    });
+}
+
+TEMPLATE_TEST_CASE("asking for fewer gradients changes no bit", "[harness]", float, double) {
+    each_subject({1, 7, 16, 19, 77}, [](const subject& s, std::size_t width, engine& random) {
+        for (const kernel& fewer : s.fewer) {
+            const auto b = draw<TestType>(s, lane_rows, width, random);
+            auto expected = run(s, b);
+            for (std::size_t i = 0; i < s.inputs.size(); ++i) {
+                if (s.inputs[i].is_label() || std::ranges::count(fewer.gradients, s.inputs[i].name) != 0)
+                    continue;
+                std::ranges::fill(expected.gradients[i].data, unwritten);
+            }
+            CHECK(same_outcome(run(s, b, {.with = &fewer}), expected));
+        }
+    });
+}
