@@ -26,7 +26,9 @@ struct element_traits {
     using type = T;
 };
 
-#if defined(__FLT16_MANT_DIG__) && !defined(__CUDACC__)
+// On Arm, g++ 12 defines the macro without having the type.
+#if defined(__FLT16_MANT_DIG__) && !defined(__CUDACC__) && \
+    (defined(__x86_64__) || defined(__clang__) || __GNUC__ >= 13)
 template <>
 struct element_traits<_Float16> {
     using type = float16;
