@@ -20,20 +20,12 @@ unit_sources = threaded_sources + files(
   'batch/permutation.cpp',
   'batch/plan.cpp',
   'batch/shard.cpp',
-  'catalogue/binary.cpp',
-  'catalogue/categorical.cpp',
   'catalogue/checks.cpp',
-  'catalogue/composed.cpp',
-  'catalogue/divergence.cpp',
-  'catalogue/margin.cpp',
   'catalogue/overlap.cpp',
-  'catalogue/regression.cpp',
   'formula/define.cpp',
-  'formula/elementwise.cpp',
   'formula/kind.cpp',
   'formula/rows.cpp',
   'harness/accuracy.cpp',
-  'harness/cases.cpp',
   'harness/faults.cpp',
   'harness/run.cpp',
   'harness/same_bits.cpp',
@@ -54,6 +46,20 @@ unit_sources = threaded_sources + files(
   'simd/log.cpp',
   'support/half.cpp',
 )
+
+# With sanitizers these take seven minutes to compile, and differ from the formulas above in arithmetic alone.
+if get_option('b_sanitize') == 'none'
+  unit_sources += files(
+    'catalogue/binary.cpp',
+    'catalogue/categorical.cpp',
+    'catalogue/composed.cpp',
+    'catalogue/divergence.cpp',
+    'catalogue/margin.cpp',
+    'catalogue/regression.cpp',
+    'formula/elementwise.cpp',
+    'harness/cases.cpp',
+  )
+endif
 
 # Tests that every rank runs, under tests/mpi/run.
 mpi_sources = files(
