@@ -43,7 +43,8 @@ training train(Strategy& replicas, const dataset& data) {
             matrix scores = forward(mine.model, images);
             // The gradient overwrites the scores. It is already divided by the whole batch's size, so the
             // replicas' parts only need adding, however unevenly the rows fall.
-            const auto share = loss(replica, label = labels, logits = scores, grad(logits) = scores);
+            const auto share = loss(replica, label = labels, logits = scores, grad(logits) = scores,
+                                    xl::planned = step.size());
             mine.step_losses.push_back(replica.reduce(share));
             matrix gradient = backward(images, scores);
             replica.all_reduce(gradient);
