@@ -50,13 +50,17 @@ def at_width(loss: str, width: int, mode: str = "mean", dtype: str = "float32") 
     return Case(loss, ROWS[width], width, mode, dtype)
 
 
+def narrow_widths(loss: str) -> tuple[int, ...]:
+    return NARROW if LOSSES[loss].scalar_rows else NARROW[1:]
+
+
 def catalogue() -> Iterator[Case]:
     """The core losses at every width, and each other loss at a narrow, a middle and a wide one in turn."""
-    for turn, (name, loss) in enumerate(LOSSES.items()):
-        groups = (NARROW if loss.scalar_rows else NARROW[1:], MIDDLE, WIDE)
-        turns = (turn, turn, turn // 2)
-        widths = ROWS if name in CORE else [group[n % len(group)] for group, n in zip(groups, turns)]
-        yield from (at_width(name, width) for width in widths)
+    for turn, name in enumerate(LOSSES):
+        groups = (narrow_widths(name), MIDDLE, WIDE)
+        for group, choice in zip(groups, (turn, turn, turn // 2)):
+            widths = group if name in CORE else [group[choice % len(group)]]
+            yield from (at_width(name, width) for width in widths)
 
 
 SMALL_CALL, LARGE_CALL = Case(SPARSE, 32, 10), Case(SPARSE, 4096, 10)
@@ -95,7 +99,7 @@ QUICK = [
     if case.loss in KERNEL_SHAPES and (case.loss not in CORE or case.width in (1, 10, 64, 1000))
 ]
 
-OVERHEADS = [at_width(loss, width, "weighted") for loss in CORE for width in (*NARROW, 64, 1000)]
+OVERHEADS = [at_width(loss, width, "weighted") for loss in CORE for width in (*narrow_widths(loss), 64, 1000)]
 
 # Each is measured again with more rows, which must not take more memory.
 MEMORY = [

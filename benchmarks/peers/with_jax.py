@@ -8,7 +8,7 @@ import numpy as np
 import optax
 from arrays import Batch
 from cases import Case
-from definitions import LOSSES, Array, Function, Maths
+from definitions import LOSSES, Array, Function, Maths, relative
 from objective import objective
 from timing import Contender, in_python
 
@@ -30,6 +30,7 @@ def target_second(function: Function) -> Function:
 OPTAX: dict[str, Function] = {
     "mean_squared_error": target_second(optax.losses.squared_error),
     "huber": target_second(optax.losses.huber_loss),
+    "smooth_l1": lambda t, p: 2 * optax.losses.huber_loss(p, t, delta=0.5),
     "log_cosh": target_second(optax.losses.log_cosh),
     "cosine_distance": target_second(optax.losses.cosine_distance),
     "binary_crossentropy": target_second(optax.losses.sigmoid_binary_cross_entropy),
@@ -39,6 +40,7 @@ OPTAX: dict[str, Function] = {
     "kl_divergence": lambda t, x: optax.losses.kl_divergence(jax.nn.log_softmax(x), t),
     "hinge": target_second(optax.losses.hinge_loss),
     "triplet_margin": partial(optax.losses.triplet_margin_loss, eps=0),
+    "blend": lambda t, p: 0.8 * optax.losses.huber_loss(p, t).mean(-1) + 0.2 * relative(MATHS, t, p),
 }
 
 
