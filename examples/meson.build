@@ -7,7 +7,6 @@ fashion_mnist_dep = declare_dependency(
     'fashion_mnist',
     'fashion_mnist/classifier.cpp',
     'fashion_mnist/dataset.cpp',
-    'fashion_mnist/trainer.cpp',
     dependencies: [xloss_dep, eigen_dep, dependency('zlib')],
   ),
 )

@@ -1,5 +1,7 @@
 #include "classifier.hpp"
 
+#include "trainer.hpp"
+
 namespace fashion_mnist {
 
 matrix forward(const classifier& model, const image_rows& images) {
@@ -25,5 +27,8 @@ double accuracy(const classifier& model, const dataset& data) {
     }
     return right / static_cast<double>(data.labels.size());
 }
+
+// Compiled once, for the program and its test.
+template training train(xloss::strategy::mirrored&, const dataset&);
 
 }  // namespace fashion_mnist

@@ -1,4 +1,0 @@
-#include "trainer.hpp"
-
-// Compiled once for the program and its test.
-template fashion_mnist::training fashion_mnist::train(xloss::strategy::mirrored&, const dataset&);
