@@ -48,8 +48,9 @@ TEMPLATE_TEST_CASE("a row has the same bits in every position", "[harness]", flo
         auto b = draw<TestType>(s, lane_rows, width, random);
         const auto before = run(s, b);
         for (std::size_t shift = 1; shift < (thorough ? 17 : 2); ++shift) {
-            for (auto& input : b.inputs)
-                std::ranges::rotate(input.data, input.data.begin() + std::ssize(input[0]));
+            for (auto& input : b.inputs) {
+                std::rotate(input.data.begin(), input.data.begin() + std::ssize(input[0]), input.data.end());
+            }
             const auto after = run(s, b, {.misalignment = shift % 16});
             std::size_t changed = 0;
             for (std::size_t row = 0; row < lane_rows; ++row) {
