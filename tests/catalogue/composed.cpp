@@ -78,7 +78,7 @@ const bool enrolled =
                     return crossentropy(y, x) / 2 +
                            2 * sum(softmax(z / 2) * (log_softmax(z / 2) - log_softmax(x / 2)));
                 }),
-          entry(FORMULA(-advantage* at(log_softmax(logits), label)),
+          entry(FORMULA(-at(log_softmax(logits), label) * advantage),
                 {{label, classes}, {logits, finite_scores}, {advantage, moderate}}, absolute,
                 [](exact y, exact x, exact a) { return a * crossentropy(y, x); }));
 
@@ -92,6 +92,6 @@ TEST_CASE("a class masked in both teacher and student takes no part", "[catalogu
 }
 
 TEST_CASE("a negative advantage pushes its action down", "[catalogue]") {
-    check_row("-advantage * at(log_softmax(logits), label)", {{0}, {1, 1, -inf}, {-2}}, -2 * std::log(2),
+    check_row("-at(log_softmax(logits), label) * advantage", {{0}, {1, 1, -inf}, {-2}}, -2 * std::log(2),
               {{}, {1, -1, 0}, {std::log(2)}});
 }

@@ -43,11 +43,11 @@ const bool enrolled =
                        [](exact t, exact p) { return mean(square(2 * p - t)) + square(mean(2 * p - t)); }),
                  entry(FORMULA(nested), pair, cancelling,
                        [](exact t, exact p) { return mean(square(3 * p - mean(t) + 0.25)) / 2; }),
-                 entry(FORMULA(mean(truth* primitive<straight_step>{}(pred))), pair, cancelling,
+                 entry(FORMULA(mean(primitive<straight_step>{}(pred)*truth)), pair, cancelling,
                        [](exact t, exact p) { return mean(t * ((p > 0) + (p - frozen(p)))); }),
                  entry(FORMULA(mean(primitive<distance>{}(truth, pred))), apart, relative,
                        [](exact t, exact p) { return mean(sqrt(t * t + p * p)); }),
-                 entry(FORMULA(mean(truth* primitive<hyperbolic_sine>{}(pred))), pair, cancelling,
+                 entry(FORMULA(mean(primitive<hyperbolic_sine>{}(pred)*truth)), pair, cancelling,
                        [](exact t, exact p) { return mean(t * sinh(p)); }),
                  entry(FORMULA(mean(primitive<scaled_exp>{}(pred, mean(truth)))), pair, cancelling,
                        [](exact t, exact p) { return mean(p) * exp(mean(t)); }));

@@ -40,7 +40,7 @@ const bool of_one = enrol_packed(
     entry(FORMULA(mean(softplus(pred))), one, relative, [](exact x) { return mean(softplus(x)); }),
     entry(FORMULA(mean(log(sigmoid(pred)))), one, relative, [](exact x) { return -mean(softplus(-x)); }),
     entry(FORMULA(mean(log(exp(pred)))), one, cancelling, [](exact x) { return mean(x); }),
-    entry(FORMULA(mean(pred* stop_gradient(pred))), {{pred, reals}}, relative,
+    entry(FORMULA(mean(stop_gradient(pred) * pred)), {{pred, reals}}, relative,
           [](exact x) { return mean(x * frozen(x)); }),
     entry(FORMULA(mean(where(pred > 0, log(pred), sqrt(-pred)))), {{pred, reals}}, cancelling,
           [](exact x) { return mean(where(x > 0, log(x), sqrt(-x))); }));

@@ -45,15 +45,15 @@ const bool of_pairs =
 const bool of_scores = enrol_packed(
     entry(FORMULA(logsumexp(logits) + mean(truth)), scores, cancelling,
           [](exact t, exact x) { return logsumexp(x) + mean(t); }),
-    entry(FORMULA(sum(truth* softmax(logits))), scores, absolute,
+    entry(FORMULA(sum(softmax(logits) * truth)), scores, absolute,
           [](exact t, exact x) { return sum(t * softmax(x)); }),
-    entry(FORMULA(mean(truth* log(softmax(logits)))), {{truth, moderate}, {logits, finite_scores}},
+    entry(FORMULA(mean(log(softmax(logits)) * truth)), {{truth, moderate}, {logits, finite_scores}},
           cancelling, [](exact t, exact x) { return mean(t * log_softmax(x)); }),
     entry(FORMULA(max(softmax(truth + softmax(logits)))), {{truth, ordinary}, {logits, class_scores}},
           absolute, [](exact t, exact x) { return max(softmax(t + softmax(x))); }));
 
 constexpr auto two_labels = factor * at(square(pred - at(pred, rival)), label);
-constexpr auto two_hot = sum(where(one_hot(label) || one_hot(rival), exp(factor* pred), 0));
+constexpr auto two_hot = sum(where(one_hot(label) || one_hot(rival), exp((-factor) * pred), 0));
 constexpr auto hot_in_hot = at(one_hot(rival) * pred + factor * (pred - mean(pred)), label);
 
 const bool of_labels = enrol_packed(
@@ -62,7 +62,7 @@ const bool of_labels = enrol_packed(
         .selective(),
     entry(FORMULA(two_hot), labelled, relative,
           [](exact y, exact r, exact f, exact p) {
-              return exp(f * at(p, y)) + (1 - (y == r)) * exp(f * at(p, r));
+              return exp(-f * at(p, y)) + (1 - (y == r)) * exp(-f * at(p, r));
           })
         .selective(),
     entry(FORMULA(hot_in_hot), labelled, cancelling,
@@ -90,6 +90,6 @@ TEST_CASE("at reads one column, and the others take no gradient whatever they ho
 }
 
 TEST_CASE("equal infinities count as equal scores", "[formula]") {
-    check_row("sum(truth * softmax(logits))", {{1, 3, 7}, {inf, inf, 0}}, 2, {{0.5, 0.5, 0}, {-0.5, 0.5, 0}});
+    check_row("sum(softmax(logits) * truth)", {{1, 3, 7}, {inf, inf, 0}}, 2, {{0.5, 0.5, 0}, {-0.5, 0.5, 0}});
     check_row("logsumexp(logits) + mean(truth)", {{0, 0}, {-inf, -inf}}, -inf, {{}, {0.5, 0.5}});
 }
