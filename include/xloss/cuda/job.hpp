@@ -1,0 +1,112 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <type_traits>
+#include <utility>
+
+#include <xloss/cuda/ledger.hpp>
+#include <xloss/cuda/scalar.hpp>
+
+// What kernels are called with. None of it depends on the formula.
+
+namespace xloss::detail::gpu {
+
+/// An array as rows that lie `stride` elements apart.
+template <class S>
+struct strided {
+    static constexpr bool given = true;
+
+    S* data = nullptr;
+    std::ptrdiff_t stride = 0;
+
+    XLOSS_DEVICE S* operator[](unsigned row) const { return data + row * stride; }
+};
+
+/// An argument that was not given.
+template <class S>
+requires std::is_void_v<S>
+struct strided<S> {
+    static constexpr bool given = false;
+};
+
+/// A weight or a mask, each entry of which serves `repeat` consecutive rows.
+template <class S>
+struct repeated : strided<S> {
+    unsigned repeat = 1;
+
+    XLOSS_DEVICE auto serving(unsigned row) const { return *(*this)[repeat == 1 ? row : row / repeat]; }
+};
+
+/// An input of the formula, and its gradient.
+template <kind Holds, class Element, class Gradient, bool Adds>
+struct port {
+    using element = Element;
+    using gradient = Gradient;
+    static constexpr bool is_label = Holds == kind::label;
+    static constexpr bool per_element = !is_label && Holds != kind::row;
+    static constexpr bool wanted = !std::is_void_v<Gradient>;
+    static constexpr bool adds = Adds;
+    static constexpr unsigned tile_size = per_element ? sizeof(Element) : 0;
+
+    strided<const Element> values;
+    strided<Gradient> slopes;
+
+    XLOSS_DEVICE void write(unsigned row, unsigned column, scalar slope) const {
+        Gradient* const target = slopes[row] + column;
+        *target = narrow<Gradient>((Adds ? scalar(widen(*target)) + slope : slope).value);
+    }
+};
+
+/// The rows [begin, end) of a call whose shapes have been checked.
+template <class Weight, class Mask, class ClassWeight, class Out, class... Ports>
+struct job {
+    static constexpr int input_count = sizeof...(Ports);
+    using all_inputs = std::make_integer_sequence<int, input_count>;
+
+    static constexpr unsigned tile_sizes[] = {Ports::tile_size...};
+    static constexpr unsigned column_bytes = (Ports::tile_size + ...);
+
+    template <int Input>
+    using port_at = mp::mp_at_c<mp::mp_list<Ports...>, Input>;
+
+    template <class Inputs>
+    struct port_cells;
+    template <int... Input>
+    struct port_cells<indices<Input...>> : cell<Input, Ports>... {};
+
+    port_cells<all_inputs> ports;
+    repeated<const Weight> weights;
+    repeated<const Mask> marks;
+    strided<const ClassWeight> class_weights;
+    strided<Out> values;  ///< takes the rows' losses, which are otherwise added up
+
+    std::int64_t ignored_label;
+    bool ignores;
+    bool in_place;  ///< whether a gradient overwrites its input
+    std::size_t classes;
+    unsigned width;
+    unsigned begin, end;
+
+    /// Calls `f(index<Input>{}, port)` for each input.
+    template <class F>
+    XLOSS_DEVICE void each_port(F&& f) const {
+        each(all_inputs{}, [&]<int Input>(index<Input> input) { f(input, get<Input>(ports)); });
+    }
+};
+
+/// What a loss is divided by: the total of `counts` if there are any, and otherwise a number that the host
+/// knew.
+struct division {
+    double grad_scale = 1;
+    double known = 1;
+    float known_scale = 1;
+    const ledger* counts = nullptr;
+    unsigned replicas = 0;
+
+    static XLOSS_PORTABLE float scale(double factor, double by) {
+        return by == 0 ? 0 : static_cast<float>(factor / by);
+    }
+};
+
+}  // namespace xloss::detail::gpu

@@ -1,0 +1,116 @@
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <type_traits>
+
+#include <xloss/cuda/ledger.hpp>
+#include <xloss/cuda/runtime.hpp>
+#include <xloss/formula/argument.hpp>
+
+namespace xloss {
+
+namespace detail::gpu {
+
+inline constexpr std::size_t max_replicas = 64;
+
+/// What a call leaves for the host to read.
+struct report {
+    ledger result;
+    ledger count;  ///< this replica's part of the divisor
+};
+
+/// The device memory of a queue.
+struct workspace {
+    report own;
+    ledger counts[max_replicas];  ///< a copy of each replica's
+};
+
+template <auto Destroy>
+struct destroy_with {
+    void operator()(auto* handle) const { Destroy(handle); }
+};
+
+template <class Handle, auto Destroy>
+using owned = std::unique_ptr<std::remove_pointer_t<Handle>, destroy_with<Destroy>>;
+
+/// What a queue is made of.
+struct queue_state {
+    int device = 0;
+    cudaStream_t stream = nullptr;
+    owned<cudaStream_t, cudaStreamDestroy> own_stream;
+    owned<cudaEvent_t, cudaEventDestroy> event;
+    owned<workspace*, cudaFree> memory;
+    std::atomic<std::uint64_t> calls = 0;
+
+    /// Marks all that the stream holds so far.
+    void signal() const {
+        const device_scope here(device);
+        check(cudaEventRecord(event.get(), stream), "recording an event");
+    }
+
+    /// Holds the stream, and not the host, until `other` has passed its latest `signal`.
+    void await(const queue_state& other) const {
+        const device_scope here(device);
+        check(cudaStreamWaitEvent(stream, other.event.get()), "waiting for another replica's stream");
+    }
+};
+
+}  // namespace detail::gpu
+
+namespace cuda {
+
+/// A CUDA stream, and the 41 KB of device memory in which a call on it leaves its result. Constructing one
+/// allocates, so do that once. It holds one result at a time: for several, make several queues on one stream.
+class queue {
+public:
+    /// On a new stream of the current device.
+    queue() {
+        cudaStream_t created = nullptr;
+        detail::gpu::check(cudaStreamCreate(&created), "creating a stream");
+        state_.own_stream.reset(created);
+        prepare(created);
+    }
+
+    /// On a stream of the caller's, which must outlive it.
+    explicit queue(cudaStream_t existing) { prepare(existing); }
+
+    cudaStream_t stream() const { return state_.stream; }
+    int device() const { return state_.device; }
+
+    friend detail::gpu::queue_state& state_of(queue& q) { return q.state_; }
+
+private:
+    void prepare(cudaStream_t chosen) {
+        using namespace detail::gpu;
+        state_.stream = chosen;
+        check(cudaStreamGetDevice(chosen, &state_.device), "asking for a stream's device");
+        const device_scope here(state_.device);
+        cudaEvent_t event = nullptr;
+        check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "creating an event");
+        state_.event.reset(event);
+        workspace* memory = nullptr;
+        check(cudaMalloc(&memory, sizeof *memory), "allocating a queue");
+        state_.memory.reset(memory);
+        check(cudaMemsetAsync(memory, 0, sizeof *memory, chosen), "clearing a queue");
+        check(cudaStreamSynchronize(chosen), "clearing a queue");
+    }
+
+    detail::gpu::queue_state state_;
+};
+
+}  // namespace cuda
+
+namespace key {
+struct on {};
+}  // namespace key
+
+namespace cuda {
+
+/// The queue that a call runs on; for a call that shards the batch, an array of one queue for each replica.
+inline constexpr detail::keyword<key::on> on{};
+
+}  // namespace cuda
+}  // namespace xloss

@@ -1,0 +1,91 @@
+#pragma once
+
+#include <xloss/cuda/tile.hpp>
+#include <xloss/kernel/totals.hpp>
+
+namespace xloss::detail::gpu {
+
+/// One pass of a thread over its columns of a tile: every `lanes`-th, in order.
+template <class P, int Pass, class Job, class Team, class Row>
+class sweep {
+public:
+    using sums = totals<P, Pass, scalar>;
+    static constexpr bool last = Pass == P::value.plan.passes - 1;
+
+    XLOSS_DEVICE sweep(const tile<Job, Team>& columns, const Team& team, const Row& row)
+        : columns_(columns), team_(team), row_(row) {}
+
+    XLOSS_DEVICE sums run() const {
+        sums total;
+        total.clear();
+        const unsigned lanes = team_.lanes();
+        // A batch of columns is under way at once. It needs finite centres, which spares each element a test.
+        const unsigned batched = centres_are_finite() ? columns_.count : 0;
+        unsigned done = 0;
+        const auto take_batch = [&]<int Count>(index<Count>) {
+            if (done + Count * lanes > batched) return false;
+            take<Count>(done + team_.lane(), total);
+            done += Count * lanes;
+            return true;
+        };
+        if constexpr (Team::solo) {
+            each(indices<solo_limit / 2, solo_limit / 4, solo_limit / 8>{}, take_batch);
+        } else {
+#pragma unroll 1
+            while (take_batch(index < Team::wide ? 8 : 4 > {})) continue;
+        }
+#pragma unroll 1
+        for (unsigned column = done + team_.lane(); column < columns_.count; column += lanes)
+            take<1>(column, total);
+        return total;
+    }
+
+private:
+    using ids = members<P, group::pass, Pass>;
+
+    XLOSS_DEVICE bool centres_are_finite() const {
+        bool finite = true;
+        each(ids{}, [&]<int Id>(index<Id>) {
+            if constexpr (step_of<P, Id>.code == op::centre && step_of<P, Id>.per_element) {
+                finite &= isfinite(get<step_of<P, Id>.operands[1]>(row_).value);
+            }
+        });
+        return finite;
+    }
+
+    template <int Count>
+    XLOSS_DEVICE void take(unsigned first, sums& total) const {
+        const float number = static_cast<float>(columns_.begin + first);
+        registers<P, scalar, ids> r[Count];
+#pragma unroll
+        for (unsigned k = 0; k < Count; ++k) {
+            const unsigned offset = k * team_.lanes();
+            evaluate<P, scalar, Pass, (Count > 1)>(ids{}, r[k], [&]<int Id>(index<Id>) {
+                if constexpr (origin_of<P, Id, Pass> == origin::row) {
+                    return get<Id>(row_);
+                } else if constexpr (step_of<P, Id>.code == op::column) {
+                    return scalar(number + static_cast<float>(offset));
+                } else {
+                    return columns_.template read<step_of<P, Id>.index>(first + offset);
+                }
+            });
+            total.take(r[k]);
+        }
+        each(typename Job::all_inputs{}, [&]<int Input>(index<Input>) {
+            using port = typename Job::template port_at<Input>;
+            if constexpr (last && port::per_element && port::wanted) {
+#pragma unroll
+                for (unsigned k = 0; k < Count; ++k) {
+                    const scalar slope = get<P::value.gradients[Input]>(r[k]);
+                    columns_.template write<Input>(first + k * team_.lanes(), slope);
+                }
+            }
+        });
+    }
+
+    const tile<Job, Team>& columns_;
+    const Team& team_;
+    const Row& row_;
+};
+
+}  // namespace xloss::detail::gpu
