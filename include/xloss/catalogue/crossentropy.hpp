@@ -8,6 +8,35 @@
 
 namespace xloss {
 
+namespace ops {
+
+/// The binary cross-entropy of a logit x. Of t softplus(-x) + (1 - t) softplus(x) it keeps what the two
+/// share, and the side of the kink that x is on; no term is negative, so nothing cancels.
+struct logit_entropy {
+    static constexpr auto slope(auto t, auto x) { return where(x < 0, 0, 1) - t; }
+    static constexpr auto value(auto t, auto x) {
+        return slope(t, x) * where(slope(t, x) == 0, 0, x) +
+               detail::raw<detail::op::log1p_unit>(detail::decay(x));
+    }
+    static constexpr auto derivative(auto t, auto x) {
+        const auto tail = detail::decay(x) * (1 / (1 + detail::decay(x)));
+        return partials(-x, slope(t, x) + where(x < 0, tail, -tail));
+    }
+};
+
+/// t sigmoid(-x) + (1 - t) sigmoid(x): the chance that a logit x is wrong.
+struct logit_miss {
+    static constexpr auto value(auto t, auto x) {
+        const auto likely = 1 / (1 + detail::decay(x));
+        return where(x < 0, t, 1 - t) * likely + where(x < 0, 1 - t, t) * (detail::decay(x) * likely);
+    }
+    static constexpr auto derivative(auto t, auto x) {
+        return partials(-tanh(0.5 * x), ((1 - t) - t) * logistic::derivative(x));
+    }
+};
+
+}  // namespace ops
+
 namespace detail {
 
 /// t, moved by ε towards the uniform distribution on `classes`.
@@ -21,8 +50,23 @@ constexpr auto smoothed(auto t, auto epsilon, auto classes) {
 
 /// -(w t log q + (1 - t) log(1 - q)) for each element.
 constexpr auto binary_terms(auto t, auto q, auto w) {
-    return -(weighted(times_if_given(w, t), log_probability<independent>(q)) +
-             weighted(1 - t, log_complement(q)));
+    if constexpr (!holds_logits<decltype(q)>) {  // its logarithms have a floor, so are finite
+        return -(times_if_given(w, t) * primitive<ops::floored_log>{}(q) +
+                 (1 - t) * primitive<ops::floored_log_complement>{}(q));
+    } else if constexpr (is_absent<decltype(w)>) {
+        return primitive<ops::logit_entropy>{}(t, q);
+    } else {
+        return weighted(w * t, softplus(-q)) + weighted(1 - t, softplus(q));
+    }
+}
+
+/// t(1 - q) + (1 - t)q for each element.
+constexpr auto binary_miss(auto t, auto q) {
+    if constexpr (holds_logits<decltype(q)>) {
+        return primitive<ops::logit_miss>{}(t, q);
+    } else {
+        return t * (1 - q) + (1 - t) * q;
+    }
 }
 
 /// The factor by which a focal loss discounts what is already right: `miss` to the power γ.
@@ -62,9 +106,7 @@ constexpr auto binary_focal_crossentropy(const expression auto& target, const ex
                focal_alpha.in(options...),
                [](auto hard, auto q, auto epsilon, auto w, auto gamma, auto alpha) {
                    const auto t = smoothed(hard, epsilon, 2);
-                   const auto miss =
-                       t * probability<independent>(complement(q)) + (1 - t) * probability<independent>(q);
-                   const auto terms = focus(miss, gamma) * binary_terms(t, q, w);
+                   const auto terms = focus(binary_miss(t, q), gamma) * binary_terms(t, q, w);
                    if constexpr (is_absent<decltype(alpha)>) {
                        return mean(terms);
                    } else {
@@ -113,7 +155,7 @@ constexpr auto sparse_categorical_crossentropy(const expression auto& labels, co
                    if constexpr (!is_absent<decltype(epsilon)>) {
                        return -(weighted(1 - epsilon, at(log_q, y)) + weighted(epsilon, mean(log_q)));
                    } else if constexpr (holds_logits<decltype(q)>) {
-                       return 0 - at(log_q, y);
+                       return -at(log_q, y);
                    } else {
                        return nan_in(sum(q)) - at(log_q, y);
                    }

@@ -29,6 +29,13 @@ struct floored_log_complement {
     static constexpr auto derivative(auto q) { return -floored_log::derivative(1 - q); }
 };
 
+/// The probabilities of classes that share a row.
+struct class_probabilities {
+    static constexpr auto demands = detail::demand::classes;
+    static constexpr kind declares = kind::probs;
+    static constexpr auto value(auto q) { return q; }
+};
+
 }  // namespace ops
 
 namespace detail {
@@ -56,6 +63,8 @@ constexpr auto scores_of(const Q& q) {
         return rejected{};
     } else if constexpr (std::is_same_v<mp::mp_first<Q>, typename Classes::activation>) {
         return as_logits(inner(q));
+    } else if constexpr (form_of<Q>.scores() == kind::probs && std::is_same_v<Classes, exclusive>) {
+        return make<ops::class_probabilities>(q);
     } else if constexpr (form_of<Q>.scores() != kind::real) {
         return q;
     } else {
@@ -105,24 +114,6 @@ constexpr auto log_probability(auto q) {
         return log(Classes::probability(q));
     } else {
         return primitive<ops::floored_log>{}(q);
-    }
-}
-
-/// The scores of "no" from those of "yes".
-constexpr auto complement(auto q) {
-    if constexpr (holds_logits<decltype(q)>) {
-        return -q;
-    } else {
-        return 1 - q;
-    }
-}
-
-/// The logarithm of the probability of "no".
-constexpr auto log_complement(auto q) {
-    if constexpr (holds_logits<decltype(q)>) {
-        return log(sigmoid(-q));
-    } else {
-        return primitive<ops::floored_log_complement>{}(q);
     }
 }
 

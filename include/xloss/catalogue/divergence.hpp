@@ -6,14 +6,27 @@
 
 namespace xloss {
 
+namespace ops {
+
+/// p log p, which is 0 and flat at 0.
+struct self_information {
+    static constexpr auto log_of(auto p) { return log(where(p == 0, 1, p)); }
+    static constexpr auto value(auto p) { return p * log_of(p); }
+    static constexpr auto derivative(auto p) { return where(p == 0, 0, log_of(p) + 1); }
+};
+
+}  // namespace ops
+
 namespace detail {
 
 /// p log p. If the scores `q` are probabilities it has their floor, so that equal distributions give 0.
 constexpr auto p_log_p(auto p, auto q) {
-    if constexpr (holds_logits<decltype(q)>) {
+    if constexpr (!holds_logits<decltype(q)>) {
+        return p * primitive<ops::floored_log>{}(p);
+    } else if constexpr (has_known_log<decltype(p)>) {
         return xlogy(p, p);
     } else {
-        return p * primitive<ops::floored_log>{}(p);
+        return primitive<ops::self_information>{}(p);
     }
 }
 

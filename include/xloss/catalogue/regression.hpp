@@ -17,7 +17,9 @@ constexpr auto error(const expression auto& t, const expression auto& p) {
 namespace ops {
 
 struct huber_term {
-    static constexpr auto inside(auto e, auto delta) { return minimum(delta, abs(e)); }
+    static constexpr auto inside(auto e, auto delta) {
+        return detail::raw<detail::op::smaller>(abs(e), delta);
+    }
     static constexpr auto value(auto e, auto delta) {
         return inside(e, delta) * (abs(e) - 0.5 * inside(e, delta));
     }
@@ -59,7 +61,7 @@ constexpr auto relative_mean_squared_error(const expression auto& t, const expre
 /// 100 mean |e| / max(|t|, 1e-7)
 constexpr auto mean_absolute_percentage_error(const expression auto& t, const expression auto& p) {
     return let(detail::target_for(t, p), detail::prediction(p),
-               [](auto y, auto x) { return 100 * mean(abs(x - y) / maximum(1e-7, abs(y))); });
+               [](auto y, auto x) { return 100 * mean(abs(x - y) * (1 / maximum(1e-7, abs(y)))); });
 }
 
 /// mean (log1p p - log1p t)², for p and t above -1.
@@ -90,7 +92,7 @@ constexpr auto log_cosh(const expression auto& t, const expression auto& p) {
 /// mean max(-τe, (1 - τ)e): the loss of the τ-quantile.
 constexpr auto pinball(const expression auto& t, const expression auto& p, const expression auto& tau) {
     return let(detail::error(t, p), detail::parameter("tau", tau, detail::unit),
-               [](auto e, auto q) { return mean(maximum(-q * e, (1 - q) * e)); });
+               [](auto e, auto q) { return mean(e * (where(e > 0, 1, where(e < 0, 0, 0.5)) - q)); });
 }
 
 /// mean (rate - t log rate). Written `poisson(truth, exp(pred))`, it takes no logarithm.

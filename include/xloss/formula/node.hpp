@@ -19,7 +19,7 @@ namespace xloss {
 ///
 /// An `Op` has either an opcode, `code`, or a `value` written as a formula of its arguments. It may add
 ///  - `derivative`: a formula for each argument, which replaces differentiating through `value`;
-///  - `kind_of`: the kind of its result, from the forms of its arguments;
+///  - `kind_of`: the kind of its result, from the forms of its arguments, or `declares`: a fixed kind;
 ///  - `demands`: what it asks of the arrays that it runs on.
 template <class Op, class... Args>
 struct node {

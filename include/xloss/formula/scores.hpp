@@ -54,14 +54,14 @@ struct normalised {
 };
 
 struct logits_cast {
+    static constexpr kind declares = kind::logits;
     static constexpr auto value(auto x) { return x; }
-    static constexpr kind kind_of(detail::form /*x*/) { return kind::logits; }
 };
 
 struct probs_cast {
     static constexpr auto demands = detail::demand::unit_interval;
+    static constexpr kind declares = kind::probs;
     static constexpr auto value(auto x) { return x; }
-    static constexpr kind kind_of(detail::form /*x*/) { return kind::probs; }
 };
 
 }  // namespace ops

@@ -12,6 +12,7 @@ namespace xloss::detail {
 
 /// What an op asks of the arrays that it runs on.
 enum class demand : std::uint8_t {
+    classes,        ///< the elements of a row are classes, so one axis cannot stand for N rows
     two_classes,    ///< a row has two elements or more
     example_axes,   ///< arrays of rank 3 and above come with `example_axes`
     unit_interval,  ///< the argument, if it is an input, lies in [0, 1]
@@ -74,14 +75,26 @@ constexpr form result_form(mp::mp_list<Slots...> /*slots*/) {
         if constexpr (requires { Op::kind_of(form_of<Slots>...); }) {
             if (result.per_element()) result.holds = Op::kind_of(form_of<Slots>...);
         }
+        if constexpr (requires { Op::declares; }) result.holds = Op::declares;
         return result;
+    }
+}
+
+/// The inputs that the body of a `let` names for itself.
+template <class Op, class... Slots>
+constexpr auto inputs_inside(mp::mp_list<Slots...> /*slots*/) {
+    if constexpr (requires { Op::transparent; } && !any_rejected<Slots...>) {
+        return inputs_of<lifted<decltype(Op::value(Slots{}...))>>{};
+    } else {
+        return mp::mp_list<>{};
     }
 }
 
 template <class Op, class... Args>
 struct traits<node<Op, Args...>> {
     static constexpr form value = result_form<Op>(slots_for<Args...>{});
-    using inputs = mp::mp_set_union<mp::mp_list<>, inputs_of<Args>...>;
+    using inputs = mp::mp_set_union<mp::mp_list<>, inputs_of<Args>...,
+                                    decltype(inputs_inside<Op>(slots_for<Args...>{}))>;
 };
 
 template <named_leaf Named>

@@ -66,7 +66,8 @@ template <class Frame, template <class> class Layout>
              });
 
         const auto dead = weight == V(0);
-        drop(dead, weight * get<P::value.value>(row)).store(values + first);
+        // Adding 0 turns a loss of -0 into 0.
+        drop(dead, fma(weight, get<P::value.value>(row), V(0))).store(values + first);
         offence found;
         each(typename Frame::all_inputs{}, [&]<int Input>(index<Input>) XLOSS_INLINE_LAMBDA {
             if constexpr (!Frame::template per_element<Input> && Frame::template gradient_id<Input> != none) {

@@ -32,7 +32,7 @@ struct instruction {
 };
 
 /// Instructions in an order of evaluation. Equal instructions are one, and each is simplified as it is
-/// added, only in ways that leave its result the same.
+/// added, only in ways that leave its result the same, the sign of a zero aside.
 struct graph {
     instruction code[max_instructions]{};
     int size = 0;
@@ -65,6 +65,7 @@ struct graph {
 
     /// The peak of `x`, for an input check alone.
     constexpr int checking_peak(int x) {
+        if (!code[x].per_element) return x;
         return insert({.code = op::peak, .operands = {x, none, none}, .index = checking});
     }
 
@@ -93,6 +94,11 @@ private:
         return id == none || is_condition(code[id].code) ? id : emit(op::not_equal, id, literal(0));
     }
 
+    /// x, if `id` is -x for each element. Such signs move outwards, until they cancel or leave the row.
+    constexpr int negated(int id) const {
+        return code[id].code == op::negate && code[id].per_element ? code[id].operands[0] : none;
+    }
+
     constexpr int simplify(op kind, int a, int b, int c) {
         const instruction first = code[a];
         const int inside = first.operands[0];
@@ -102,11 +108,23 @@ private:
                 return first.code == op::negate ? inside : none;
             case op::abs: return first.code == op::negate ? emit(op::abs, inside) : none;
             case op::invert: return first.code == op::invert ? inside : none;
-            case op::multiply: return is_literal(a, 1) ? b : is_literal(b, 1) ? a : none;
+            case op::multiply:
+                if (is_literal(a, 1) || is_literal(b, 1)) return is_literal(a, 1) ? b : a;
+                if (negated(a) != none) return emit(op::negate, emit(kind, negated(a), b));
+                return negated(b) != none ? emit(op::negate, emit(kind, a, negated(b))) : none;
+            case op::add:
+                if (negated(b) != none) return emit(op::subtract, a, negated(b));
+                return negated(a) != none ? emit(op::subtract, b, negated(a)) : none;
+            case op::subtract:
+                if (negated(b) != none) return emit(op::add, a, negated(b));
+                return negated(a) != none ? emit(op::negate, emit(op::add, negated(a), b)) : none;
+            case op::less: return negated(a) != none && is_literal(b, 0) ? emit(kind, b, negated(a)) : none;
             case op::select:
                 if (first.code == op::invert) return emit(op::select, inside, c, b);
                 return b == c ? b : is_constant_nan_test(first) ? c : none;
-            case op::sum: return first.per_element ? none : emit(op::multiply, a, leaf(op::width));
+            case op::sum:
+                if (negated(a) != none) return emit(op::negate, emit(kind, inside));
+                return first.per_element ? none : emit(op::multiply, a, leaf(op::width));
             case op::max:
             case op::peak: return first.per_element ? none : a;
             default: return none;

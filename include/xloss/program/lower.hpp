@@ -2,6 +2,8 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <exception>
+#include <limits>
 #include <string_view>
 #include <type_traits>
 #include <utility>
@@ -27,6 +29,7 @@ struct term {
 
 /// What a formula asks of the arrays that it runs on.
 struct demands {
+    bool classes = false;
     bool two_classes = false;
     bool example_axes = false;
     bool unit_interval[max_inputs]{};
@@ -44,9 +47,11 @@ struct lowering {
     } inputs[max_inputs]{};
 
     constexpr void note(demand asked, int operand) {
+        if (asked == demand::classes) needs.classes = true;
         if (asked == demand::two_classes) needs.two_classes = true;
         if (asked == demand::example_axes) needs.example_axes = true;
-        if (asked == demand::unit_interval && instructions[operand].code == op::element_input) {
+        const op source = instructions[operand].code;
+        if (asked == demand::unit_interval && (source == op::element_input || source == op::row_input)) {
             needs.unit_interval[instructions[operand].index] = true;
         }
     }
@@ -62,9 +67,10 @@ struct scope {
 };
 
 /// One function of a primitive written on doubles: its value, or the derivative by argument `Partial`.
-/// It is never inlined, so that every element goes through the same machine code.
+/// It is never inlined, so that every element goes through the same machine code. It also meets the
+/// numbers in spare lanes and masked rows, so an exception becomes NaN, which only a row that counts shows.
 template <class Op, std::size_t Arity, int Partial>
-[[gnu::noinline]] double call_primitive(double a, double b, double c) {
+[[gnu::noinline]] double call_primitive(double a, double b, double c) try {
     const double x[] = {a, b, c};
     return [&]<std::size_t... I>(std::index_sequence<I...>)->double {
         if constexpr (Partial == none) {
@@ -74,6 +80,8 @@ template <class Op, std::size_t Arity, int Partial>
         }
     }
     (std::make_index_sequence<Arity>{});
+} catch (const std::exception&) {
+    return std::numeric_limits<double>::quiet_NaN();
 }
 
 /// Lowers the formula `F`. With `Taped`, it also records the derivatives on the way.

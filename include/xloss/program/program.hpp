@@ -70,7 +70,7 @@ constexpr program compile_with(term (*lower)(lowering&, scope&), const input_rol
     program result;
     result.needs = state.needs;
     result.value = code.number(root.value);
-    result.plain = is_plain(code, result.value);
+    result.plain = !state.needs.classes && is_plain(code, result.value);
     result.plan.need(result.value);
     int stored[max_inputs]{};
     int stored_count = 0;
