@@ -24,6 +24,7 @@ unit_sources = threaded_sources + files(
   'catalogue/overlap.cpp',
   'formula/define.cpp',
   'formula/kind.cpp',
+  'formula/mixed.cpp',
   'formula/rows.cpp',
   'harness/accuracy.cpp',
   'harness/faults.cpp',

@@ -79,8 +79,11 @@ private:
 };
 
 template <class F>
-void add_subject(const subject& test, const F& f) {
-    subjects().emplace_back(test).full = compile<true>(f, reals_of<F>{});
+void add_subject(const subject& test, [[maybe_unused]] const F& f) {
+    subjects().push_back(test);
+#if !defined(__clang_analyzer__)  // clang-tidy learns nothing from a hundred more kernels, and takes minutes
+    subjects().back().full = compile<true>(f, reals_of<F>{});
+#endif
 }
 
 /// Compiles a kernel for each entry. Entries that differ in their numbers alone share one.

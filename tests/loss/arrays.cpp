@@ -50,7 +50,8 @@ TEST_CASE("every kind of array gives the same bits") {
     }
     SECTION("lazy expressions and temporaries") {
         const auto bound = (truth = floats(y));
-        CHECK(loss(bound, pred = 2.0f * (p / 2.0f), grad(pred) = g) == value);
+        const auto target = (grad(pred) = xt::view(g, xt::all()));
+        CHECK(loss(bound, pred = 2.0f * (p / 2.0f), target) == value);
     }
     SECTION("Eigen") {
         using row_major = Eigen::Matrix<float, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;

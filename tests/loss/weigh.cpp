@@ -64,6 +64,11 @@ TEST_CASE("bad class weights and numbers are refused") {
     CHECK_THROWS_WITH(xl::make_loss<SUM_OVER_GLOBAL_WEIGHT>(entropy)(label = y, logits = x,
                                                                      weight = std::vector{1.0, 1e300}),
                       Contains("1e+300"));
+    for (const double tiny : {1e-40, 1e-50}) {
+        CHECK_THROWS_WITH(xl::make_loss<SUM_OVER_GLOBAL_WEIGHT>(entropy)(label = y, logits = x,
+                                                                         weight = std::vector{tiny, tiny}),
+                          Contains("the weights add up to 2e-"));
+    }
     CHECK_THROWS_WITH(loss(label = y, logits = x, xl::global_batch = -4), Contains("global_batch is -4"));
     CHECK_THROWS_WITH(loss(label = y, logits = x, grad(logits) = g, xl::grad_scale = inf),
                       Contains("grad_scale is inf"));

@@ -62,6 +62,13 @@ TEST_CASE("softmax losses take three passes and one exponential an element") {
         logits));
 }
 
+TEST_CASE("a distribution is no plain sum, whatever its kind") {
+    CHECK_FALSE(program_of(xl::categorical_crossentropy(truth, xl::probs)).plain);
+    CHECK_FALSE(program_of(xl::kl_divergence(truth, xl::probs)).plain);
+    CHECK_FALSE(program_of(xl::js_divergence(truth, xl::probs)).plain);
+    CHECK(program_of(xl::binary_crossentropy(truth, xl::probs)).plain);
+}
+
 TEST_CASE("numbers keep equal subtrees apart, and let joins them") {
     CHECK(per_element(program_of(sum(exp(2.0 * pred)) + sum(exp(3.0 * pred))), op::exp) == 2);
     CHECK(per_element(program_of(sum(exp(pred)) + mean(exp(pred))), op::exp) == 1);

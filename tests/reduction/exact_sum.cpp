@@ -9,7 +9,7 @@
 #include "catch.hpp"
 
 using boost::multiprecision::cpp_int;
-using xloss::detail::exact_sum;
+using xloss::detail::add_exactly, xloss::detail::exact_accumulator;
 
 namespace {
 
@@ -23,7 +23,7 @@ cpp_int units(double x) {
 }
 
 /// Whether `sum` holds exactly `expected`: its value is the nearest double, and so on for what remains.
-bool holds(exact_sum sum, cpp_int expected) {
+bool holds(exact_accumulator sum, cpp_int expected) {
     while (expected != 0) {
         const double value = sum.value();
         if (value == 0 || !std::isfinite(value)) return false;
@@ -40,31 +40,31 @@ bool holds(exact_sum sum, cpp_int expected) {
 template <class T>
 bool sums_exactly(const std::vector<T>& values) {
     cpp_int expected = 0;
-    exact_sum whole, singly, left, right;
+    exact_accumulator whole, singly, left, right;
     for (T x : values) {
         expected += units(x);
         singly.add(x);
     }
     const std::size_t cut = values.size() / 3;
-    whole.add(values.data(), values.size());
-    left.add(values.data(), cut);
-    right.add(values.data() + cut, values.size() - cut);
+    add_exactly(whole, values.data(), values.size());
+    add_exactly(left, values.data(), cut);
+    add_exactly(right, values.data() + cut, values.size() - cut);
     right += left;
     return holds(whole, expected) && holds(singly, expected) && holds(right, expected);
 }
 
 double sum_of(std::initializer_list<double> terms) {
-    exact_sum sum;
-    sum.add(terms.begin(), terms.size());
+    exact_accumulator sum;
+    add_exactly(sum, terms.begin(), terms.size());
     return sum.value();
 }
 
 }  // namespace
 
-TEMPLATE_TEST_CASE("exact_sum is exact for every length and spread", "[exact_sum]", float, double) {
+TEMPLATE_TEST_CASE("an exact sum is exact for every length and spread", "[exact_sum]", float, double) {
     using T = TestType;
     using range = std::numeric_limits<T>;
-    STATIC_REQUIRE(std::is_trivially_copyable_v<exact_sum>);
+    STATIC_REQUIRE(std::is_trivially_copyable_v<exact_accumulator>);
     constexpr int lowest = range::min_exponent - range::digits, highest = range::max_exponent - 12;
     std::mt19937_64 random(5);
     for (std::size_t count = 0; count < 600; ++count) {
@@ -82,7 +82,8 @@ TEMPLATE_TEST_CASE("exact_sum is exact for every length and spread", "[exact_sum
     }
 }
 
-TEMPLATE_TEST_CASE("exact_sum keeps one small bit beside the largest total", "[exact_sum]", float, double) {
+TEMPLATE_TEST_CASE("an exact sum keeps one small bit beside the largest total", "[exact_sum]", float,
+                   double) {
     using T = TestType;
     constexpr T epsilon = std::numeric_limits<T>::epsilon();
     for (int gap = 0; gap < 180; ++gap) {
@@ -95,7 +96,7 @@ TEMPLATE_TEST_CASE("exact_sum keeps one small bit beside the largest total", "[e
     }
 }
 
-TEST_CASE("exact_sum rounds once, to nearest even", "[exact_sum]") {
+TEST_CASE("an exact sum rounds once, to nearest even", "[exact_sum]") {
     CHECK(sum_of({1, 0x1p-53}) == 1);
     CHECK(sum_of({1, 0x1p-53, limits::denorm_min()}) == 1 + 0x1p-52);
     CHECK(sum_of({-1 - 0x1p-52, -0x1p-53}) == -1 - 0x1p-51);
@@ -107,7 +108,7 @@ TEST_CASE("exact_sum rounds once, to nearest even", "[exact_sum]") {
     CHECK_FALSE(std::signbit(sum_of({-1, 1, -0.0})));
 }
 
-TEMPLATE_TEST_CASE("exact_sum shows an infinity or a NaN in any position", "[exact_sum]", float, double) {
+TEMPLATE_TEST_CASE("an exact sum shows an infinity or a NaN in any position", "[exact_sum]", float, double) {
     using T = TestType;
     constexpr T infinity = std::numeric_limits<T>::infinity();
     for (T background : {T(0), T(1e-20), T(1)}) {
@@ -116,8 +117,8 @@ TEMPLATE_TEST_CASE("exact_sum shows an infinity or a NaN in any position", "[exa
                 std::vector<T> values(70, background);
                 values[0] = first;
                 values[position] = special;
-                exact_sum part, sum;
-                part.add(values.data(), values.size());
+                exact_accumulator part, sum;
+                add_exactly(part, values.data(), values.size());
                 return (sum += part).value();
             };
             CHECK(with(1, infinity) == infinity);
@@ -129,9 +130,9 @@ TEMPLATE_TEST_CASE("exact_sum shows an infinity or a NaN in any position", "[exa
     }
 }
 
-TEST_CASE("exact_sum neither drifts nor overflows over 2^60 terms", "[exact_sum]") {
+TEST_CASE("an exact sum neither drifts nor overflows over 2^60 terms", "[exact_sum]") {
     for (double term : {0.1, -0x1.fffffffffffffp900, limits::denorm_min()}) {
-        exact_sum sum;
+        exact_accumulator sum;
         sum.add(term);
         cpp_int expected = units(term);
         for (int doubling = 0; doubling < 60; ++doubling) {

@@ -28,7 +28,8 @@ auto stage(Arg& given) {
     } else if constexpr (one_of<Key, key::running>) {
         return argument<Key, running_mean*>{&given.value};
     } else if constexpr (output_key<Key>) {
-        return argument<Key, staged<element_t<Value>>>{stage_output(given.value)};
+        Value target = given.value;  // a reference, or a view that is writable even if the argument is const
+        return argument<Key, staged<element_t<Value>>>{stage_output(target)};
     } else {
         return argument<Key, staged<const element_t<Value>>>{stage_input(given.value)};
     }

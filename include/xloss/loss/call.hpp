@@ -34,9 +34,17 @@ accounting account(const Place& where, const Rules& rules, const Staged&... args
         terms.known = basis{};
     } else if constexpr (given<key::global_batch, Staged...>) {
         terms.known = basis{static_cast<double>(value_of<key::global_batch>(args...))};
-    } else if (terms.planned && !rules.masks() && (terms.by == divisor::rows || !rules.weights())) {
-        const std::size_t rows = *terms.planned * rules.batch.rows_per_entry();
-        terms.known = basis{static_cast<double>(rows), 0, rows};
+    } else if (!rules.masks() && (terms.by == divisor::rows || !rules.weights())) {
+        // The number of entries settles it, and a plan knows that, as does a strategy that holds the whole
+        // batch.
+        std::optional<std::size_t> entries = terms.planned;
+        if constexpr (strategy_policy<Place> && !replica_of_any<Place>) {
+            if (!entries && where.hosts() == 1) entries = rules.batch.leading[0];
+        }
+        if (entries) {
+            const std::size_t rows = *entries * rules.batch.rows_per_entry();
+            terms.known = basis{static_cast<double>(rows), 0, rows};
+        }
     }
     return terms;
 }

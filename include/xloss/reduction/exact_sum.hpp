@@ -13,15 +13,4 @@ void add_exactly(exact_accumulator& sum, const T* values, std::size_t count) {
     simd::exact_parts<Arch>(values, count, [&sum](double part) { sum.add(part); });
 }
 
-/// An `exact_accumulator` that also takes whole arrays, at vector speed.
-class exact_sum : public exact_accumulator {
-public:
-    using exact_accumulator::add;
-
-    template <simd::real T, class Arch = simd::default_arch>
-    void add(const T* values, std::size_t count) {
-        add_exactly<T, Arch>(*this, values, count);
-    }
-};
-
 }  // namespace xloss::detail::XLOSS_ISA
