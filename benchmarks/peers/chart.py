@@ -41,6 +41,7 @@ def draw_chart(all_rows: list[Row], path: Path) -> None:
         axes.set_ylim(-0.7, len(losses) - 0.3)
         axes.tick_params(length=0)
         axes.grid(color="#e6e6e6")
+        axes.set_axisbelow(True)
         axes.spines[:].set_visible(False)
 
         keys = [Line2D([], [], ls="", color=c, marker=m, label=name) for name, c, m, _ in WIDTHS.values()]

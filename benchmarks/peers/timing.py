@@ -42,6 +42,8 @@ def check_agreement(case: Case, ours: Contender, peers: list[Contender]) -> None
 
     real = np.float64 if case.dtype == "float64" else np.float32
     tolerance = {"float64": 1e-10, "float32": 1e-4, "bfloat16": 3e-2}[case.dtype]
+    if case.width > 1000:  # a peer may add up a row term by term
+        tolerance = max(tolerance, 1e-3)
     expected = [np.array(x, real) for x in ours.results()]
     for peer in peers:
         for index, (want, got) in enumerate(zip(expected, peer.results(), strict=True)):
