@@ -8,12 +8,17 @@ build=${XLOSS_BUILD:-$PWD/build}
 jobs=${XLOSS_JOBS:-$(getconf _NPROCESSORS_ONLN)}
 mkdir -p "$build"
 
+# native_flag COMPILER: clang 14 has no -march=native on Arm.
+native_flag() {
+    if [[ $1 == clang* && $(uname -m) != x86_64 ]]; then echo -march=armv8-a; else echo -march=native; fi
+}
+
 # configure NAME OPTION...: sets up the Meson build $build/NAME for this processor, with no other flags.
 configure() {
     local folder=$build/$1
     shift
     [[ -f $folder/build.ninja ]] && return
-    meson setup "$folder" -Ddebug=false -Dcpp_args=-march=native "$@" >"$folder.log" ||
+    meson setup "$folder" -Ddebug=false "-Dcpp_args=$(native_flag "${CXX:-g++}")" "$@" >"$folder.log" ||
         { cat "$folder.log"; return 1; }
 }
 

@@ -48,7 +48,7 @@ unit_sources = threaded_sources + files(
   'support/half.cpp',
 )
 
-# With sanitizers these take seven minutes to compile, and differ from the formulas above in arithmetic alone.
+# With sanitizers these take minutes to compile, and differ from the formulas above in arithmetic alone.
 if get_option('b_sanitize') == 'none'
   unit_sources += files(
     'catalogue/binary.cpp',
@@ -82,6 +82,7 @@ tests_dep = declare_dependency(
     'allocations.cpp',
     'main.cpp',
     dependencies: catch_dep,
+    cpp_args: '-fno-sanitize=all',
     override_options: 'optimization=0',
   ),
 )

@@ -110,7 +110,7 @@ struct strategy_of<Ground> : std::type_identity<typename Ground::strategy_type> 
 template <class Strategy, class Ground>
 constexpr bool ground_is_right() {
     if constexpr (!Strategy::replicated) {
-        static_assert(one_of<Ground, alone>,
+        static_assert(std::is_same_v<Ground, alone>,
                       "this is a one_device loss, and takes no replica. To run it on replicas, write "
                       "make_loss<reduction::SUM_OVER_GLOBAL_BATCH, strategy::mirrored>(formula)");
         return one_of<Ground, alone>;

@@ -68,7 +68,7 @@ struct call_form<Reduction, mp::mp_list<Inputs...>, Keys...> {
 
 /// Why an argument is wrong.
 enum class misuse : std::uint8_t {
-    none,
+    fine,
     probs_for_logits,
     logits_for_probs,
     unused_input,
@@ -114,37 +114,37 @@ constexpr misuse misuse_of_key() {
     const bool known =
         input_key<Key> || output_key<Key> || count_key<Key> ||
         one_of<Key, key::weight, key::mask, key::class_weight, key::grad_scale, key::planned, key::running>;
-    return known ? misuse::none : misuse::formula_option;
+    return known ? misuse::fine : misuse::formula_option;
 }
 
 /// Whether `Value` is not what the argument `Key` takes.
 template <class Key, class Value, class Bare = std::remove_cvref_t<Value>>
 constexpr misuse misuse_of_value() {
-    if (count_key<Key>) return whole_number<Bare> ? misuse::none : misuse::no_integer;
-    if (one_of<Key, key::grad_scale>) return arithmetic<Value> ? misuse::none : misuse::no_number;
-    if (one_of<Key, key::planned>) return one_of<Bare, step_size> ? misuse::none : misuse::no_step_size;
+    if (count_key<Key>) return whole_number<Bare> ? misuse::fine : misuse::no_integer;
+    if (one_of<Key, key::grad_scale>) return arithmetic<Value> ? misuse::fine : misuse::no_number;
+    if (one_of<Key, key::planned>) return one_of<Bare, step_size> ? misuse::fine : misuse::no_step_size;
     if (one_of<Key, key::running>)
-        return one_of<Value, running_mean&> ? misuse::none : misuse::no_running_mean;
+        return one_of<Value, running_mean&> ? misuse::fine : misuse::no_running_mean;
     if constexpr (array<Value>) {
         using element = element_t<Value>;
         if (output_key<Key> && !writable<Value>) return misuse::not_writable;
         if (output_key<Key> && !real_element<element>) return misuse::integer_output;
         if (label_key<Key> && !whole_number<element>) return misuse::real_label;
         if (one_of<Key, key::mask> && !std::integral<element>) return misuse::real_mask;
-        return real_element<element> || std::integral<element> ? misuse::none : misuse::unknown_element;
+        return real_element<element> || std::integral<element> ? misuse::fine : misuse::unknown_element;
     }
     return misuse::no_array;
 }
 
 template <class Call, class Arg>
-inline constexpr misuse misuse_of = misuse_of_key<typename Arg::key, Call>() != misuse::none
+inline constexpr misuse misuse_of = misuse_of_key<typename Arg::key, Call>() != misuse::fine
                                         ? misuse_of_key<typename Arg::key, Call>()
                                         : misuse_of_value<typename Arg::key, typename Arg::value_type>();
 
 template <class Call>
 struct is_misused {
     template <class Arg>
-    using fn = mp::mp_bool<misuse_of<Call, Arg> != misuse::none>;
+    using fn = mp::mp_bool<misuse_of<Call, Arg> != misuse::fine>;
 };
 
 /// The error for the argument `Key`.
@@ -244,7 +244,7 @@ constexpr bool arguments_are_right() {
             never<call>,
             "repeated argument: give each name once, and one of grad(x) and add_grad(x) for an input");
         return false;
-    } else if constexpr (((misuse_of<call, Args> != misuse::none) || ...)) {
+    } else if constexpr (((misuse_of<call, Args> != misuse::fine) || ...)) {
         using wrong = mp::mp_front<mp::mp_copy_if_q<mp::mp_list<Args...>, is_misused<call>>>;
         return report<key_of<wrong>, misuse_of<call, wrong>>();
     } else if constexpr (!mp::mp_empty<typename call::missing>::value) {
