@@ -127,6 +127,20 @@ TEST_CASE("a penalty counts once, however many replicas there are") {
     for (const floats& g : gradients) CHECK(g == floats(0.5 * xt::sign(w) + 0.5 * w));
 }
 
+TEST_CASE("replicas may share a fresh view or a lazy expression") {
+    const floats table = random_floats({8, 4}, 1);
+    const auto columns = xt::view(table, xt::all(), xt::range(1, 3));
+    const auto doubled = table + table;
+    const auto loss = xl::make_loss<SUM, mirrored>(identity);
+    std::vector<double> found(4);
+    mirrored replicas{4};
+    replicas.run([&](auto& replica) {
+        found[replica.index()] = replica.reduce(loss(xl::once(replica), pred = columns) +
+                                                loss(replica, pred = replica.shard(8).of(doubled)));
+    });
+    CHECK(found == std::vector(4, double{xt::sum(columns)() + xt::sum(doubled)()}));
+}
+
 TEST_CASE("a running mean counts each row once") {
     const std::vector<floats> steps{{1, 1, 1, 1}, {11}};
     xl::running_mean local, summed, sharded;

@@ -25,20 +25,20 @@ TEST_CASE("every strategy gives the one-device answer, however a step is dealt a
 TEST_CASE("a planned step needs no collective for its divisor, unless a mask bears on it") {
     using namespace xl::reduction;
     const xl::batch_step last = xl::batch_plan(12753, xl::global_batch_size{64})[199];
-    const auto loss = xl::make_loss<SUM_OVER_GLOBAL_BATCH, xl::strategy::external<summed>>(sum(xl::pred));
+    const auto loss = xl::make_loss<SUM_OVER_GLOBAL_BATCH, xl::strategy::external<summed>>(mean(xl::pred));
     fake_framework<summed> framework(8);
     std::vector<double> found(framework.size());
     const auto callbacks_of = [&](auto share_of) {
         const std::size_t before = framework.callbacks();
         framework.launch([&](auto& replica) {
-            // Each entry is a sequence of two rows, which hold the number of its example.
+            // Each entry is a row of two elements, which hold the number of its example.
             const xl::batch_part mine = last.for_replica(replica);
             std::vector<float> values;
             for (const std::size_t example : mine.examples())
                 values.insert(values.end(), 2, static_cast<float>(example));
             const std::vector<int> ones(mine.size(), 1);
             found[replica.index()] =
-                replica.reduce(share_of(replica, xl::view{values.data(), {mine.size(), 2, 1}}, ones));
+                replica.reduce(share_of(replica, xl::view{values.data(), {mine.size(), 2}}, ones));
         });
         CHECK(found == std::vector(framework.size(), 12744.0));
         return framework.callbacks() - before - 1;
@@ -51,9 +51,12 @@ TEST_CASE("a planned step needs no collective for its divisor, unless a mask bea
               return loss(replica, xl::pred = p, xl::mask = ones, xl::planned = last.size());
           }) == 1);
 
-    const auto local = xl::make_loss(sum(xl::pred));
+    const auto local = xl::make_loss(mean(xl::pred));
     const std::vector<float> part(5), too_many(18);
     CHECK_THROWS_WITH(local(xl::pred = part, xl::mask = std::vector(5, 1), xl::planned = last.size()),
                       Catch::Contains("5 of the 17 entries"));
+    // Another micro-batch's sequences may be longer.
+    CHECK_THROWS_WITH(local(xl::pred = xl::view{too_many.data(), {6, 3, 1}}, xl::planned = last.size()),
+                      Catch::Contains("6 of the 17 entries"));
     CHECK_THROWS_WITH(local(xl::pred = too_many, xl::planned = last.size()), Catch::Contains("18 rows"));
 }

@@ -3,7 +3,9 @@
 #include <array>
 #include <concepts>
 #include <cstddef>
+#include <cstdint>
 #include <memory>
+#include <mutex>
 #include <span>
 #include <type_traits>
 #include <utility>
@@ -126,6 +128,18 @@ XLOSS_INLINE layout xtensor_layout(const A& a) {
     return result;
 }
 
+/// A view works out its strides on first use, and a lazy expression its shape, even when const. So replicas
+/// that share one take turns. The address picks the mutex, which keeps those with their own apart.
+inline std::unique_lock<std::mutex> turn_at(const void* expression) {
+    struct alignas(64) padded {
+        std::mutex turn;
+    };
+    static padded mutexes[64];
+    const std::uint64_t hash =
+        std::uint64_t{reinterpret_cast<std::uintptr_t>(expression)} * 0x9e3779b97f4a7c15U;
+    return std::unique_lock(mutexes[hash >> 58U].turn);
+}
+
 template <xtensor_container A>
 struct source<A> {
     using element = xtensor_stored_t<A>;
@@ -143,7 +157,10 @@ struct source<A> {
     static constexpr bool borrowed = outlives_call<typename window::base>;
 
     static element* origin(A& a) { return const_cast<element*>(window::origin(a)); }
-    static layout layout_of(A& a) { return xtensor_layout(a); }
+    static layout layout_of(A& a) {
+        const auto turn = turn_at(std::addressof(a));
+        return xtensor_layout(a);
+    }
 };
 
 template <xtensor_expression A>
@@ -151,7 +168,10 @@ struct source<A> {
     using element = const typename A::value_type;
     static constexpr bool borrowed = false;
 
-    static shape shape_of(A& a) { return a.shape(); }
+    static shape shape_of(A& a) {
+        const auto turn = turn_at(std::addressof(a));
+        return a.shape();
+    }
 
     static void for_each(A& a, auto visit) {
         auto value = a.template cbegin<xt::layout_type::row_major>();

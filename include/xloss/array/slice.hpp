@@ -2,7 +2,6 @@
 
 #include <cstddef>
 #include <iterator>
-#include <mutex>
 #include <span>
 #include <type_traits>
 #include <utility>
@@ -23,17 +22,6 @@ struct subsequence {
     std::size_t size() const { return static_cast<std::size_t>(last - first); }
     decltype(auto) operator[](std::size_t i) const { return first[static_cast<std::ptrdiff_t>(i)]; }
 };
-
-/// An `xt::view` works out its strides on first use, even when const, so replicas that share one must take
-/// turns.
-template <array A>
-void settle_strides(const A& a) {
-    if constexpr (xtensor_strided_view<A>) {
-        static std::mutex turn;
-        const std::lock_guard lock(turn);
-        a.strides();
-    }
-}
 
 /// The `size` entries of `a` from `first` on, along its first axis, with no copy.
 template <array A>

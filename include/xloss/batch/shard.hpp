@@ -18,7 +18,6 @@ public:
     /// entries on its first axis. A temporary that owns its elements does not compile.
     template <array A>
     auto of(A&& a) const {
-        detail::settle_strides(a);
         const shape whole = detail::shape_of(a);
         if (whole.rank() == 0 || whole[0] != total()) {
             detail::fail("a shard of ", total(), " entries was taken of an array of shape ", whole,

@@ -26,7 +26,7 @@ basis basis_for(const accounting& terms, const geometry& batch, const Ground& ba
     tally local{batch.leading[0], batch.rows, {}};
     local.counted.add(static_cast<double>(batch.rows));
     if constexpr (replica_of_any<Ground>) local = base.sum(local);
-    return basis::of(local);
+    return terms.counted(local);
 }
 
 /// Enqueues what a replica's rows need before their loss, and tells the loss's kernel where its divisor is.

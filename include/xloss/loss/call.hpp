@@ -22,6 +22,17 @@ struct accounting {
     std::optional<basis> known;          ///< the divisor, unless the replicas must count it
     std::optional<std::size_t> planned;  ///< the first-axis entries of the whole step
     double grad_scale;
+
+    /// The basis of a call whose replicas have counted `all`.
+    basis counted(const tally& all) const {
+        if (planned && all.entries < *planned) {
+            fail<std::logic_error>(
+                "this call covers ", all.entries, " of the ", *planned,
+                " entries of its step, whose masks, weights or lengths bear on the divisor. Write "
+                "step = loss.count(replica, ...) over all the micro-batches");
+        }
+        return basis::of(all);
+    }
 };
 
 template <class Reduction, class Place, class Rules, class... Staged>
@@ -35,11 +46,12 @@ accounting account(const Place& where, const Rules& rules, const Staged&... args
     } else if constexpr (given<key::global_batch, Staged...>) {
         terms.known = basis{static_cast<double>(value_of<key::global_batch>(args...))};
     } else if (!rules.masks() && (terms.by == divisor::rows || !rules.weights())) {
-        // The number of entries settles it, and a plan knows that, as does a strategy that holds the whole
-        // batch.
-        std::optional<std::size_t> entries = terms.planned;
+        // The number of rows settles it. A plan knows that if each entry is one row: sequences may be longer
+        // in another call. A strategy knows it if it holds the whole step.
+        const shape& leading = rules.batch.leading;
+        std::optional<std::size_t> entries = leading.rank() == 1 ? terms.planned : std::nullopt;
         if constexpr (strategy_policy<Place> && !replica_of_any<Place>) {
-            if (!entries && where.hosts() == 1) entries = rules.batch.leading[0];
+            if (where.hosts() == 1 && terms.planned.value_or(leading[0]) == leading[0]) entries = leading[0];
         }
         if (entries) {
             const std::size_t rows = *entries * rules.batch.rows_per_entry();
@@ -58,16 +70,7 @@ share share_of(const Job& work, const Counter& counter, const accounting& terms,
     tally local = counter.count(terms.by, rows);
     local.entries = mine.size();
 
-    const basis found = terms.known ? *terms.known : [&] {
-        const tally& all = replica.sum(local);
-        if (terms.planned && all.entries < *terms.planned) {
-            fail<std::logic_error>(
-                "this call covers ", all.entries, " of the ", *terms.planned,
-                " entries of its step, and their masks or weights bear on the divisor. Write "
-                "step = loss.count(replica, ...) over all the micro-batches");
-        }
-        return basis::of(all);
-    }();
+    const basis found = terms.known ? *terms.known : terms.counted(replica.sum(local));
     partial_loss part{.sum = {}, .rows = local.rows, .counted = local.counted.value()};
     work.run(rows, found.divisor, terms.grad_scale * replica.gradient_factor(), part.sum);
     return {part, found};

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <limits>
 #include <ostream>
 #include <string>
 
@@ -34,6 +35,15 @@ inline constexpr const char* weight_rule = ": a weight must be finite and not ne
 
 [[noreturn]] inline void fail_weight(const char* name, double value, row_of row) {
     fail(name, " is ", value, " in ", row, weight_rule);
+}
+
+/// Throws unless a kernel that computes in `T` can divide by this without losing precision.
+template <class T>
+void check_divisor(double by) {
+    using limits = std::numeric_limits<T>;
+    if (by == 0 || (by >= limits::min() / limits::epsilon() && by <= 1 / limits::min())) return;
+    fail("the weights add up to ", by,
+         ", too far from 1 to divide by in this precision. Scale them all by one factor");
 }
 
 [[noreturn]] inline void fail_class_weight(double value, std::size_t of_class) {

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <cstddef>
-#include <limits>
 
 #include <xloss/kernel/chunk.hpp>
 #include <xloss/loss/weigh.hpp>
@@ -34,12 +33,7 @@ struct job {
     /// Runs the kernel on rows that `rules.count` has checked. Their values go to `out` if the job has it,
     /// and to `sum` otherwise.
     void run(row_range rows, double divide_by, double grad_scale, exact_accumulator& sum) const {
-        using limits = std::numeric_limits<T>;
-        if (divide_by != 0 &&
-            (divide_by < limits::min() / limits::epsilon() || divide_by > 1 / limits::min())) {
-            fail("the weights add up to ", divide_by,
-                 ", too far from 1 to divide by in this precision. Scale them all by one factor");
-        }
+        check_divisor<T>(divide_by);
         const auto scale = static_cast<T>(divide_by == 0 ? 0 : grad_scale / divide_by);
         const bool unweighted = !rules.masks() && !rules.weights() && divide_by != 0;
         // The kernel reads past a chunk's end, so those numbers must be numbers, and those labels classes.

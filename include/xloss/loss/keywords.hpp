@@ -55,8 +55,8 @@ inline constexpr detail::keyword<key::ignore_label> ignore_label{};
 /// Under `SUM_OVER_GLOBAL_BATCH`, a fixed number of rows to divide by.
 inline constexpr detail::keyword<key::global_batch> global_batch{};
 
-/// A plan's `step.size()`. Unless a mask, an ignored label or a weight bears on the divisor, the replicas
-/// then need not count it together.
+/// A plan's `step.size()`. If each entry is one row, and no mask, ignored label or weight bears on the
+/// divisor, the replicas then need not count it together.
 inline constexpr detail::keyword<key::planned> planned{};
 
 /// A `running_mean` that the batch joins, in a call that returns a number.
