@@ -3,10 +3,8 @@
 #include <benchmark/benchmark.h>
 
 #include <algorithm>
-#include <chrono>
 #include <cmath>
 #include <cstdint>
-#include <limits>
 #include <random>
 #include <vector>
 
@@ -14,6 +12,7 @@
 #include <xloss/xloss.hpp>
 
 #include "hand_fused.hpp"
+#include "turns.hpp"
 
 namespace {
 
@@ -57,28 +56,17 @@ bool agree(batch& data, auto formula, auto by_hand) {
            std::equal(data.gradient.begin(), data.gradient.end(), expected_gradient.begin(), close);
 }
 
-double microseconds(batch& data, auto loss) {
-    const auto start = std::chrono::steady_clock::now();
-    benchmark::DoNotOptimize(loss(data));
-    return std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start).count();
-}
-
-/// The two take turns, and each keeps its best time, so that a noisy machine treats them alike.
 void compare(const char* name, auto formula, auto by_hand) {
-    benchmark::RegisterBenchmark(
-        name,
-        [=](benchmark::State& state) {
-            batch data(static_cast<std::size_t>(state.range(0)), static_cast<std::size_t>(state.range(1)));
-            if (!agree(data, formula, by_hand)) return state.SkipWithError("the results differ");
-            double ours = std::numeric_limits<double>::infinity(), theirs = ours;
-            for (auto _ : state) {
-                const double time = microseconds(data, formula);
-                state.SetIterationTime(time / 1e6);
-                ours = std::min(ours, time);
-                theirs = std::min(theirs, microseconds(data, by_hand));
-            }
-            state.counters = {{"formula_us", ours}, {"by_hand_us", theirs}, {"ratio", ours / theirs}};
-        })
+    benchmark::RegisterBenchmark(name,
+                                 [=](benchmark::State& state) {
+                                     batch data(static_cast<std::size_t>(state.range(0)),
+                                                static_cast<std::size_t>(state.range(1)));
+                                     if (!agree(data, formula, by_hand))
+                                         return state.SkipWithError("the results differ");
+                                     turns::compare(
+                                         state, 1, [&] { benchmark::DoNotOptimize(formula(data)); },
+                                         [&] { benchmark::DoNotOptimize(by_hand(data)); });
+                                 })
         ->Args({4096, 64})
         ->Args({256, 1000})
         ->UseManualTime()
