@@ -4,22 +4,9 @@
 #include <numeric>
 #include <random>
 #include <vector>
-
-#if __has_include(<xtensor/containers/xadapt.hpp>)
-#include <xtensor/containers/xadapt.hpp>
-#include <xtensor/containers/xfixed.hpp>
-#include <xtensor/misc/xcomplex.hpp>
-#include <xtensor/misc/xmanipulation.hpp>
-#include <xtensor/views/xindex_view.hpp>
-#else
-#include <xtensor/xadapt.hpp>
-#include <xtensor/xcomplex.hpp>
-#include <xtensor/xfixed.hpp>
-#include <xtensor/xindex_view.hpp>
-#include <xtensor/xmanipulation.hpp>
-#endif
 #include <xtl/xhalf_float.hpp>
 
+#include "more_xtensor.hpp"
 #include "reading.hpp"
 
 namespace {

@@ -4,10 +4,10 @@
 #include <cstdint>
 #include <span>
 #include <vector>
-#include <xtensor/xmanipulation.hpp>
 
 #include "allocations.hpp"
 #include "fixtures.hpp"
+#include "more_xtensor.hpp"
 
 using namespace loss_test;
 

@@ -4,10 +4,6 @@
 #include <cstring>
 #include <limits>
 #include <random>
-#include <xtensor/xarray.hpp>
-#include <xtensor/xbuilder.hpp>
-#include <xtensor/xtensor.hpp>
-#include <xtensor/xview.hpp>
 
 #include <xloss/xloss.hpp>
 

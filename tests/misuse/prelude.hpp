@@ -5,7 +5,6 @@
 #include <cmath>
 #include <iostream>
 #include <vector>
-#include <xtensor/xtensor.hpp>
 
 #include <xloss/xloss.hpp>
 

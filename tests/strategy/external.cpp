@@ -56,7 +56,8 @@ TEMPLATE_TEST_CASE("the framework's exchange gives the global gradient, and the 
     fake_framework<TestType> framework(rows.size());
     const auto expect = [&](const outcome& found, const column& losses, double gradient) {
         CHECK(found.losses == losses);
-        CHECK_THAT(found.weight_gradients, Catch::Approx(column(rows.size(), gradient)).epsilon(1e-15));
+        CHECK_THAT(found.weight_gradients,
+                   Catch::Matchers::Approx(column(rows.size(), gradient)).epsilon(1e-15));
     };
     expect(train<SUM_OVER_GLOBAL_BATCH>(framework, rows), column(rows.size(), 4), 4);
     CHECK(framework.callbacks() == 2);  // the divisor and reduce
