@@ -5,6 +5,8 @@
 #include <cstdint>
 #include <utility>
 
+#include <xloss/support/draw.hpp>
+
 namespace xloss::detail {
 
 /// A pseudo-random order of 0 .. size - 1 that takes no memory and depends only on its three arguments.
@@ -29,14 +31,6 @@ public:
 private:
     static constexpr std::uint64_t rounds = 8;
     static constexpr int min_bits = 8;  // narrower halves would need many more rounds to mix
-
-    /// Output `n` of the SplitMix64 generator (Steele, Lea and Flood) started at `state`.
-    static constexpr std::uint64_t draw(std::uint64_t state, std::uint64_t n) {
-        std::uint64_t x = state + (n + 1) * 0x9e3779b97f4a7c15U;
-        x = (x ^ (x >> 30U)) * 0xbf58476d1ce4e5b9U;
-        x = (x ^ (x >> 27U)) * 0x94d049bb133111ebU;
-        return x ^ (x >> 31U);
-    }
 
     static constexpr std::uint64_t low_bits(std::uint64_t x, int count) {
         return x & ((std::uint64_t{1} << count) - 1);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <utility>
 
 #include <xloss/array/slice.hpp>
@@ -7,6 +8,15 @@
 #include <xloss/support/fail.hpp>
 
 namespace xloss {
+namespace detail {
+
+/// Known by its members, so that LibTorch need not be included.
+template <class T>
+concept torch_tensor = requires(const T& a) {
+    a.narrow(0, 0, 0).sizes();
+};
+
+}  // namespace detail
 
 /// One replica's part of a batch: `shard(total, index, count)` is that `split` of the first axis.
 class shard : public split {
@@ -18,11 +28,7 @@ public:
     /// entries on its first axis. A temporary that owns its elements does not compile.
     template <array A>
     auto of(A&& a) const {
-        const shape whole = detail::shape_of(a);
-        if (whole.rank() == 0 || whole[0] != total()) {
-            detail::fail("a shard of ", total(), " entries was taken of an array of shape ", whole,
-                         "; the first axis must have ", total());
-        }
+        check(detail::shape_of(a));
         return detail::slice(std::forward<A>(a), begin(), size());
     }
 
@@ -30,6 +36,20 @@ public:
     template <detail::device_view View>
     auto of(const View& a) const {
         return View(of(a.addresses()));
+    }
+
+    /// The same, of a LibTorch tensor: a view that autograd follows.
+    template <detail::torch_tensor Tensor>
+    Tensor of(const Tensor& a) const {
+        check(a.sizes());
+        return a.narrow(0, static_cast<std::int64_t>(begin()), static_cast<std::int64_t>(size()));
+    }
+
+private:
+    void check(const shape& whole) const {
+        if (whole.rank() != 0 && whole[0] == total()) return;
+        detail::fail("a shard of ", total(), " entries was taken of an array of shape ", whole,
+                     "; the first axis must have ", total());
     }
 };
 

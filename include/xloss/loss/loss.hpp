@@ -58,6 +58,9 @@ public:
 
     constexpr explicit basic_loss(const Formula& row_loss) : formula_(row_loss) {}
 
+    /// The formula that it was made from.
+    constexpr const Formula& row_formula() const { return formula_; }
+
     /// The loss of a whole batch, under `one_device`.
     template <class... Args>
     auto operator()(Args&&... args) const {

@@ -8,10 +8,12 @@
 #include <memory>
 #include <span>
 #include <utility>
+#include <vector>
 
 #include <xloss/strategy/add_buffers.hpp>
 #include <xloss/strategy/envelope.hpp>
 #include <xloss/strategy/mpi_runtime.hpp>
+#include <xloss/strategy/peers.hpp>
 
 namespace xloss::detail::mpi {
 
@@ -64,14 +66,44 @@ public:
     /// Sums `elements` in place, `chunk` at a time. The ranks must have agreed on their type and number.
     template <class T>
     void all_reduce(std::span<T> elements, std::size_t chunk = default_chunk) const noexcept {
-        or_end_job([&] {
-            for (std::size_t first = 0; first < elements.size(); first += chunk) {
-                reduce_chunk(elements.subspan(first, std::min(chunk, elements.size() - first)));
-            }
+        or_end_job([&] { in_chunks(elements, chunk, [&](std::span<T> part) { reduce_chunk(part); }); });
+    }
+
+    /// Overwrites `bytes` with those of `root`. The ranks must have agreed on their number.
+    void broadcast(std::span<std::byte> bytes, std::size_t root) const {
+        meet<std::span<std::byte>>("a broadcast");
+        in_chunks(bytes, default_chunk, [&](std::span<std::byte> chunk) {
+            MPI_Bcast(chunk.data(), static_cast<int>(chunk.size()), MPI_BYTE, static_cast<int>(root),
+                      communicator_);
         });
     }
 
+    /// Makes all the transfers at once. Those between two ranks, or within one, are matched in their order.
+    void exchange(std::span<const transfer> sends, std::span<const transfer> receives) const {
+        meet<transfer>("an exchange of gradients");
+        constexpr int tag = 1;  // envelopes have 0
+        std::vector<MPI_Request> requests;
+        const auto start = [&](std::span<const transfer> transfers, auto operation) {
+            for (const transfer& each : transfers) {
+                in_chunks(each.bytes, default_chunk, [&](std::span<std::byte> chunk) {
+                    operation(chunk.data(), static_cast<int>(chunk.size()), MPI_BYTE,
+                              static_cast<int>(each.host), tag, communicator_, &requests.emplace_back());
+                });
+            }
+        };
+        start(receives, MPI_Irecv);
+        start(sends, MPI_Isend);
+        MPI_Waitall(static_cast<int>(requests.size()), requests.data(), MPI_STATUSES_IGNORE);
+    }
+
 private:
+    template <class T>
+    static void in_chunks(std::span<T> all, std::size_t chunk, auto visit) {
+        for (std::size_t first = 0; first < all.size(); first += chunk) {
+            visit(all.subspan(first, std::min(chunk, all.size() - first)));
+        }
+    }
+
     template <class Tag>
     struct nothing {
         void operator+=(const nothing&) {}
@@ -79,7 +111,7 @@ private:
 
     template <class T>
     T recursive_doubling(const char* collective, T total) const {
-        const auto exchange = [&](int to, int from) {
+        const auto swap_with = [&](int to, int from) {
             const envelope mine(index(), collective, total);
             envelope theirs;
             MPI_Sendrecv(&mine, envelope::header_size + sizeof(T), MPI_BYTE, to, 0, &theirs, sizeof theirs,
@@ -96,14 +128,14 @@ private:
         // The first ranks pair up until a power of two is left, and the odd one of each pair acts for both.
         const int places = static_cast<int>(std::bit_floor(count())), pairs = size_ - places;
         const bool paired = rank_ < 2 * pairs;
-        if (paired && rank_ % 2 == 0) return exchange(rank_ + 1, rank_ + 1);
-        if (paired) add(exchange(MPI_PROC_NULL, rank_ - 1), rank_ - 1);
+        if (paired && rank_ % 2 == 0) return swap_with(rank_ + 1, rank_ + 1);
+        if (paired) add(swap_with(MPI_PROC_NULL, rank_ - 1), rank_ - 1);
         for (int bit = 1; bit < places; bit *= 2) {
             const int place = (paired ? rank_ / 2 : rank_ - pairs) ^ bit;
             const int partner = place < pairs ? 2 * place + 1 : place + pairs;
-            add(exchange(partner, partner), partner);
+            add(swap_with(partner, partner), partner);
         }
-        if (paired) exchange(rank_ - 1, MPI_PROC_NULL);
+        if (paired) swap_with(rank_ - 1, MPI_PROC_NULL);
         return total;
     }
 

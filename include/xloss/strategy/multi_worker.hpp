@@ -33,6 +33,9 @@ public:
         ranks_->meet<multi_worker>("the return from run");
     }
 
+    /// For the estimator, which talks to the other ranks between runs.
+    const detail::mpi::ranks& peers() const { return *ranks_; }
+
 private:
     // The rank joins before anything can throw, so that its peers learn of its leaving.
     multi_worker(std::unique_ptr<detail::mpi::membership> joined, std::integral auto threads)

@@ -2,6 +2,7 @@
 
 #include <concepts>
 #include <cstddef>
+#include <span>
 
 #include <xloss/strategy/message.hpp>
 #include <xloss/strategy/rendezvous.hpp>
@@ -10,6 +11,12 @@
 // processes, through `peers.sum(collective, message)` and `peers.all_reduce(span)`.
 
 namespace xloss::detail {
+
+/// Bytes on their way to or from another process.
+struct transfer {
+    std::size_t host;
+    std::span<std::byte> bytes;
+};
 
 /// The peers of the only process.
 struct no_peers {};
