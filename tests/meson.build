@@ -22,6 +22,7 @@ unit_sources = threaded_sources + files(
   'batch/shard.cpp',
   'catalogue/checks.cpp',
   'catalogue/overlap.cpp',
+  'formula/beside_xtensor.cpp',
   'formula/define.cpp',
   'formula/kind.cpp',
   'formula/mixed.cpp',
