@@ -3,7 +3,7 @@ project(
   'cpp',
   version: '0.1.0',
   meson_version: '>=1.0.1',
-  default_options: ['cpp_std=c++20', 'warning_level=3'],
+  default_options: ['cpp_std=c++20', 'warning_level=3', 'pkgconfig.relocatable=true'],
 )
 
 xloss_dep = declare_dependency(
@@ -17,17 +17,32 @@ xloss_dep = declare_dependency(
 )
 meson.override_dependency('xloss', xloss_dep)
 
+# The Estimator also reads and writes files. Without these packages this is not found, and the core still works.
+storage_deps = [
+  dependency('nlohmann_json', version: '>=3.9', include_type: 'system', required: false),
+  dependency('zlib', version: '>=1.2.9', include_type: 'system', required: false),
+]
+# protozero has no pkg-config file.
+has_protozero = meson.get_compiler('cpp').has_header('protozero/pbf_writer.hpp')
+if has_protozero and storage_deps[0].found() and storage_deps[1].found()
+  xloss_estimator_dep = declare_dependency(dependencies: [xloss_dep, storage_deps])
+else
+  xloss_estimator_dep = dependency('', required: false)
+endif
+
 # The flags of each variant of a dispatched file, in the order to link them. See docs/building.md.
 xloss_variants = {'baseline': []}
 if host_machine.cpu_family() == 'x86_64'
-  avx2 = ['-mavx2', '-mfma', '-mf16c']
-  avx512 = avx2 + ['-mavx512f', '-mavx512cd', '-mavx512dq', '-mavx512bw', '-mavx512vl']
-  xloss_variants += {'avx2': avx2 + '-DXLOSS_VARIANT=avx2', 'avx512': avx512 + '-DXLOSS_VARIANT=avx512'}
+  foreach line : import('fs').read('scripts/packaging/variants.txt').strip().split('\n')
+    xloss_variants += {line.split()[0]: ('-DXLOSS_VARIANT=' + line).split()}
+  endforeach
 endif
 
 if meson.is_subproject()
   subdir_done()
 endif
+
+subdir('scripts/packaging')
 
 add_project_arguments('-Wconversion', '-Wshadow', language: 'cpp')
 

@@ -1,0 +1,96 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <cstdio>
+#include <filesystem>
+#include <span>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+#include <system_error>
+#include <utility>
+#include <vector>
+
+#include <xloss/storage/atomic_file.hpp>
+#include <xloss/storage/decimal.hpp>
+#include <xloss/storage/file.hpp>
+#include <xloss/storage/folder.hpp>
+#include <xloss/support/fail.hpp>
+
+namespace xloss::detail {
+
+inline std::string checkpoint_name(std::uint64_t step) {
+    return "checkpoint-" + std::to_string(step) + ".safetensors";
+}
+
+/// The steps and paths of the files that are named as checkpoints, newest first. Nothing if there is no such
+/// folder. It needs no lock, but then a trainer may delete a file before it is opened.
+inline std::vector<std::pair<std::uint64_t, std::filesystem::path>> checkpoints_in(
+    const std::filesystem::path& folder) {
+    std::vector<std::pair<std::uint64_t, std::filesystem::path>> found;
+    for (const auto& path : entries_of(folder)) {
+        const std::string stem = path.stem();
+        const auto step = parse_decimal(std::string_view(stem).substr(stem.find('-') + 1));
+        // One that cannot be examined is listed, so that opening it reports why.
+        std::error_code ignored;
+        if (step && path.filename() == checkpoint_name(*step) && !is_directory(path, ignored)) {
+            found.emplace_back(*step, path);
+        }
+    }
+    std::sort(found.rbegin(), found.rend());
+    return found;
+}
+
+/// The sole right to change the checkpoints in a folder. It ends with this object, or with its process.
+class checkpoint_folder {
+public:
+    /// Creates the folder, and clears away what a killed writer left in it and two levels below.
+    /// Throws `std::runtime_error` if another holds the folder, in this process or any other.
+    explicit checkpoint_folder(std::filesystem::path folder)
+        : folder_(std::move(folder)), lock_(lock(folder_)) {
+        remove_abandoned_temporaries(folder_, 2);
+    }
+
+    const std::filesystem::path& path() const { return folder_; }
+
+    std::filesystem::path path_of(std::uint64_t step) const { return folder_ / checkpoint_name(step); }
+
+    /// Renames a file to a name that is never listed, overwritten or pruned, and returns that.
+    std::filesystem::path set_aside(const std::filesystem::path& damaged) const {
+        std::filesystem::path aside = damaged.string() + ".damaged";
+        for (int number = 2; exists(symlink_status(aside)); ++number) {
+            aside = damaged.string() + ".damaged-" + std::to_string(number);
+        }
+        if (std::rename(damaged.c_str(), aside.c_str()) != 0) fail_to("set aside", damaged);
+        sync_folder(folder_of(aside));
+        return aside;
+    }
+
+    /// Deletes the checkpoints that are neither among the newest `count` nor at a step in `also_keep`.
+    void keep_newest(std::size_t count, std::span<const std::uint64_t> also_keep) const {
+        const auto checkpoints = checkpoints_in(folder_);
+        for (std::size_t i = count; i < checkpoints.size(); ++i) {
+            const auto& [step, checkpoint] = checkpoints[i];
+            if (std::find(also_keep.begin(), also_keep.end(), step) != also_keep.end()) continue;
+            if (::unlink(checkpoint.c_str()) != 0 && errno != ENOENT) fail_to("delete", checkpoint);
+        }
+    }
+
+private:
+    /// The lock is on a file, since NFS locks only what is open for writing. The file is never deleted, or
+    /// two trainers could each lock one of that name.
+    static file lock(const std::filesystem::path& folder) {
+        create_folder(folder);
+        file held = file::open(folder / ".xloss-lock", O_RDWR | O_CREAT);
+        if (held.try_lock()) return held;
+        if (errno != EWOULDBLOCK) fail_to("lock", folder);
+        fail<std::runtime_error>("another trainer is using ", folder,
+                                 ". Wait for it to end, or give this one a folder of its own");
+    }
+
+    std::filesystem::path folder_;
+    file lock_;
+};
+
+}  // namespace xloss::detail

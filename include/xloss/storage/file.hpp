@@ -1,0 +1,120 @@
+#pragma once
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <bit>
+#include <cerrno>
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <span>
+#include <string>
+#include <system_error>
+#include <utility>
+
+namespace xloss::detail {
+
+static_assert(std::endian::native == std::endian::little,
+              "xloss writes numbers to files as they lie in memory, and the formats are little-endian");
+
+/// Throws a `std::system_error` that reads: xloss: cannot ACTION "PATH": CAUSE.
+[[noreturn]] inline void fail_to(const char* action, const std::filesystem::path& path, int cause = errno) {
+    throw std::system_error(cause, std::generic_category(),
+                            std::string("xloss: cannot ") + action + " \"" + path.string() + '"');
+}
+
+/// Calls a system function again for as long as signals interrupt it.
+auto uninterrupted(auto call) {
+    for (;;) {
+        const auto result = call();
+        if (result != -1 || errno != EINTR) return result;
+    }
+}
+
+/// An open descriptor, which `exec` closes. Failures throw a `std::system_error` that names the path.
+class file {
+public:
+    /// Nothing if `open` fails, and then `errno` says why. Errors call the file `shown_as`.
+    static std::optional<file> try_open(const std::filesystem::path& path, int flags,
+                                        const std::filesystem::path& shown_as) {
+        file result(shown_as);
+        result.descriptor_ = uninterrupted([&] { return ::open(path.c_str(), flags | O_CLOEXEC, 0666); });
+        if (result.descriptor_ < 0) return std::nullopt;
+        return result;
+    }
+
+    static file open(const std::filesystem::path& path, int flags) {
+        auto result = try_open(path, flags, path);
+        if (!result) fail_to("open", path);
+        return std::move(*result);
+    }
+
+    file(file&& other) noexcept
+        : path_(std::move(other.path_)), descriptor_(std::exchange(other.descriptor_, -1)) {}
+    file& operator=(file other) noexcept {
+        path_.swap(other.path_);
+        std::swap(descriptor_, other.descriptor_);
+        return *this;
+    }
+    ~file() {
+        if (descriptor_ >= 0) ::close(descriptor_);
+    }
+
+    const std::filesystem::path& path() const { return path_; }
+
+    struct stat status() const {
+        struct stat result {};
+        if (::fstat(descriptor_, &result) != 0) fail_to("read", path_);
+        return result;
+    }
+
+    /// False if the file ends before `into` is full.
+    [[nodiscard]] bool read_at(std::uint64_t offset, std::span<std::byte> into) const {
+        while (!into.empty()) {
+            const auto count = uninterrupted(
+                [&] { return ::pread(descriptor_, into.data(), into.size(), static_cast<off_t>(offset)); });
+            if (count < 0) fail_to("read", path_);
+            if (count == 0) return false;
+            offset += static_cast<std::size_t>(count);
+            into = into.subspan(static_cast<std::size_t>(count));
+        }
+        return true;
+    }
+
+    void write_at(std::uint64_t offset, std::span<const std::byte> bytes) const {
+        while (!bytes.empty()) {
+            const auto count = uninterrupted([&] {
+                return ::pwrite(descriptor_, bytes.data(), bytes.size(), static_cast<off_t>(offset));
+            });
+            if (count < 0) fail_to("write", path_);
+            offset += static_cast<std::size_t>(count);
+            bytes = bytes.subspan(static_cast<std::size_t>(count));
+        }
+    }
+
+    /// Sets the disk to work on what has been written, without waiting. `sync` reports any failure.
+    void start_sync() const { ::sync_file_range(descriptor_, 0, 0, SYNC_FILE_RANGE_WRITE); }
+
+    void sync() const {
+        // EINVAL says that there is nothing to sync, as with folders on some network file systems.
+        if (uninterrupted([&] { return ::fsync(descriptor_); }) != 0 && errno != EINVAL) {
+            fail_to("sync", path_);
+        }
+    }
+
+    /// Takes the exclusive lock, until the file is closed. If it cannot, `errno` says why: EWOULDBLOCK if
+    /// the lock is held through another `file`, in any process.
+    [[nodiscard]] bool try_lock() const { return ::flock(descriptor_, LOCK_EX | LOCK_NB) == 0; }
+
+private:
+    explicit file(std::filesystem::path path) : path_(std::move(path)) {}
+
+    std::filesystem::path path_;
+    int descriptor_ = -1;
+};
+
+}  // namespace xloss::detail

@@ -1,0 +1,125 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include <nlohmann/json.hpp>
+#include <xloss/storage/atomic_file.hpp>
+#include <xloss/storage/safetensors_format.hpp>
+#include <xloss/storage/stored_tensor.hpp>
+#include <xloss/storage/utf8.hpp>
+#include <xloss/support/fail.hpp>
+
+namespace xloss::detail {
+namespace safetensors {
+
+struct placed_tensor {
+    const stored_tensor* tensor;
+    std::uint64_t offset = 0;  // from the end of the header
+};
+
+using placement = std::map<std::string_view, placed_tensor>;
+
+inline void check_writable(const stored_tensor& tensor) {
+    const auto& [name, type, shape] = tensor.header;
+    check_utf8("the tensor name", name);
+    if (name == metadata_key) fail("safetensors reserves the name ", excerpt(name), "; rename that tensor");
+    if (shape.size() > max_axes) {
+        fail("tensor ", excerpt(name), " has ", shape.size(), " axes, and the limit is ", max_axes);
+    }
+    if (byte_count(tensor.header) != tensor.bytes.size()) {
+        fail("tensor ", excerpt(name), " has ", tensor.bytes.size(), " bytes, which is not the size of ",
+             name_of(type), '[', joined_extents(tensor.header), ']');
+    }
+}
+
+/// The widest elements go first, so that each tensor is aligned for those who map the file.
+inline placement place(std::span<const stored_tensor> tensors) {
+    placement result;
+    for (const stored_tensor& tensor : tensors) {
+        check_writable(tensor);
+        if (!result.emplace(tensor.header.name, placed_tensor{&tensor}).second) {
+            fail("two tensors are named ", excerpt(tensor.header.name), "; each needs a name of its own");
+        }
+    }
+    std::uint64_t end = 0;
+    for (std::size_t width = 8; width > 0; width /= 2) {
+        for (auto& [name, placed] : result) {
+            if (size_of(placed.tensor->header.type) != width) continue;
+            placed.offset = end;
+            end += placed.tensor->bytes.size();
+        }
+    }
+    return result;
+}
+
+/// All that comes before the data: the length of the JSON, and the JSON, padded to a multiple of 8 bytes.
+inline std::string preamble(const placement& tensors, const metadata& meta) {
+    nlohmann::json header{{metadata_key, meta}};
+    for (const auto& [name, placed] : tensors) {
+        const auto& [tensor, bytes] = *placed.tensor;
+        header[tensor.name] = {{"dtype", name_of(tensor.type)},
+                               {"shape", tensor.shape},
+                               {"data_offsets", {placed.offset, placed.offset + bytes.size()}}};
+    }
+    std::string text = header.dump();
+    text.pop_back();
+    text += signature;
+    const std::uint64_t length = (text.size() + 7) / 8 * 8;
+    if (length > max_header_bytes) {
+        fail("the names, shapes and metadata take ", length, " bytes, and the limit is ", max_header_bytes,
+             "; save large values as tensors");
+    }
+    text.resize(length, ' ');
+    return std::string(reinterpret_cast<const char*>(&length), sizeof length) + text;
+}
+
+}  // namespace safetensors
+
+/// Writes a safetensors file atomically and durably, and creates its folder. It sets the format and the
+/// checksum in the metadata. The same tensors, in any order, and the same metadata give the same bytes.
+/// Throws `std::invalid_argument` before it touches the disk if they cannot be stored, and
+/// `std::system_error` if the disk fails. Then any older file of that name is as it was.
+inline void write_safetensors(const std::filesystem::path& path, std::span<const stored_tensor> tensors,
+                              metadata meta) {
+    using namespace safetensors;
+    constexpr std::size_t sync_every_bytes = std::size_t{8} << 20;
+
+    const placement layout = place(tensors);
+    for (const auto& [key, value] : meta) {
+        check_utf8("the metadata key", key);
+        check_utf8("the metadata value", value);
+    }
+    meta[format_key] = std::to_string(format);
+    checksum sum(meta);
+    meta[checksum_key] = sum.text();  // holds the place of the final one
+    const std::uint64_t data_start = preamble(layout, meta).size();
+
+    atomic_file output(path);
+    std::size_t unsynced = 0;
+    for (const auto& [name, placed] : layout) {
+        const auto& [header, bytes] = *placed.tensor;
+        sum.begin(header);
+        for (std::size_t done = 0; done < bytes.size(); done += piece_bytes) {
+            const auto piece = bytes.subspan(done, std::min(piece_bytes, bytes.size() - done));
+            sum.add(piece);
+            output.contents().write_at(data_start + placed.offset + done, piece);
+            // With the disk at work meanwhile, the checksum takes no time of its own.
+            if ((unsynced += piece.size()) >= sync_every_bytes) {
+                output.contents().start_sync();
+                unsynced = 0;
+            }
+        }
+    }
+    meta[checksum_key] = sum.text();
+    const std::string start = preamble(layout, meta);
+    output.contents().write_at(0, std::as_bytes(std::span(start)));
+    output.commit();
+}
+
+}  // namespace xloss::detail
