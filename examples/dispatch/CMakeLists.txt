@@ -1,12 +1,8 @@
-cmake_minimum_required(VERSION 3.25)
+cmake_minimum_required(VERSION 3.22)
 project(dispatch CXX)
 
-set(xloss "${CMAKE_CURRENT_SOURCE_DIR}/../..")
-include("${xloss}/scripts/dispatch.cmake")
-find_package(Threads REQUIRED)
+add_subdirectory(../.. xloss)  # or find_package(xloss), or FetchContent
 
 add_executable(dispatch main.cpp)
-target_compile_features(dispatch PRIVATE cxx_std_20)
-target_include_directories(dispatch PRIVATE "${xloss}/include")
-target_link_libraries(dispatch PRIVATE Threads::Threads)
+target_link_libraries(dispatch PRIVATE xloss::xloss)
 xloss_dispatch(dispatch step.cpp)

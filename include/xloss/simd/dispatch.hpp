@@ -12,7 +12,7 @@
 #endif
 
 // Run-time dispatch: a build helper compiles one source file once for each variant, and `dispatch` picks.
-// The variants' flags are in meson.build and scripts/dispatch.cmake; `best_variant` must test each of them.
+// The variants' flags are in scripts/packaging/variants.txt; `best_variant` must test each of them.
 
 namespace xloss {
 

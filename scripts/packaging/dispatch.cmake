@@ -8,18 +8,19 @@ function(xloss_dispatch target source)
     return()
   endif()
 
-  set(avx2_flags -mavx2 -mfma -mf16c)
-  set(avx512_flags ${avx2_flags} -mavx512f -mavx512cd -mavx512dq -mavx512bw -mavx512vl)
+  file(STRINGS "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/variants.txt" lines)
   string(MD5 folder "${source}")
   get_filename_component(stem "${source}" NAME_WE)
-  foreach(variant avx2 avx512)
+  foreach(line IN LISTS lines)
+    string(REPLACE " " ";" flags "${line}")
+    list(POP_FRONT flags variant)
     # Flags belong to a file, so each variant has one that includes the source.
     set(unit "${CMAKE_CURRENT_BINARY_DIR}/xloss_dispatch/${folder}/${stem}_${variant}.cpp")
     file(CONFIGURE OUTPUT "${unit}" CONTENT "#include \"@source@\"\n" @ONLY)
     target_sources(${target} PRIVATE "${unit}")
     set_source_files_properties("${unit}" PROPERTIES
       COMPILE_DEFINITIONS XLOSS_VARIANT=${variant}
-      COMPILE_OPTIONS "${${variant}_flags}"
+      COMPILE_OPTIONS "${flags}"
       SKIP_PRECOMPILE_HEADERS ON
       SKIP_UNITY_BUILD_INCLUSION ON)
   endforeach()
