@@ -37,3 +37,12 @@ configure_newest() {
     sed -nE 's/^C\+\+ compiler for the host.*\((clang [0-9.]+).*/\1/p
              s/^Run-time dependency (.*) found: YES ([0-9.]+).*/\1 \2/p' "$build/$1.log" | paste -sd ',' | sed 's/,/, /g'
 }
+
+# cmake_finds_newest XSIMD: after configure_newest. A package's version file may refuse a newer major version.
+cmake_finds_newest() {
+    local tools=$build/conda/tools xsimd=$build/conda/xsimd-$1 folder=$build/cmake-newest
+    rm -rf "$folder"
+    CXX=$tools/bin/clang++ cmake -S examples/dispatch -B "$folder" -G Ninja "-DCMAKE_PREFIX_PATH=$xsimd;$tools" &&
+        grep -F "xsimd_DIR:PATH=$xsimd/" "$folder/CMakeCache.txt" &&
+        grep -F "xtensor_DIR:PATH=$tools/" "$folder/CMakeCache.txt"
+}

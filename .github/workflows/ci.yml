@@ -1,0 +1,37 @@
+name: CI
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+
+permissions:
+  contents: read
+
+jobs:
+  debian:
+    strategy:
+      fail-fast: false
+      matrix:
+        runner: [ubuntu-24.04, ubuntu-24.04-arm]
+    runs-on: ${{ matrix.runner }}
+    container:
+      image: debian:12
+      options: --shm-size=1g # for Open MPI
+    timeout-minutes: 45
+    steps:
+      # Without git the checkout would be no repository, and the linters list their files with it.
+      - name: Install what the actions need
+        run: |
+          apt-get update
+          apt-get install --yes --no-install-recommends bzip2 ca-certificates git
+          git config --global --add safe.directory "$GITHUB_WORKSPACE"
+      - uses: actions/checkout@v4
+      - uses: mamba-org/setup-micromamba@v2
+        if: runner.arch == 'X64'
+        with:
+          init-shell: none
+      # Without micromamba, .ci/run would skip the newest versions.
+      - run: micromamba --version
+        if: runner.arch == 'X64'
+      - run: .ci/run
