@@ -96,8 +96,12 @@ public:
         }
     }
 
-    /// Sets the disk to work on what has been written, without waiting. `sync` reports any failure.
-    void start_sync() const { ::sync_file_range(descriptor_, 0, 0, SYNC_FILE_RANGE_WRITE); }
+    /// A hint, which only Linux takes, to set the disk to work without waiting. `sync` reports any failure.
+    void start_sync() const {
+#ifdef __linux__
+        ::sync_file_range(descriptor_, 0, 0, SYNC_FILE_RANGE_WRITE);
+#endif
+    }
 
     void sync() const {
         // EINVAL says that there is nothing to sync, as with folders on some network file systems.
