@@ -53,10 +53,9 @@ public:
     constexpr auto micro_batches(std::integral auto count) const { return micro_batches(count, 0, 1); }
 
     /// This part's entries of an array that holds the part it was cut from, with no copy. See `shard::of`.
-    template <array A>
-    auto of(A&& a) const {
-        return cut_.of(std::forward<A>(a));
-    }
+    template <class A>
+    requires array<A> || detail::torch_tensor<A>
+    auto of(A&& a) const { return cut_.of(std::forward<A>(a)); }
 
 private:
     friend batch_step;

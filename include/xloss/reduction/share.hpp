@@ -111,6 +111,9 @@ using share = detail::basic_share<>;
 
 namespace detail {
 
+template <class T>
+concept no_share = !std::derived_from<T, share>;
+
 /// Gives `reduce` to a class whose `total(part)` adds a partial loss over all replicas.
 template <class Derived>
 class reducer {
@@ -126,10 +129,10 @@ public:
         return value;
     }
 
-    template <class NoShare>
+    template <no_share NoShare>
     double reduce(const NoShare& /*value*/) const {
         static_assert(
-            std::same_as<NoShare, refused_share<share>>,
+            std::derived_from<NoShare, refused_share<share>>,
             "xloss: replica.reduce takes the share that a loss returns on a replica. A number is "
             "already reduced, and reducing it again would count it once a replica: use it as it is.");
         return 0;

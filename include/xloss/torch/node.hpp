@@ -1,0 +1,96 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+#include <ATen/core/grad_mode.h>
+#include <torch/csrc/autograd/function.h>
+
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <initializer_list>
+#include <mutex>
+#include <stdexcept>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include <xloss/support/fail.hpp>
+
+namespace xloss::detail::libtorch {
+
+/// An input, and the gradient that the forward pass wrote for it.
+struct differentiated {
+    const at::Tensor& input;
+    const at::Tensor& gradient;
+};
+
+/// The backward step of a loss. Its gradients are already computed, for an upstream gradient of 1, so it only
+/// scales them. It derives from `Node`, since `autograd::Function` costs more than a small batch's loss.
+class loss_node final : public torch::autograd::Node {
+public:
+    /// Makes `result` depend on those of the inputs that require a gradient.
+    static void attach(at::Tensor& result, std::initializer_list<differentiated> inputs) {
+        auto node = c10::make_intrusive<loss_node>();
+        for (const auto& [input, gradient] : inputs) {
+            if (!input.requires_grad()) continue;
+            node->add_next_edge(torch::autograd::impl::gradient_edge(input));
+            node->gradients_.push_back(gradient);
+        }
+        torch::autograd::create_gradient_edge(result, std::move(node));
+    }
+
+    std::string name() const override { return "XlossBackward"; }
+
+    void release_variables() override {
+        const std::lock_guard lock(mutex_);
+        gradients_.clear();
+    }
+
+private:
+    using tensors = torch::autograd::variable_list;
+
+    // The engine converts each result to its input's dtype.
+    tensors apply(tensors&& upstream) override {
+        if (at::GradMode::is_enabled()) {
+            fail<std::logic_error>(
+                "a loss has no second derivative, so its backward pass does not take create_graph");
+        }
+        tensors results = take(torch::autograd::get_current_graph_task_keep_graph());
+        const at::Tensor& factor = upstream[0];
+        if (!factor.defined()) return tensors(results.size());
+
+        const double total = (factor.dim() == 0 ? factor : factor.sum()).item<double>();
+        if (factor.dim() == 0 && total == 1) return results;
+        for (at::Tensor& gradient : results) {
+            // A masked row's gradient is 0 whatever comes from upstream.
+            const at::Tensor zeros = std::isfinite(total) ? at::Tensor() : gradient.eq(0);
+            gradient.mul_(factor.dim() == 0 ? factor : along_rows(factor, gradient));
+            if (zeros.defined()) gradient.masked_fill_(zeros, 0);
+        }
+        return results;
+    }
+
+    /// Gradients that nothing else refers to: copies if the graph is kept, and otherwise the originals.
+    tensors take(bool keep_graph) {
+        const std::lock_guard lock(mutex_);
+        if (gradients_.empty()) {
+            fail<std::logic_error>(
+                "backward ran through this loss a second time. Pass retain_graph to the first");
+        }
+        if (!keep_graph) return std::exchange(gradients_, {});
+        tensors copies;
+        for (const at::Tensor& gradient : gradients_) copies.push_back(gradient.clone());
+        return copies;
+    }
+
+    /// One factor a row, in a shape that broadcasts over the elements of `gradient`'s rows.
+    static at::Tensor along_rows(const at::Tensor& factors, const at::Tensor& gradient) {
+        std::vector<std::int64_t> sizes = factors.sizes().vec();
+        sizes.resize(static_cast<std::size_t>(gradient.dim()), 1);
+        return factors.reshape(sizes);
+    }
+
+    tensors gradients_;
+};
+
+}  // namespace xloss::detail::libtorch

@@ -1,0 +1,75 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+#include <ATen/ops/full_like.h>
+#include <torch/csrc/autograd/autograd.h>
+
+#include <concepts>
+#include <initializer_list>
+#include <stdexcept>
+#include <vector>
+
+#include <xloss/reduction/share.hpp>
+#include <xloss/support/fail.hpp>
+
+namespace xloss {
+
+struct backward_options {
+    double scale = 1;  ///< multiplies the gradients, as `(loss * scale).backward()` would
+    bool retain_graph = false;
+};
+
+/// What a loss on tensors returns on a replica: a `share`, and so no number until `replica.reduce(share)`,
+/// from which a backward pass can start.
+class [[nodiscard]] torch_share : public share {
+public:
+    /// The share of no rows, to add others to.
+    torch_share() = default;
+
+    /// `root` stands for the share in autograd's graph. Its value is never read.
+    torch_share(const share& value, const at::Tensor& root) : share(value) {
+        if (root.requires_grad()) roots_.push_back(root);
+    }
+
+    /// Adds this replica's part of the loss's gradient to the leaves. It is no collective.
+    void backward(backward_options options = {}) const { run_backward(roots_, options); }
+
+    /// Adds a share of the same step. Throws if the two were counted apart.
+    torch_share& operator+=(const torch_share& other) {
+        share::operator+=(other);
+        roots_ = roots_of({*this, other});
+        return *this;
+    }
+
+    torch_share operator+(const std::same_as<torch_share> auto& other) const {
+        return torch_share(*this) += other;
+    }
+
+    friend void backward(std::initializer_list<torch_share> shares, backward_options options);
+
+private:
+    static std::vector<at::Tensor> roots_of(std::initializer_list<torch_share> shares) {
+        std::vector<at::Tensor> all;
+        for (const torch_share& each : shares) all.insert(all.end(), each.roots_.begin(), each.roots_.end());
+        return all;
+    }
+
+    static void run_backward(const std::vector<at::Tensor>& roots, backward_options options) {
+        if (roots.empty()) {
+            detail::fail<std::logic_error>(
+                "this share has no backward pass: none of its inputs required grad, or grad mode was off");
+        }
+        std::vector<at::Tensor> upstream;
+        for (const at::Tensor& root : roots) upstream.push_back(at::full_like(root, options.scale));
+        torch::autograd::backward(roots, upstream, options.retain_graph);
+    }
+
+    std::vector<at::Tensor> roots_;
+};
+
+/// One backward pass for the sum of several losses, such as a model's heads, whose shares do not add.
+inline void backward(std::initializer_list<torch_share> shares, backward_options options = {}) {
+    torch_share::run_backward(torch_share::roots_of(shares), options);
+}
+
+}  // namespace xloss

@@ -1,0 +1,30 @@
+// Each marked line gives one error, and no other line gives any.
+
+#include <xloss/torch.hpp>
+
+namespace xl = xloss;
+using xl::pred, xl::truth, xl::strategy::mirrored;
+using ddp = xl::strategy::external<xl::strategy::averaged>;
+
+constexpr auto formula = xl::mean_squared_error(truth, pred);
+constexpr auto local = xl::for_torch(xl::make_loss(formula));
+constexpr auto shared = xl::for_torch<at::kFloat>(xl::make_loss<xl::reduction::SUM, mirrored>(formula));
+
+void misuse(mirrored::replica& replica, ddp& rank, const at::Tensor& y, const at::Tensor& p) {
+    const auto averaged =
+        xl::for_torch(xl::make_loss<mirrored>(formula));  // says: write SUM_OVER_GLOBAL_BATCH
+    averaged(replica, truth = y, pred = p).backward();
+
+    local(replica, truth = y, pred = p).backward();         // says: takes no replica
+    shared(truth = y, pred = p).backward();                 // says: needs its replica first
+    local(y, p).backward();                                 // says: unnamed argument
+    local(pred = p).backward();                             // says: Add xl::truth
+    local(truth = y, pred = p, grad(pred) = p).backward();  // says: call backward on the result
+    replica.reduce(shared(replica, truth = y));             // says: Add xl::pred
+
+    const xl::torch_share share = shared(replica, truth = y, pred = p);
+    [[maybe_unused]] const double value = share;  // says: not a number
+    static_cast<void>(share / 8);                 // says: a share does not scale
+    replica.reduce(local(truth = y, pred = p));   // says: already reduced
+    xl::all_reduce_gradients(rank, p);            // says: its framework exchanges the gradients
+}
