@@ -68,7 +68,7 @@ catch_tests() {
 # count_catch_tests NAME PATH [ARGUMENT...]: the same, for a program that is built.
 count_catch_tests() {
     local name=$1 program=$2 status=0 passed failed
-    timeout 600 "$program" "${@:3}" 2>&1 | tee "$program.log" || status=$?
+    timeout 600 "$program" --order decl "${@:3}" 2>&1 | tee "$program.log" || status=$?
     passed=$(sed -nE 's/^All tests passed.* in ([0-9]+) test case.*/\1/p
                       s/^test cases:.* ([0-9]+) passed.*/\1/p' "$program.log")
     failed=$(sed -nE 's/^test cases:.* ([0-9]+) failed( \|.*)?$/\1/p' "$program.log")
