@@ -29,6 +29,7 @@ if has_protozero and storage_deps[0].found() and storage_deps[1].found()
 else
   xloss_estimator_dep = dependency('', required: false)
 endif
+meson.override_dependency('xloss-estimator', xloss_estimator_dep)
 
 # The flags of each variant of a dispatched file, in the order to link them. See docs/building.md.
 xloss_variants = {'baseline': []}
@@ -47,6 +48,15 @@ subdir('scripts/packaging')
 add_project_arguments('-Wconversion', '-Wshadow', language: 'cpp')
 
 mpi_dep = dependency('mpi', language: 'cpp', include_type: 'system', required: get_option('mpi'))
+
+libtorch = get_option('torch')
+if libtorch != ''
+  torch_dep = declare_dependency(
+    dependencies: xloss_dep,
+    compile_args: ['-isystem' + libtorch / 'include', '-isystem' + libtorch / 'include/torch/csrc/api/include'],
+    link_args: ['-L' + libtorch / 'lib', '-Wl,-rpath,' + libtorch / 'lib', '-ltorch_cpu', '-lc10'],
+  )
+endif
 
 if get_option('benchmarks')
   subdir('benchmarks')

@@ -15,7 +15,7 @@ pkgconfig.generate(
 pkgconfig.generate(
   name: 'xloss-estimator',
   description: 'The training loop of xloss, with its checkpoints and logs',
-  requires: ['xloss = ' + meson.project_version(), 'nlohmann_json'],
+  requires: ['xloss = ' + meson.project_version(), 'nlohmann_json >= 3.9', 'zlib >= 1.2.9'],
   install_dir: pkgconfig_dir,
 )
 
