@@ -51,7 +51,7 @@ public:
     /// Throws `std::invalid_argument` unless there is such a tensor and `into` has exactly its size.
     void read(std::string_view name, std::span<std::byte> into) const {
         const auto found = std::partition_point(tensors_.begin(), tensors_.end(),
-                                                [&](const auto& tensor) { return tensor.name < name; });
+                                                [&](const auto& tensor) { return name > tensor.name; });
         if (found == tensors_.end() || found->name != name) {
             fail(file_.path(), " has no tensor ", excerpt(std::string(name)));
         }

@@ -7,6 +7,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include <nlohmann/json.hpp>
 #include <xloss/storage/atomic_file.hpp>
@@ -23,7 +24,7 @@ struct placed_tensor {
     std::uint64_t offset = 0;  // from the end of the header
 };
 
-using placement = std::map<std::string_view, placed_tensor>;
+using tensor_places = std::map<std::string_view, placed_tensor>;
 
 inline void check_writable(const stored_tensor& tensor) {
     const auto& [name, type, shape] = tensor.header;
@@ -39,8 +40,8 @@ inline void check_writable(const stored_tensor& tensor) {
 }
 
 /// The widest elements go first, so that each tensor is aligned for those who map the file.
-inline placement place(std::span<const stored_tensor> tensors) {
-    placement result;
+inline tensor_places place(std::span<const stored_tensor> tensors) {
+    tensor_places result;
     for (const stored_tensor& tensor : tensors) {
         check_writable(tensor);
         if (!result.emplace(tensor.header.name, placed_tensor{&tensor}).second) {
@@ -59,10 +60,10 @@ inline placement place(std::span<const stored_tensor> tensors) {
 }
 
 /// All that comes before the data: the length of the JSON, and the JSON, padded to a multiple of 8 bytes.
-inline std::string preamble(const placement& tensors, const metadata& meta) {
+inline std::string preamble(const tensor_places& tensors, const metadata& meta) {
     nlohmann::json header{{metadata_key, meta}};
     for (const auto& [name, placed] : tensors) {
-        const auto& [tensor, bytes] = *placed.tensor;
+        const auto& [tensor, bytes, reorder] = *placed.tensor;
         header[tensor.name] = {{"dtype", name_of(tensor.type)},
                                {"shape", tensor.shape},
                                {"data_offsets", {placed.offset, placed.offset + bytes.size()}}};
@@ -87,26 +88,32 @@ inline std::string preamble(const placement& tensors, const metadata& meta) {
 /// `std::system_error` if the disk fails. Then any older file of that name is as it was.
 inline void write_safetensors(const std::filesystem::path& path, std::span<const stored_tensor> tensors,
                               metadata meta) {
-    using namespace safetensors;
+    using safetensors::checksum_key, safetensors::piece_bytes, safetensors::preamble;
     constexpr std::size_t sync_every_bytes = std::size_t{8} << 20;
 
-    const placement layout = place(tensors);
+    const auto layout = safetensors::place(tensors);
     for (const auto& [key, value] : meta) {
         check_utf8("the metadata key", key);
         check_utf8("the metadata value", value);
     }
-    meta[format_key] = std::to_string(format);
-    checksum sum(meta);
+    meta[safetensors::format_key] = std::to_string(safetensors::format);
+    safetensors::checksum sum(meta);
     meta[checksum_key] = sum.text();  // holds the place of the final one
     const std::uint64_t data_start = preamble(layout, meta).size();
 
     atomic_file output(path);
     std::size_t unsynced = 0;
+    std::vector<std::byte> reordered;
     for (const auto& [name, placed] : layout) {
-        const auto& [header, bytes] = *placed.tensor;
+        const auto& [header, bytes, reorder] = *placed.tensor;
         sum.begin(header);
         for (std::size_t done = 0; done < bytes.size(); done += piece_bytes) {
-            const auto piece = bytes.subspan(done, std::min(piece_bytes, bytes.size() - done));
+            auto piece = bytes.subspan(done, std::min(piece_bytes, bytes.size() - done));
+            if (reorder) {
+                reordered.resize(piece.size());
+                reorder(done, reordered);
+                piece = reordered;
+            }
             sum.add(piece);
             output.contents().write_at(data_start + placed.offset + done, piece);
             // With the disk at work meanwhile, the checksum takes no time of its own.

@@ -3,6 +3,7 @@
 #include <array>
 #include <concepts>
 #include <cstddef>
+#include <functional>
 #include <map>
 #include <optional>
 #include <span>
@@ -99,10 +100,13 @@ inline std::string joined_extents(const tensor_header& tensor) {
     return text;
 }
 
-/// A tensor to write. It does not own its bytes, which are in row-major order.
+/// A tensor to write. It does not own its bytes.
 struct stored_tensor {
     tensor_header header;
     std::span<const std::byte> bytes;
+
+    /// Unless they are in row-major order: fills `into` with the bytes of that order from `offset` on.
+    std::function<void(std::size_t offset, std::span<std::byte> into)> reorder = nullptr;
 };
 
 using metadata = std::map<std::string, std::string>;

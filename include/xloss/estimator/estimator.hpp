@@ -1,0 +1,245 @@
+#pragma once
+
+#include <concepts>
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <tuple>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include <xloss/estimator/evaluator.hpp>
+#include <xloss/estimator/loop.hpp>
+#include <xloss/estimator/prediction.hpp>
+#include <xloss/estimator/rules.hpp>
+#include <xloss/estimator/stepper.hpp>
+
+namespace xloss::XLOSS_ISA {
+
+/// Trains, evaluates and runs a model on a strategy. It keeps only the untrained model: each call starts from
+/// the files in the model directory. Under `multi_worker` each call is a collective that gives all ranks the
+/// same result, and only the chief touches the files.
+template <class Model, class Strategy, class... Phases>
+class estimator {
+    using terms = detail::mp::mp_append<typename Phases::term_types...>;
+    using workplace = detail::workplace<Model, Strategy>;
+    static constexpr bool sound = detail::estimator_is_right<Model, Strategy>(terms{});
+
+public:
+    /// It refers to `replicas`. Each step runs the phases in their order.
+    estimator(Strategy& replicas, Model model, run_config config, Phases... phases)
+        : estimator(detail::team<Strategy>(replicas), std::move(model), std::move(config),
+                    std::move(phases)...) {}
+
+    /// On one device.
+    estimator(Model model, run_config config, Phases... phases) requires(!Strategy::replicated)
+        : estimator(detail::team<Strategy>(), std::move(model), std::move(config), std::move(phases)...) {}
+
+    /// Goes on from the newest checkpoint, and returns the steps done over all calls.
+    template <class Load, detail::any_hook... Hooks>
+    std::uint64_t train(const dataset<Load>& data, const train_length& length = {}, Hooks&&... hooks) const {
+        if constexpr (can_train<Load>()) {
+            workplace place(crew_, config_, initial_);
+            return run_loop(place, data, length, {&hooks...}, nullptr, {}).first;
+        }
+        return 0;
+    }
+
+    /// Trains, and evaluates on the way and at the end. `extras` are metrics and hooks. Returns the
+    /// evaluation of the last checkpoint.
+    template <class Load, class EvalLoad, class... Extras>
+    requires((detail::any_hook<Extras> || detail::any_metric<std::remove_cvref_t<Extras>>)&&...) named_values
+        train_and_evaluate(const dataset<Load>& data, const dataset<EvalLoad>& held_out,
+                           const train_length& length, Extras&&... extras)
+    const {
+        std::vector<hook*> hooks;
+        const auto sort_out = [&]<class Extra>(Extra& extra) {
+            if constexpr (detail::any_hook<Extra>) {
+                hooks.push_back(&extra);
+                return std::tuple();
+            } else {
+                return std::tuple(extra);
+            }
+        };
+        const std::tuple sorted{std::tuple(), std::tuple(), sort_out(extras)...};
+        const auto metrics = std::apply([](const auto&... each) { return std::tuple_cat(each...); }, sorted);
+        if constexpr (can_train<Load>()) {
+            if constexpr (can_evaluate<EvalLoad, std::remove_const_t<decltype(metrics)>>()) {
+                workplace place(crew_, config_, initial_);
+                auto measure = evaluator_of(place, held_out, metrics);
+                auto result =
+                    run_loop(place, data, length, hooks, std::ref(measure), measure.values()).second;
+                if (result) return std::move(*result);
+                restore(place, latest);
+                return measure();
+            }
+        }
+        return {};
+    }
+
+    /// The losses and the metrics over all of `data`, each as if it were one batch.
+    template <class Load, detail::any_metric... Metrics>
+    named_values evaluate(const saved_weights& weights, const dataset<Load>& data,
+                          const Metrics&... metrics) const {
+        if constexpr (can_evaluate<Load, std::tuple<Metrics...>>()) {
+            workplace place(crew_, config_, initial_);
+            const std::optional<std::uint64_t> step = restore(place, weights);
+            named_values result = evaluator_of(place, data, std::tuple<Metrics...>(metrics...))();
+            if (step && weights.chosen == saved_weights::choice::latest && crew_.hosts().is_chief()) {
+                detail::summarise_apart(config_, *step, result);
+            }
+            return result;
+        }
+        return {};
+    }
+
+    template <class Load, detail::any_metric... Metrics>
+    named_values evaluate(const dataset<Load>& data, const Metrics&... metrics) const {
+        return evaluate(latest, data, metrics...);
+    }
+
+    /// Given the name of an output, returns it for all examples, in their order, as an `xt::xarray`. Given a
+    /// function, calls `take(part, outputs)` on this thread for each micro-batch of this process, in order.
+    template <class Load, class Wanted>
+    auto predict(const saved_weights& weights, const dataset<Load>& data, Wanted wanted) const {
+        if constexpr (can_predict<Load>()) {
+            workplace place(crew_, config_, initial_);
+            restore(place, weights);
+            if constexpr (detail::is_input<Wanted>) {
+                return detail::predict_all(place, data, wanted);
+            } else {
+                detail::predict_each(place, data, wanted);
+            }
+        }
+    }
+
+    template <class Load, class Wanted>
+    auto predict(const dataset<Load>& data, Wanted wanted) const {
+        return predict(latest, data, std::move(wanted));
+    }
+
+    /// The model with saved weights, to use without the estimator.
+    Model trained_model(const saved_weights& weights = latest) const {
+        workplace place(crew_, config_, initial_);
+        restore(place, weights);
+        return std::move(place.model);
+    }
+
+    /// In the model's order.
+    const std::vector<std::string>& variable_names() const { return names_; }
+
+    /// A saved variable, as an `xt::xarray<T>`. Throws if it holds another type.
+    template <class T = float>
+    detail::tensor<T> variable_value(std::string_view name, const saved_weights& weights = latest) const {
+        workplace place(crew_, config_, initial_);
+        const detail::variable& found = detail::find_variable(place.variables, name);
+        detail::tensor<T> value = detail::make_tensor<T>(detail::view_of<T>(found).shape());
+        restore(place, weights);
+        found.read(0, std::as_writable_bytes(std::span(value.data(), value.size())));
+        return value;
+    }
+
+    /// Writes the variables alone, by default to export/model.safetensors in the model directory, and returns
+    /// the path.
+    std::filesystem::path export_weights(const saved_weights& weights = latest,
+                                         std::filesystem::path to = {}) const {
+        if (to.empty()) to = config_.model_dir / "export" / detail::export_name;
+        crew_.hosts().on_chief([&] {
+            const workplace place(crew_, config_, initial_);
+            detail::write_export(detail::find_weights(config_, weights), place.variables, to);
+        });
+        return to;
+    }
+
+private:
+    estimator(detail::team<Strategy> crew, Model model, run_config config, Phases... phases)
+        : crew_(std::move(crew)),
+          initial_(std::move(model)),
+          config_(std::move(config)),
+          phases_(std::move(phases)...) {
+        if constexpr (sound) {
+            detail::check_config(config_, crew_.where().replicas());
+            const detail::variable_list all = detail::variables_of(initial_);
+            std::apply([&](const auto&... each) { detail::check_all_trained(all, {&each.scope...}); },
+                       phases_);
+            names_ = detail::names_of(all);
+        }
+    }
+
+    template <class Load>
+    static constexpr bool can_train() {
+        if constexpr (sound) return detail::can_train<Model, Load, Phases...>();
+        return false;
+    }
+
+    template <class Load, class Metrics>
+    static constexpr bool can_evaluate() {
+        if constexpr (sound)
+            return detail::can_evaluate<Model, Load>(detail::mp::mp_append<terms, Metrics>{});
+        return false;
+    }
+
+    template <class Load>
+    static constexpr bool can_predict() {
+        if constexpr (sound) return detail::can_predict<Model, Load>();
+        return false;
+    }
+
+    template <class Load>
+    auto evaluator_of(const workplace& place, const dataset<Load>& data, const auto& metrics) const {
+        auto measures =
+            std::apply([&](const auto&... each) { return std::tuple_cat(each.terms..., metrics); }, phases_);
+        return detail::evaluator<Model, Strategy, Load, decltype(measures)>(place, data, phases_,
+                                                                            std::move(measures));
+    }
+
+    template <class Load>
+    std::pair<std::uint64_t, std::optional<named_values>> run_loop(
+        workplace& place, const dataset<Load>& data, const train_length& length,
+        const std::vector<hook*>& hooks, std::function<const named_values&()> measure,
+        const named_values& metric_names) const {
+        detail::check_length(length);
+        auto step = std::apply(
+            [&](const Phases&... each) {
+                return detail::stepper<Model, Strategy, Load, Phases...>(place, data, each...);
+            },
+            phases_);
+        detail::run_state state{place.variables, step.optimizer_state()};
+        detail::training_loop loop(config_, crew_.hosts(), state, data.training_plan(config_.seed, endless),
+                                   {std::ref(step), step.values(), std::move(measure), metric_names}, hooks);
+        const auto epochs = static_cast<std::size_t>(length.epochs.value_or(1));
+        loop(static_cast<std::uint64_t>(length.steps.value_or(0)),
+             length.max_steps ? static_cast<std::uint64_t>(*length.max_steps)
+                              : data.training_plan(config_.seed, epochs).steps());
+        return {state.at.steps_done, loop.final_metrics()};
+    }
+
+    /// Returns the step of the weights, if their file tells it.
+    std::optional<std::uint64_t> restore(const workplace& place, const saved_weights& weights) const {
+        std::optional<std::uint64_t> step;
+        crew_.hosts().on_chief([&] {
+            const detail::weights_file file = detail::find_weights(config_, weights);
+            file.read_variables(place.variables);
+            step = file.number(detail::step_key);
+        });
+        for (const detail::variable& each : place.variables) crew_.hosts().broadcast(each.bytes());
+        return crew_.hosts().chiefs(step);
+    }
+
+    detail::team<Strategy> crew_;
+    Model initial_;
+    run_config config_;
+    std::tuple<Phases...> phases_;
+    std::vector<std::string> names_;
+};
+
+template <strategy_policy Strategy, class Model, detail::any_phase First, detail::any_phase... Later>
+estimator(Strategy&, Model, run_config, First, Later...) -> estimator<Model, Strategy, First, Later...>;
+
+template <class Model, detail::any_phase First, detail::any_phase... Later>
+estimator(Model, run_config, First, Later...) -> estimator<Model, strategy::one_device, First, Later...>;
+
+}  // namespace xloss::XLOSS_ISA

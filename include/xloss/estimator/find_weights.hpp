@@ -1,0 +1,68 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <optional>
+#include <stdexcept>
+
+#include <xloss/estimator/config.hpp>
+#include <xloss/estimator/weights_file.hpp>
+#include <xloss/storage/checkpoint_folder.hpp>
+
+namespace xloss {
+namespace detail {
+
+inline constexpr char best_name[] = "best.safetensors";
+inline constexpr char export_name[] = "model.safetensors";
+
+using damage_handler = std::function<void(const std::filesystem::path&, const damaged_file&)>;
+
+/// Nothing if the file is damaged.
+inline std::optional<weights_file> open_if_sound(const std::filesystem::path& path,
+                                                 const damage_handler& pass_over) {
+    try {
+        return weights_file(path);
+    } catch (const damaged_file& damage) {
+        pass_over(path, damage);
+        return std::nullopt;
+    }
+}
+
+inline std::optional<weights_file> newest_sound(const std::filesystem::path& folder,
+                                                const damage_handler& pass_over) {
+    for (const auto& [step, path] : checkpoints_in(folder)) {
+        if (auto file = open_if_sound(path, pass_over)) return file;
+    }
+    return std::nullopt;
+}
+
+/// Throws if there are none.
+inline weights_file find_weights(const run_config& config, const saved_weights& wanted) {
+    using choice = saved_weights::choice;
+    const std::filesystem::path& where = wanted.chosen == choice::path ? wanted.path : config.model_dir;
+    if (wanted.chosen == choice::best) {
+        if (exists(where / best_name)) return weights_file(where / best_name);
+        fail<std::runtime_error>(where, " holds no best weights: only train_and_evaluate finds them");
+    }
+    if (wanted.chosen == choice::path && !is_directory(where)) return weights_file(where);
+    auto file = newest_sound(where, [&](const auto&, const damaged_file& damage) {
+        if (config.log) *config.log << damage.what() << ". It is passed over" << std::endl;
+    });
+    if (file) return std::move(*file);
+    if (wanted.chosen == choice::path && exists(where / export_name))
+        return weights_file(where / export_name);
+    fail<std::runtime_error>(
+        "nothing has been trained: ", where,
+        " holds no sound checkpoint. Call train first, or pass the path of a checkpoint or an export");
+}
+
+}  // namespace detail
+
+/// Fills a model's variables from a checkpoint, an export, or a folder of either. It throws, and changes
+/// nothing, unless the file is sound and has exactly these variables.
+template <detail::has_variables Model>
+void load_weights(Model& model, const std::filesystem::path& path) {
+    detail::find_weights({}, path).read_variables(detail::variables_of(model));
+}
+
+}  // namespace xloss

@@ -1,0 +1,126 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include <xloss/batch/plan.hpp>
+#include <xloss/estimator/run_state.hpp>
+#include <xloss/estimator/values.hpp>
+
+namespace xloss {
+namespace detail {
+class training_loop;
+}
+
+/// A call of `train`, as its hooks see it. Hooks run between steps, on the calling thread of each process.
+class training {
+public:
+    training(const training&) = delete;
+
+    /// The steps done, over all calls.
+    std::uint64_t step() const { return state_.at.steps_done; }
+
+    /// The step at which this call ends, unless a hook stops it.
+    std::uint64_t last_step() const { return state_.at.last_step; }
+
+    /// The training data's plan, which has no end. The next step is `plan()[step()]`.
+    const batch_plan& plan() const { return plan_; }
+
+    /// Whether this is the process that writes the files.
+    bool is_chief() const { return chief_; }
+
+    /// In `after_evaluation`, the metrics. Elsewhere, the values of the last step that this call took.
+    const named_values& values() const { return *shown_; }
+
+    /// Adds to `values()`, for the later hooks and the summaries.
+    void report(const std::string& name, double value) { shown_->insert_or_assign(name, value); }
+
+    /// The last evaluation of this call, with NaN before the first. Empty under plain `train`.
+    const named_values& metrics() const { return metrics_; }
+
+    std::vector<std::string> variable_names() const { return detail::names_of(state_.variables); }
+
+    /// A variable, as `variable<const float>("weights")`. Without the const it may be changed, until this
+    /// call of the hook returns. All processes then take the chief's variables.
+    template <class T>
+    view<T> variable(std::string_view name) {
+        changed_ |= !std::is_const_v<T>;
+        return detail::view_of<T>(detail::find_variable(state_.variables, name));
+    }
+
+    /// A number that checkpoints keep. It is `initial` when it is first asked for.
+    double& remember(const std::string& key, double initial = 0) {
+        const std::string name = detail::hook_prefix + key;
+        const bool is_new = !state_.of_hooks.contains(name);
+        double& number = *reinterpret_cast<double*>(memory({name, detail::dtype_of<double>, {}}).data);
+        return is_new ? number = initial : number;
+    }
+
+    /// Keeps a copy of all variables under `key`, in the checkpoints too.
+    void keep_variables(const std::string& key) {
+        for (const detail::variable& v : state_.variables) v.read(0, memory(copy_of(v, key)).bytes());
+    }
+
+    /// Goes back to the copy under `key`, if there is one, and says whether there was.
+    bool restore_variables(const std::string& key) {
+        const auto is_kept = [&](const detail::variable& v) {
+            return state_.of_hooks.contains(copy_of(v, key).name);
+        };
+        if (!std::all_of(state_.variables.begin(), state_.variables.end(), is_kept)) return false;
+        for (const detail::variable& v : state_.variables) v.write(0, memory(copy_of(v, key)).bytes());
+        return changed_ = true;
+    }
+
+    /// Ends the call on all processes, once the other hooks have had their turn. The reason is logged.
+    void request_stop(std::string reason = "a hook asked to stop") {
+        if (!std::exchange(stopping_, true)) stop_reason_ = std::move(reason);
+    }
+
+private:
+    friend detail::training_loop;
+
+    training(detail::run_state& state, const batch_plan& steps, bool chief)
+        : state_(state), plan_(steps), chief_(chief) {}
+
+    static detail::tensor_header copy_of(const detail::variable& v, const std::string& key) {
+        detail::tensor_header header = v.header();
+        header.name = detail::hook_prefix + key + '/' + v.name;
+        return header;
+    }
+
+    detail::tensor_ref memory(const detail::tensor_header& header) {
+        detail::tensor_ref found = state_.of_hooks.try_emplace(header.name, header).first->second.ref();
+        if (found.header() != header) detail::fail("hooks keep two different things as \"", header.name, '"');
+        return found;
+    }
+
+    detail::run_state& state_;
+    batch_plan plan_;
+    bool chief_;
+    named_values values_, metrics_;
+    named_values* shown_ = &values_;
+    bool changed_ = false, stopping_ = false;
+    std::string stop_reason_;
+};
+
+/// Derive from it, and pass the object to `train`. At each point the hooks are called in the order given.
+/// A hook's members do not outlive the program: state that must survive a resume goes in `run.remember`.
+struct hook {
+    virtual ~hook() = default;
+
+    /// After the checkpoint is restored, so on a resume too.
+    virtual void begin(training& /*run*/) {}
+    virtual void before_step(training& /*run*/) {}
+    virtual void after_step(training& /*run*/) {}
+    virtual void after_evaluation(training& /*run*/) {}
+
+    /// Before the last checkpoint is written. It is not called if training throws.
+    virtual void end(training& /*run*/) {}
+};
+
+}  // namespace xloss

@@ -1,0 +1,80 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstring>
+#include <memory>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include <xloss/array/array.hpp>
+#include <xloss/array/tensor.hpp>
+#include <xloss/estimator/dataset.hpp>
+
+namespace xloss {
+namespace detail {
+
+/// An array whose first axis numbers the examples. `A` is a reference, or the type of a temporary to keep.
+template <class Key, array A>
+class example_array {
+public:
+    explicit example_array(A&& whole) : whole_(std::forward<A>(whole)), staged_(stage_input(whole_)) {
+        if (staged_.shape().rank() == 0)
+            fail(Key::text, " needs a first axis, with an entry for each example");
+        rows_ = staged_.as_matrix(staged_.shape().rank() - 1);
+    }
+
+    std::size_t examples() const { return staged_.shape()[0]; }
+
+    auto take(std::span<const std::size_t> chosen) const {
+        shape lengths = staged_.shape();
+        lengths[0] = chosen.size();
+        tensor<element> taken = make_tensor<element>(lengths);
+        const std::size_t width = lengths.count() / chosen.size();
+        for (std::size_t entry = 0; width != 0 && entry < chosen.size(); ++entry) {
+            const auto* const row = rows_.data + static_cast<std::ptrdiff_t>(chosen[entry]) * rows_.stride;
+            std::memcpy(taken.data() + entry * width, row, width * sizeof(element));
+        }
+        return keyword<Key>{} = std::move(taken);
+    }
+
+private:
+    using element = element_t<A>;
+
+    A whole_;
+    staged<const element> staged_;
+    matrix<const element> rows_{};
+};
+
+}  // namespace detail
+
+/// The dataset of arrays that hold all examples along their first axis, such as `features = x, label = y`. It
+/// refers to a variable and keeps a temporary. Its batches hold row-major `xt::xarray`s.
+template <class... Keys, array... Arrays>
+requires(sizeof...(Keys) > 0) auto in_memory(global_batch_size batch, const dataset_options& options,
+                                             argument<Keys, Arrays>... named) {
+    const auto join = [&](auto... whole) {
+        const std::size_t examples = std::max({whole->examples()...});
+        const auto check = [&](const char* name, std::size_t entries) {
+            if (entries == examples) return;
+            detail::fail(name, " has ", entries, " examples, but another array of the dataset has ",
+                         examples);
+        };
+        (check(Keys::text, whole->examples()), ...);
+        const auto load = [whole...](const batch_part& part) {
+            const std::vector<std::size_t> chosen = part.examples();
+            return bundle(whole->take(chosen)...);
+        };
+        return dataset(examples, batch, load, options);
+    };
+    return join(
+        std::make_shared<const detail::example_array<Keys, Arrays>>(std::forward<Arrays>(named.value))...);
+}
+
+template <class... Keys, array... Arrays>
+auto in_memory(global_batch_size batch, argument<Keys, Arrays>... named) {
+    return in_memory(batch, dataset_options{}, std::move(named)...);
+}
+
+}  // namespace xloss

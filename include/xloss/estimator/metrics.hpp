@@ -1,0 +1,70 @@
+#pragma once
+
+#include <concepts>
+#include <string>
+#include <utility>
+
+#include <xloss/estimator/processes.hpp>
+#include <xloss/estimator/term.hpp>
+
+namespace xloss {
+
+/// A metric that is no mean of rows, such as an F1 score. Each replica starts from a copy, and calls
+/// `add(batch, outputs, entry)` once for each example that it evaluates. The copies are then added.
+template <class T>
+concept accumulator = detail::plain_data<T> && !formula<T> && requires(T & total, const T& part) {
+    total += part;
+    { part.value() } -> std::convertible_to<double>;
+};
+
+namespace detail {
+
+template <accumulator Accumulator>
+struct accumulated {
+    std::string name;
+    Accumulator empty;
+};
+
+template <class T>
+inline constexpr bool is_accumulated = false;
+template <class Accumulator>
+inline constexpr bool is_accumulated<accumulated<Accumulator>> = true;
+
+template <class T>
+concept any_metric = is_term<T> || is_accumulated<T>;
+
+}  // namespace detail
+
+template <accumulator Accumulator>
+detail::accumulated<Accumulator> metric(std::string name, const Accumulator& empty) {
+    return {std::move(name), empty};
+}
+
+}  // namespace xloss
+
+namespace xloss::XLOSS_ISA {
+
+/// The weighted mean of a formula over all rows, or the value that a loss has on them as one batch. It takes
+/// arguments as `head` does.
+template <class Formula, class... Keys, class... Values>
+requires(!accumulator<Formula>) auto metric(std::string name, const Formula& of_row,
+                                            argument<Keys, Values>... options) {
+    return detail::make_term<reduction::SUM_OVER_GLOBAL_WEIGHT>(std::move(name), of_row,
+                                                                std::move(options)...);
+}
+
+/// 1 where the label has the highest score, and otherwise 0. Classes that tie share the 1, so scores that are
+/// all equal count as guessing.
+constexpr auto top_score(const formula auto& labels, const formula auto& scores) {
+    return let(labels, scores, [](auto y, auto x) {
+        return where(at(x, y) == max(x), 1 / sum(where(x == max(x), 1, 0)), 0);
+    });
+}
+
+/// The metric "accuracy", of `label` and `logits` unless others are given.
+template <formula Labels = decltype(label), formula Scores = decltype(logits)>
+auto accuracy(const Labels& labels = label, const Scores& scores = logits) {
+    return metric("accuracy", top_score(labels, scores));
+}
+
+}  // namespace xloss::XLOSS_ISA

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <concepts>
+#include <utility>
+
+#include <xloss/estimator/bundle.hpp>
+#include <xloss/estimator/context.hpp>
+#include <xloss/estimator/variables.hpp>
+
+namespace xloss {
+namespace detail {
+
+template <class Model, class Batch>
+using outputs_of =
+    decltype(std::declval<const Model&>().forward(std::declval<const Batch&>(), std::declval<context&>()));
+
+template <class Model, class Batch>
+concept has_forward = any_bundle<outputs_of<Model, Batch>>;
+
+template <class Model, class Batch, class Gradients>
+concept has_backward = requires(const Model& model, const Batch& batch, outputs_of<Model, Batch>& outputs,
+                                Gradients& of_outputs, Model& gradient) {
+    model.backward(batch, outputs, of_outputs, gradient);
+};
+
+}  // namespace detail
+
+/// What an estimator trains, on batches of type `Batch` and with losses that give `Gradients`.
+///
+///     void variables(xl::variable_visitor& visit);              // visit("weights", weights); ...
+///     auto forward(const Batch&, xl::context&) const;           // returns xl::bundle(xl::logits = ...)
+///     void backward(const Batch&, const auto& outputs, const Gradients&, Model& gradient) const;
+///
+/// `backward` sets or adds to the variables of `gradient`, a copy of the model in which they start at 0.
+/// Replicas call `forward` and `backward` on one object at the same time.
+template <class Model, class Batch, class Gradients>
+concept trainable_model = std::copy_constructible<Model> && detail::has_variables<Model> &&
+    detail::has_forward<Model, Batch> && detail::has_backward<Model, Batch, Gradients>;
+
+namespace detail {
+
+// Each of these says whether a piece of the model is there, and if not fires one error.
+
+template <class Model>
+constexpr bool variables_are_right() {
+    constexpr bool named = has_variables<Model>, copied = std::copy_constructible<Model>;
+    static_assert(named,
+                  "the model needs to name its variables: void variables(xl::variable_visitor& visit) { "
+                  "visit(\"weights\", weights); }");
+    static_assert(copied || !named, "the model must be copyable: a copy of it holds each gradient");
+    return named && copied;
+}
+
+template <class Model, class Batch>
+constexpr bool forward_is_right() {
+    constexpr bool there = has_forward<Model, Batch>;
+    static_assert(there,
+                  "the model needs a const forward that names its outputs: auto forward(const auto& batch, "
+                  "xl::context& context) const { return xl::bundle(xl::logits = scores); }");
+    return there;
+}
+
+template <class Model, class Batch, class Gradients>
+constexpr bool backward_is_right() {
+    constexpr bool there = trainable_model<Model, Batch, Gradients>;
+    static_assert(
+        there,
+        "to be trained, the model needs a const backward: void backward(const auto& batch, const auto& "
+        "outputs, const auto& output_gradients, Model& gradient) const");
+    return there;
+}
+
+}  // namespace detail
+}  // namespace xloss

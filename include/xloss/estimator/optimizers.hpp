@@ -1,0 +1,91 @@
+#pragma once
+
+#include <cmath>
+#include <concepts>
+#include <cstdint>
+#include <limits>
+#include <string>
+#include <vector>
+
+#include <xloss/estimator/schedule.hpp>
+#include <xloss/support/fail.hpp>
+
+// An optimizer names the slots that it keeps for each variable. Its `direction<V>(updates)` is a function of
+// some gradients and their slots, which says where those weights move at a rate of 1.
+
+namespace xloss {
+namespace detail {
+
+inline void check_decay_rate(const char* name, double rate) {
+    if (!(rate >= 0 && rate < 1)) fail(name, " is ", rate, ", but it must be in [0, 1)");
+}
+
+template <class V>
+V lanes_of(double number) {
+    return V(static_cast<typename V::value_type>(number));
+}
+
+}  // namespace detail
+
+/// v = momentum · v + g, and w -= rate · v, as in PyTorch.
+struct sgd {
+    schedule learning_rate = 0.01;
+    double momentum = 0;
+
+    /// Each step first multiplies the weights by 1 - rate · weight_decay.
+    double weight_decay = 0;
+
+    /// Gradients whose norm over all the phase's variables is larger are scaled down to it.
+    double clip_norm = std::numeric_limits<double>::infinity();
+
+    std::vector<std::string> slots() const {
+        detail::check_decay_rate("momentum", momentum);
+        return {momentum == 0 ? 0U : 1U, "momentum"};
+    }
+
+    template <class V>
+    auto direction(std::uint64_t /*updates*/) const {
+        return [plain = momentum == 0, kept = detail::lanes_of<V>(momentum)](V gradient, V* slot) {
+            return plain ? gradient : slot[0] = fma(kept, slot[0], gradient);
+        };
+    }
+};
+
+/// Adam (Kingma and Ba) as in PyTorch: ε is added to the root of the corrected second moment. With
+/// `weight_decay` it is AdamW.
+struct adam {
+    schedule learning_rate = 0.001;
+    double beta1 = 0.9;
+    double beta2 = 0.999;
+    double epsilon = 1e-8;
+    double weight_decay = 0;
+    double clip_norm = std::numeric_limits<double>::infinity();
+
+    std::vector<std::string> slots() const {
+        detail::check_decay_rate("beta1", beta1);
+        detail::check_decay_rate("beta2", beta2);
+        // A smaller one would be 0 in float, and a weight without a gradient would move by 0 / 0.
+        if (!(epsilon >= 1e-30)) detail::fail("epsilon is ", epsilon, ", but it must be at least 1e-30");
+        return {"first_moment", "second_moment"};
+    }
+
+    /// `updates` includes this one.
+    template <class V>
+    auto direction(std::uint64_t updates) const {
+        const auto lanes = detail::lanes_of<V>;
+        const double first_bias = 1 - std::pow(beta1, static_cast<double>(updates));
+        const double second_bias = std::sqrt(1 - std::pow(beta2, static_cast<double>(updates)));
+        return [keep1 = lanes(beta1), take1 = lanes(1 - beta1), keep2 = lanes(beta2),
+                take2 = lanes(1 - beta2), floor = lanes(epsilon * second_bias),
+                scale = lanes(second_bias / first_bias)](V gradient, V* slot) {
+            slot[0] = fma(keep1, slot[0], take1 * gradient);
+            slot[1] = fma(keep2, slot[1], take2 * gradient * gradient);
+            return scale * slot[0] / (sqrt(slot[1]) + floor);
+        };
+    }
+};
+
+template <class T>
+concept optimizer = std::same_as<T, sgd> || std::same_as<T, adam>;
+
+}  // namespace xloss

@@ -1,0 +1,101 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <string>
+#include <tuple>
+#include <utility>
+#include <vector>
+
+#include <xloss/estimator/optimizers.hpp>
+#include <xloss/estimator/term.hpp>
+#include <xloss/estimator/variables.hpp>
+
+namespace xloss::detail {
+
+/// What a phase is called, and what it trains.
+struct phase_scope {
+    std::string name;
+    std::vector<std::string> prefixes;
+
+    /// The name under which it reports a value.
+    std::string report(const std::string& value) const { return name.empty() ? value : name + '/' + value; }
+
+    /// The variables that it changes, by their place in `all`.
+    std::vector<std::size_t> choose(const variable_list& all) const {
+        const auto takes = [](const variable& v, const std::string& prefix) {
+            return v.role.treatment != variable_role::kept && v.name.starts_with(prefix);
+        };
+        for (const std::string& prefix : prefixes) {
+            if (std::any_of(all.begin(), all.end(), [&](const variable& v) { return takes(v, prefix); }))
+                continue;
+            fail("a phase trains the variables whose names start with \"", prefix,
+                 "\", but no trainable one does. The model has: ", list_names(all, &variable::name));
+        }
+        std::vector<std::size_t> chosen;
+        for (std::size_t v = 0; v < all.size(); ++v) {
+            const auto matches = [&](const std::string& prefix) { return takes(all[v], prefix); };
+            if (std::any_of(prefixes.begin(), prefixes.end(), matches)) chosen.push_back(v);
+        }
+        return chosen;
+    }
+};
+
+template <class T>
+concept any_phase = std::same_as<decltype(T::scope), phase_scope>;
+
+/// Throws if a trainable variable is in no phase, which is most often a misspelt name.
+inline void check_all_trained(const variable_list& all, const std::vector<const phase_scope*>& phases) {
+    std::vector<bool> trained(all.size());
+    for (const phase_scope* each : phases) {
+        for (const std::size_t v : each->choose(all)) trained[v] = true;
+    }
+    for (std::size_t v = 0; v < all.size(); ++v) {
+        if (trained[v] || all[v].role.treatment == variable_role::kept) continue;
+        fail("no phase trains the variable \"", all[v].name,
+             "\". If that is meant, mark it xl::non_trainable");
+    }
+}
+
+}  // namespace xloss::detail
+
+namespace xloss::XLOSS_ISA {
+
+/// One part of a training step: forward, the sum of some losses, backward, and an update. Build one with
+/// `phase`.
+template <optimizer Optimizer, class... Terms>
+struct basic_phase {
+    using optimizer_type = Optimizer;
+    using term_types = detail::mp::mp_list<Terms...>;
+
+    detail::phase_scope scope;
+    Optimizer rule;
+    std::tuple<Terms...> terms;
+
+    /// The same phase, training the variables whose names start with one of `prefixes`.
+    [[nodiscard]] basic_phase trains(std::vector<std::string> prefixes) const {
+        if (prefixes.empty())
+            detail::fail("a phase needs at least one prefix of the variables that it trains");
+        return {{scope.name, std::move(prefixes)}, rule, terms};
+    }
+};
+
+/// A phase that trains the variables named "`name`/...", and reports its values under such names. Each loss
+/// is a formula, which is averaged over the global batch, a loss from `make_loss`, or a `head`.
+template <optimizer Optimizer, class... Losses>
+requires(sizeof...(Losses) > 0) auto phase(std::string name, Optimizer rule, const Losses&... losses) {
+    detail::phase_scope scope{std::move(name), {}};
+    scope.prefixes = {scope.report("")};
+    const auto of = [&]<class... Terms>(Terms... terms) {
+        return basic_phase<Optimizer, Terms...>{std::move(scope), std::move(rule), {std::move(terms)...}};
+    };
+    return of(detail::make_term<reduction::SUM_OVER_GLOBAL_BATCH>("", losses)...);
+}
+
+/// A phase that trains all variables.
+template <optimizer Optimizer, class... Losses>
+requires(sizeof...(Losses) > 0) auto phase(Optimizer rule, const Losses&... losses) {
+    return phase("", std::move(rule), losses...);
+}
+
+}  // namespace xloss::XLOSS_ISA

@@ -1,0 +1,108 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include <xloss/batch/part.hpp>
+#include <xloss/estimator/wiring.hpp>
+
+namespace xloss::detail::XLOSS_ISA {
+
+/// A term on one micro-batch. The estimator adds what the replicas count and compute, so each call is one of
+/// a single device.
+template <class Term, any_bundle Batch, any_bundle Outputs>
+class term_call {
+    using wires = wiring<Term, Batch, Outputs>;
+    using reduction_type = typename Term::reduction_type;
+    using formula_type = typename Term::formula_type;
+
+public:
+    term_call(const Term& loss, const batch_part& part, const Batch& batch)
+        : term_(loss), batch_(batch), entries_(part.size()), mask_shape_{part.size()} {
+        if constexpr (wires::has_mask) {
+            copy_mask(found<key::mask>(nullptr));
+        } else {
+            mask_.assign(entries_, 1);
+        }
+        const auto padded = static_cast<std::ptrdiff_t>(mask_.size() / entries_ * part.padding());
+        std::fill(mask_.end() - padded, mask_.end(), 0);
+    }
+
+    /// Adds its part of the divisor.
+    void count(tally& total) const {
+        [&]<class... Keys>(mp::mp_list<Keys...>) {
+            const micro_batch_counter<formula_type, reduction_type> add(total);
+            add(mask = rows_that_count(), (keyword<Keys>{} = found<Keys>(nullptr))...);
+        }(typename wires::counted_keys{});
+    }
+
+    /// Its part of the loss, undivided.
+    partial_loss value(const Outputs& outputs) const { return call(basis{}, outputs); }
+
+    /// Its part of the loss of a step. It adds to the `gradients` of the outputs.
+    partial_loss differentiate(const basis& step, const Outputs& outputs, any_bundle auto& gradients) const {
+        const partial_loss part = [&]<class... Keys>(mp::mp_list<Keys...>) {
+            return call(
+                step, outputs,
+                (add_grad(node<Keys>{}) = gradients[keyword<typename wires::template name_for<Keys>>{}])...);
+        }(typename wires::output_keys{});
+        if (!wires::batch_tells_rows && step.rows && part.rows != entries_) {
+            fail("the outputs have ", part.rows, " rows for ", entries_,
+                 " examples, and nothing in the batch says so. Give it a mask with a number for each row");
+        }
+        return part;
+    }
+
+private:
+    view<const std::uint8_t> rows_that_count() const { return {mask_.data(), mask_shape_}; }
+
+    template <class A>
+    void copy_mask(const A& given) {
+        constexpr bool fits = misuse_of_value<key::mask, const A&>() == misuse::fine;
+        if constexpr (fits) {
+            auto staged_mask = stage_input(given);
+            mask_shape_ = staged_mask.shape();
+            const auto elements = staged_mask.as_matrix(0);
+            mask_.resize(mask_shape_.count());
+            for (std::ptrdiff_t i = 0; auto& counts : mask_)
+                counts = elements.data[i++ * elements.stride] != 0;
+        } else {
+            report<key::mask, misuse_of_value<key::mask, const A&>()>();
+        }
+    }
+
+    /// An argument. An array of examples must have this micro-batch's.
+    template <class Key>
+    const auto& found(const Outputs* outputs) const {
+        const auto& given = wires::template find<Key>(term_, batch_, outputs);
+        if constexpr (array<decltype(given)> && !one_of<Key, key::class_weight>) {
+            const shape lengths = shape_of(given);
+            if (lengths.rank() == 0 || lengths[0] != entries_) {
+                fail(wires::template is_output<Key>::value ? "forward" : "the input function", " gave ",
+                     wires::template name_for<Key>::text, " the shape ", lengths, " for a part of ", entries_,
+                     " examples. The first axis must have part.size() entries");
+            }
+        }
+        return given;
+    }
+
+    partial_loss call(const basis& step, const Outputs& outputs, auto... gradients) const {
+        const basic_loss<formula_type, reduction_type, strategy::one_device> loss(term_.row_formula);
+        const counted_step<reduction_type::divides_by, const alone> place(here, step);
+        return [&]<class... Keys>(mp::mp_list<Keys...>) {
+            const share mine = loss(place, mask = rows_that_count(),
+                                    (keyword<Keys>{} = found<Keys>(&outputs))..., gradients...);
+            return mine.part();
+        }(typename wires::keys{});
+    }
+
+    const Term& term_;
+    const Batch& batch_;
+    std::size_t entries_;
+    shape mask_shape_;
+    std::vector<std::uint8_t> mask_;  // the batch's, less the padding
+};
+
+}  // namespace xloss::detail::XLOSS_ISA

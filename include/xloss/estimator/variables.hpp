@@ -1,0 +1,154 @@
+#pragma once
+
+#include <algorithm>
+#include <concepts>
+#include <cstddef>
+#include <functional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include <xloss/array/array.hpp>
+#include <xloss/estimator/tensor_ref.hpp>
+#include <xloss/formula/node.hpp>
+#include <xloss/strategy/all_reduce.hpp>
+
+namespace xloss {
+
+/// What a training step does to a variable. By default an optimizer trains it.
+struct variable_role {
+    enum { trained, kept, averaged } treatment = trained;
+    double momentum = 0;
+};
+
+/// It is saved and restored, and only hooks change it.
+inline constexpr variable_role non_trainable{variable_role::kept};
+
+/// A running statistic, as of batch normalisation. In place of a gradient, `backward` writes a sum over its
+/// micro-batch's examples. The variable then moves to their mean over the step, by `1 - momentum` of the way.
+constexpr variable_role moving_average(double momentum) {
+    if (!(momentum >= 0 && momentum <= 1))
+        detail::fail("a moving average's momentum is ", momentum, ", not in [0, 1]");
+    return {variable_role::averaged, momentum};
+}
+
+/// What a model's `variables` is given: `visit("hidden/weights", array)` names one variable.
+class variable_visitor {
+public:
+    using receiver = std::function<void(std::string_view, detail::dtype, const detail::layout&, std::byte*,
+                                        variable_role)>;
+
+    explicit variable_visitor(receiver receive) : receive_(std::move(receive)) {}
+
+    /// Takes an array that owns its elements, or a single number.
+    template <class A>
+    void operator()(std::string_view name, A&& variable, variable_role role = {}) const {
+        if constexpr (std::is_lvalue_reference_v<A> && std::is_arithmetic_v<std::remove_reference_t<A>>) {
+            (*this)(name, view(&variable, {}), role);
+        } else if constexpr (detail::writable<A>) {
+            using traits = detail::source_of<A>;
+            const detail::layout where = traits::layout_of(variable);
+            auto* const first = where.shape.count() == 0 ? nullptr : traits::origin(variable);
+            receive_(name, detail::dtype_of<detail::element_t<A>>, where, reinterpret_cast<std::byte*>(first),
+                     role);
+        } else {
+            static_assert(
+                detail::never<A>,
+                "a variable is a number or an array in memory that can be written: a member such as an "
+                "xt::xtensor, an Eigen matrix or a std::vector. Do not declare variables(visit) const");
+        }
+    }
+
+private:
+    receiver receive_;
+};
+
+namespace detail {
+
+/// The tensors of a file that are not variables have names that start with this.
+inline constexpr std::string_view reserved_prefix = "xloss.";
+
+struct variable : tensor_ref {
+    variable_role role;
+};
+
+using variable_list = std::vector<variable>;
+
+template <class Model>
+concept has_variables = requires(Model& model, variable_visitor& visit) {
+    model.variables(visit);
+};
+
+inline void check_variable(const variable& added, std::span<const variable> earlier) {
+    const auto refuse = [&](const auto&... why) { fail("the variable \"", added.name, "\" ", why...); };
+    if (added.name.empty() || added.name.starts_with(reserved_prefix)) {
+        refuse("needs a name that is not empty and does not start with ", reserved_prefix);
+    }
+    if (added.count() != 0 && !is_dense(added.where))
+        refuse("has gaps between its elements: pass a whole array");
+    if (added.role.treatment != variable_role::kept && added.type != dtype_of<float> &&
+        added.type != dtype_of<double>) {
+        refuse("holds ", name_of(added.type),
+               ", but only float and double are trained: mark it xl::non_trainable");
+    }
+    for (const variable& other : earlier) {
+        if (other.name == added.name) refuse("is named twice");
+        if (added.data != nullptr && other.data == added.data)
+            refuse("is the same array as \"", other.name, '"');
+    }
+}
+
+/// A model's variables, in its order. Throws unless they can be trained and saved.
+template <has_variables Model>
+variable_list variables_of(Model& model) {
+    variable_list all;
+    variable_visitor visit(
+        [&](std::string_view name, dtype type, const layout& where, std::byte* data, variable_role role) {
+            variable added{{std::string(name), type, where, data}, role};
+            check_variable(added, all);
+            all.push_back(std::move(added));
+        });
+    model.variables(visit);
+    return all;
+}
+
+inline std::vector<std::string> names_of(const variable_list& all) {
+    std::vector<std::string> names;
+    for (const variable& each : all) names.push_back(each.name);
+    return names;
+}
+
+/// The names of some things, for an error.
+std::string list_names(const auto& named, auto name_of_one) {
+    constexpr std::size_t most = 20;
+    std::string names;
+    for (std::size_t listed = 0; const auto& each : named) {
+        if (listed == most) return names + ", ...";
+        names += (listed++ == 0 ? "" : ", ") + std::invoke(name_of_one, each);
+    }
+    return names.empty() ? "none" : names;
+}
+
+inline const variable& find_variable(const variable_list& all, std::string_view name) {
+    const auto found =
+        std::find_if(all.begin(), all.end(), [&](const variable& v) { return v.name == name; });
+    if (found == all.end())
+        fail("there is no variable \"", name, "\". The model has: ", list_names(all, &variable::name));
+    return *found;
+}
+
+/// A variable's elements. Throws unless they are `T`s.
+template <class T>
+view<T> view_of(const variable& v) {
+    constexpr dtype asked = dtype_of<std::remove_const_t<T>>;
+    if (v.type != asked)
+        fail("the variable \"", v.name, "\" holds ", name_of(v.type), ", not ", name_of(asked));
+    return {reinterpret_cast<T*>(v.data), v.where.shape,
+            std::span(v.where.strides.data(), v.where.shape.rank())};
+}
+
+}  // namespace detail
+}  // namespace xloss

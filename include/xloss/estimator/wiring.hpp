@@ -1,0 +1,126 @@
+#pragma once
+
+#include <type_traits>
+
+#include <xloss/estimator/term.hpp>
+
+// Where each argument of a term's call comes from: its own options, the model's outputs, or the batch.
+
+namespace xloss::detail {
+
+template <class Options, class Key>
+concept renames = holds<Options, Key> && is_input<held<Options, Key>>;
+
+/// The name under which the argument `Key` is looked up.
+template <class Options, class Key>
+struct alias : std::type_identity<Key> {};
+template <class Options, class Key>
+requires renames<Options, Key>
+struct alias<Options, Key> : std::type_identity<mp::mp_first<held<Options, Key>>> {
+};
+
+/// The keywords that a batch may hold. They apply to each loss and metric that has a use for them.
+using row_keys = mp::mp_list<key::weight, key::mask, key::ignore_label, key::example_axes>;
+
+template <class Key>
+using is_batch_key = mp::mp_bool<input_key<Key> || listed_in<Key, row_keys>>;
+
+template <class Term, any_bundle Batch, any_bundle Outputs>
+struct wiring {
+    using options = typename Term::options_type;
+    using inputs = inputs_of<typename Term::formula_type>;
+
+    template <class Key>
+    using name_for = typename alias<options, Key>::type;
+
+    template <class Key>
+    using is_constant = mp::mp_bool<holds<options, Key> && !renames<options, Key>>;
+
+    /// The divisor is counted before the model runs, so labels, masks and weights come from the batch.
+    template <class Key>
+    using is_output = mp::mp_bool<input_key<Key> && !label_key<Key> && !is_constant<Key>::value &&
+                                  holds<Outputs, name_for<Key>>>;
+
+    template <class Key>
+    using is_found =
+        mp::mp_bool<is_constant<Key>::value || is_output<Key>::value || holds<Batch, name_for<Key>>>;
+
+    template <class Key>
+    using is_useful = mp::mp_bool<is_found<Key>::value && (!one_of<Key, key::ignore_label> ||
+                                                           mp::mp_any_of<inputs, is_label>::value)>;
+
+    /// All its arguments but the mask, which the padding joins.
+    using keys =
+        mp::mp_remove<mp::mp_set_union<inputs, typename options::keys, mp::mp_copy_if<row_keys, is_useful>>,
+                      key::mask>;
+    using output_keys = mp::mp_copy_if<inputs, is_output>;
+    using counted_keys = mp::mp_remove_if<keys, is_output>;
+
+    /// The outputs that it has a gradient for.
+    using reads = mp::mp_transform<name_for, output_keys>;
+
+    static constexpr bool has_mask = is_found<key::mask>::value;
+    static constexpr bool batch_tells_rows =
+        has_mask || mp::mp_size<output_keys>::value < mp::mp_size<inputs>::value;
+
+    /// `outputs` may be null for an argument that is not one.
+    template <class Key>
+    static const auto& find(const Term& loss, const Batch& batch, const Outputs* outputs) {
+        if constexpr (is_constant<Key>::value) {
+            return loss.options[keyword<Key>{}];
+        } else if constexpr (is_output<Key>::value) {
+            return (*outputs)[keyword<name_for<Key>>{}];
+        } else {
+            return batch[keyword<name_for<Key>>{}];
+        }
+    }
+
+    template <class Name>
+    using is_owned = mp::mp_bool<writable<held<Outputs, Name>&> && !outlives_call<held<Outputs, Name>>>;
+
+    /// Whether all is there. If not, it fires one error.
+    static constexpr bool is_right() {
+        using missing = mp::mp_remove_if<mp::mp_set_union<inputs, typename options::keys>, is_found>;
+        if constexpr (!mp::mp_all_of<typename Batch::keys, is_batch_key>::value) {
+            static_assert(
+                never<Batch>,
+                "a batch holds named inputs, weight, mask, ignore_label and example_axes. Give other "
+                "arguments to the loss: xl::head(\"name\", loss, xl::class_weight = w)");
+        } else if constexpr (!mp::mp_empty<missing>::value) {
+            return report_unwired<name_for<mp::mp_front<missing>>>();
+        } else if constexpr (!mp::mp_all_of<reads, is_owned>::value) {
+            static_assert(
+                never<Outputs>,
+                "an output that a loss reads must be an array that owns its elements, not a view or a "
+                "lazy expression. Evaluate it into a matrix, and move that into the bundle");
+        } else {
+            return true;
+        }
+        return false;
+    }
+
+private:
+    template <class Name>
+    static constexpr bool report_unwired() {
+        static_assert(
+            never<Name>,
+            "a loss or metric reads the name above, which neither forward returns nor the batch holds. "
+            "Labels, masks and weights belong in the batch");
+        return false;
+    }
+};
+
+/// The gradients that a phase with these terms gives to `backward`.
+template <class Batch, class Outputs, class Terms>
+struct output_gradients;
+
+template <class Batch, class Outputs, class... Terms>
+struct output_gradients<Batch, Outputs, mp::mp_list<Terms...>> {
+    template <class... Names>
+    using bundle_of = bundle<argument<Names, held<Outputs, Names>>...>;
+
+    using names = mp::mp_unique<mp::mp_append<typename wiring<Terms, Batch, Outputs>::reads...>>;
+    using type = mp::mp_apply<bundle_of, names>;
+};
+
+}  // namespace xloss::detail

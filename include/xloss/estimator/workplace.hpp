@@ -1,0 +1,64 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include <xloss/batch/step.hpp>
+#include <xloss/estimator/config.hpp>
+#include <xloss/estimator/dataset.hpp>
+#include <xloss/estimator/team.hpp>
+
+namespace xloss::detail {
+
+/// A micro-batch. If it is empty, it has no batch.
+template <any_bundle Batch>
+struct loaded {
+    batch_part part;
+    std::optional<Batch> batch;
+};
+
+/// What training, evaluation and prediction all work with.
+template <has_variables Model, class Strategy>
+struct workplace {
+    using model_type = Model;
+    using strategy_type = Strategy;
+
+    workplace(const team<Strategy>& replicas, const run_config& settings, const Model& initial)
+        : crew(replicas), config(settings), model(initial), variables(variables_of(model)) {}
+
+    workplace(const workplace&) = delete;
+
+    std::size_t micro_batches() const {
+        return config.micro_batches ? static_cast<std::size_t>(*config.micro_batches)
+                                    : crew.where().replicas();
+    }
+
+    step_contexts contexts(mode purpose, const batch_step& step) const {
+        return {purpose, config.seed, step.index()};
+    }
+
+    /// Loads a replica's micro-batches of a step in turn, and gives each to `take`.
+    template <class Load>
+    void load(const dataset<Load>& data, mode purpose, const batch_step& step, const auto& replica,
+              auto take) const {
+        for (const batch_part part : step.micro_batches(replica, micro_batches())) {
+            loaded<batch_of<Load>> piece{part, std::nullopt};
+            if (!part.empty()) piece.batch.emplace(data.load(contexts(purpose, step).for_input(part)));
+            take(std::move(piece));
+        }
+    }
+
+    template <class Batch>
+    auto forward(const loaded<Batch>& piece, context given) const {
+        return model.forward(*piece.batch, given);
+    }
+
+    const team<Strategy>& crew;
+    const run_config& config;
+    Model model;
+    const variable_list variables;
+};
+
+}  // namespace xloss::detail
