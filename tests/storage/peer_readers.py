@@ -6,7 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from safetensors import safe_open
-from tensorboard.backend.event_processing import event_accumulator, plugin_event_accumulator
+from tensorboard.backend.event_processing import (
+    event_accumulator,
+    plugin_event_accumulator,
+)
 from tensorboard.util.tensor_util import make_ndarray
 
 Curves = dict[str, list[tuple[int, float]]]

@@ -119,6 +119,14 @@ TEST_CASE_METHOD(sample_file, "a tensor of many pieces is written and checked to
     CHECK((found == large));
 
     std::string bytes = files::contents(path);
+    const auto unused = std::vector<std::uint32_t>(large.size());
+    tensors.back().bytes = std::as_bytes(std::span(unused));
+    tensors.back().reorder = [&](std::size_t offset, std::span<std::byte> into) {
+        std::copy_n(std::as_bytes(std::span(large)).data() + offset, into.size(), into.data());
+    };
+    write_safetensors(path, tensors, {});
+    CHECK((files::contents(path) == bytes));
+
     ++bytes[bytes.size() - 30];
     CHECK_THAT(verdict_on(bytes), StartsWith("damaged") && Contains("checksum"));
 }
