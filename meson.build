@@ -58,11 +58,11 @@ if libtorch != ''
   )
 endif
 
-if get_option('benchmarks')
-  subdir('benchmarks')
-endif
 if get_option('examples')
   subdir('examples')
+endif
+if get_option('benchmarks')
+  subdir('benchmarks')
 endif
 if get_option('tests')
   subdir('tests')

@@ -5,3 +5,16 @@ executable('replicas', 'replicas.cpp', dependencies: replicas_deps)
 if mpi_dep.found()
   executable('replicas_mpi', 'replicas_mpi.cpp', dependencies: [replicas_deps, mpi_dep])
 endif
+
+if libtorch != ''
+  executable('torch', 'torch.cpp', dependencies: [torch_dep, dependency('benchmark', include_type: 'system')])
+endif
+
+if xloss_estimator_dep.found()
+  checkpoint_deps = [xloss_estimator_dep, dependency('benchmark', include_type: 'system')]
+  executable('checkpoint', 'checkpoint.cpp', dependencies: checkpoint_deps)
+endif
+
+if get_option('examples')
+  executable('estimator', 'estimator.cpp', dependencies: [fashion_mnist_dep, layers_dep])
+endif

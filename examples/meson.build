@@ -13,6 +13,28 @@ fashion_mnist_dep = declare_dependency(
 
 executable('train_fashion_mnist', 'fashion_mnist/main.cpp', dependencies: fashion_mnist_dep)
 
+layers_dep = declare_dependency(
+  include_directories: '.',
+  dependencies: [xloss_estimator_dep, eigen_dep],
+  link_with: static_library('layers', 'layers/dense.cpp', dependencies: [xloss_estimator_dep, eigen_dep]),
+)
+
+executable(
+  'train_mlp',
+  'fashion_mnist/train.cpp',
+  dependencies: [fashion_mnist_dep, layers_dep],
+  link_with: static_library(
+    'train_options',
+    'fashion_mnist/train_options.cpp',
+    dependencies: [eigen_dep, dependency('CLI11', include_type: 'system')],
+    override_options: 'optimization=0',
+  ),
+)
+
+# The layers do its arithmetic, and are optimised.
+gan = static_library('gan', 'gan/gan.cpp', dependencies: layers_dep, override_options: 'optimization=0')
+executable('train_gan', 'gan/main.cpp', dependencies: layers_dep, link_with: gan, override_options: 'optimization=0')
+
 # Each trains on 1 and on 8 replicas, and fails unless the runs agree.
 foreach recipe : ['language_model', 'segmentation', 'two_heads']
   test(recipe, executable(recipe, 'recipes' / recipe + '.cpp', dependencies: xloss_dep, build_by_default: get_option('tests')))
@@ -24,5 +46,14 @@ if mpi_dep.found()
     'fashion_mnist/main_mpi.cpp',
     dependencies: [fashion_mnist_dep, mpi_dep],
     build_by_default: false,
+  )
+endif
+
+if libtorch != ''
+  executable(
+    'train_convnet',
+    'torch/main.cpp',
+    'fashion_mnist/dataset.cpp',
+    dependencies: [torch_dep, dependency('eigen3', include_type: 'system'), dependency('zlib')],
   )
 endif

@@ -8,6 +8,14 @@ build=${XLOSS_BUILD:-$PWD/build}
 jobs=${XLOSS_JOBS:-$(getconf _NPROCESSORS_ONLN)}
 mkdir -p "$build"
 
+# What each Meson option needs from Debian, for scripts/install-packages.
+# shellcheck disable=SC2034  # for the scripts that source this one
+{
+    estimator_packages=(nlohmann-json3-dev libprotozero-dev zlib1g-dev)
+    example_packages=("${estimator_packages[@]}" libeigen3-dev libcli11-dev dataset-fashion-mnist)
+    test_packages=("${example_packages[@]}" catch2)
+}
+
 # native_flag COMPILER: clang 14 has no -march=native on Arm.
 native_flag() {
     if [[ $1 == clang* && $(uname -m) != x86_64 ]]; then echo -march=armv8-a; else echo -march=native; fi

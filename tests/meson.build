@@ -10,6 +10,16 @@ threaded_sources = files(
   'strategy/mirrored.cpp',
 )
 
+estimator_sources = files(
+  'estimator/checkpoints.cpp',
+  'estimator/hooks.cpp',
+  'estimator/parts.cpp',
+  'estimator/training.cpp',
+  'storage/checkpoint_folder.cpp',
+  'storage/event_writer.cpp',
+  'storage/safetensors.cpp',
+)
+
 unit_sources = threaded_sources + files(
   'array/from_eigen.cpp',
   'array/from_mdspan.cpp',
@@ -65,6 +75,7 @@ endif
 
 # Tests that every rank runs, under tests/mpi/run.
 mpi_sources = files(
+  'mpi/estimator.cpp',
   'mpi/loss.cpp',
   'mpi/multi_worker.cpp',
 )
@@ -74,6 +85,7 @@ tests_dep = declare_dependency(
   compile_args: '-DXLOSS_TEST_DATA="@0@"'.format(meson.current_source_dir() / 'data'),
   dependencies: [
     xloss_dep,
+    xloss_estimator_dep,
     catch_dep,
     dependency('eigen3', include_type: 'system'),
     dependency('nlohmann_json', include_type: 'system'),
@@ -91,18 +103,52 @@ tests_dep = declare_dependency(
 unit_tests = executable('unit_tests', unit_sources, cpp_pch: 'pch/tests.hpp', dependencies: tests_dep)
 test('unit', unit_tests, timeout: 600)
 
+# The estimator that the tests drive is compiled once, with the build's optimisation. They need none themselves.
+rig = static_library('rig', 'estimator/rig.cpp', 'estimator/tiny_net.cpp', dependencies: tests_dep.partial_dependency(compile_args: true, includes: true))
+estimator_tests = executable(
+  'estimator_tests',
+  estimator_sources,
+  cpp_pch: 'pch/estimator_tests.hpp',
+  dependencies: tests_dep,
+  objects: rig.extract_all_objects(recursive: false),
+  override_options: 'optimization=0',
+)
+test('estimator', estimator_tests, timeout: 600)
+
 executable('threaded_tests', threaded_sources, dependencies: tests_dep, build_by_default: false)
 
+# What an optimiser could break, in little compile time. CI builds it with the newest compiler.
+executable(
+  'same_bits_tests',
+  ['formula/rows.cpp', 'harness/run.cpp', 'harness/same_bits.cpp', 'harness/spot.cpp'],
+  dependencies: tests_dep,
+  build_by_default: false,
+)
+
 if mpi_dep.found()
-  executable('mpi_tests', mpi_sources, dependencies: [tests_dep, mpi_dep])
+  executable('mpi_tests', mpi_sources, dependencies: [tests_dep, mpi_dep], link_with: rig)
   executable('mpi_failures', 'mpi/failures.cpp', dependencies: [xloss_dep, mpi_dep], override_options: 'optimization=0')
 endif
 
 if get_option('examples')
   example_tests = executable(
     'example_tests',
+    'examples/estimator.cpp',
     'examples/fashion_mnist.cpp',
-    dependencies: [tests_dep, fashion_mnist_dep],
+    dependencies: [tests_dep, fashion_mnist_dep, layers_dep],
+    link_with: gan,
+    override_options: 'optimization=0',
   )
   test('examples', example_tests, timeout: 600)
+endif
+
+# Under tests/torch/run. The unit tests cover the optimised kernels, which would only slow this build.
+if libtorch != ''
+  executable(
+    'torch_tests',
+    ['torch/loss.cpp', 'torch/replicas.cpp'] + (mpi_dep.found() ? ['torch/ranks.cpp'] : []),
+    cpp_pch: 'torch/pch/torch_tests.hpp',
+    dependencies: [tests_dep, torch_dep, mpi_dep],
+    override_options: 'optimization=0',
+  )
 endif

@@ -38,7 +38,9 @@ dataset read_set(const std::filesystem::path& folder, const std::string& part, i
 
 }  // namespace
 
-dataset read_training_set(const std::filesystem::path& folder) { return read_set(folder, "train", 12753); }
+dataset read_training_set(const std::filesystem::path& folder, int count) {
+    return read_set(folder, "train", count);
+}
 
 dataset read_test_set(const std::filesystem::path& folder) { return read_set(folder, "t10k", 10000); }
 

@@ -23,8 +23,9 @@ struct dataset {
     std::vector<std::uint8_t> labels;
 };
 
-/// The first 12753 training images. At 64 a batch the last has 17, which 2 or 8 replicas cannot split evenly.
-dataset read_training_set(const std::filesystem::path& folder);
+/// The first `count` of the 60000 training images. Of 12753 at 64 a batch the last has 17, which 2 or 8
+/// replicas cannot split evenly.
+dataset read_training_set(const std::filesystem::path& folder, int count = 12753);
 
 /// All 10000 test images.
 dataset read_test_set(const std::filesystem::path& folder);

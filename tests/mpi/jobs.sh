@@ -26,7 +26,6 @@ fails() {
     check "MPI failure: $1" ends_with "$2" "$failures" "$1"
 }
 
-scripts/install-packages "${mpi_packages[@]}" catch2 nlohmann-json3-dev libeigen3-dev zlib1g-dev \
-    dataset-fashion-mnist
+scripts/install-packages "${mpi_packages[@]}" "${test_packages[@]}"
 configure optimized -Doptimization=2 -Dwerror=true -Dtests=true -Dexamples=true
 prepare "building the MPI tests" compile optimized tests/mpi_{tests,failures} examples/train_fashion_mnist_mpi

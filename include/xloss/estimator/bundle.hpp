@@ -28,8 +28,7 @@ public:
 
     template <class... Keys, class... Values>
     requires std::same_as<detail::mp::mp_list<Keys...>, keys>
-    explicit bundle(argument<Keys, Values>... named)
-        : values_(std::forward<Values>(named.value)...) {
+    explicit bundle(argument<Keys, Values>... named) : values_(std::forward<Values>(named.value)...) {
         constexpr bool distinct = detail::mp::mp_is_set<keys>::value;
         static_assert(distinct, "repeated name: a bundle holds one value for each");
     }

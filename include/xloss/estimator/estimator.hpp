@@ -202,11 +202,7 @@ private:
         const std::vector<hook*>& hooks, std::function<const named_values&()> measure,
         const named_values& metric_names) const {
         detail::check_length(length);
-        auto step = std::apply(
-            [&](const Phases&... each) {
-                return detail::stepper<Model, Strategy, Load, Phases...>(place, data, each...);
-            },
-            phases_);
+        detail::stepper step(place, data, phases_);
         detail::run_state state{place.variables, step.optimizer_state()};
         detail::training_loop loop(config_, crew_.hosts(), state, data.training_plan(config_.seed, endless),
                                    {std::ref(step), step.values(), std::move(measure), metric_names}, hooks);

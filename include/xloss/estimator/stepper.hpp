@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <limits>
-#include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <tuple>
@@ -43,22 +43,25 @@ class stepper {
 
 public:
     /// A collective.
-    stepper(workplace<Model, Strategy>& place, const dataset<Load>& data, const Phases&... phases)
+    stepper(workplace<Model, Strategy>& place, const dataset<Load>& data, const std::tuple<Phases...>& phases)
         : place_(place),
           data_(data),
           pieces_(place.crew.where().local_count()),
           store_(pieces_.size()),
-          loss_(add_value(values_, "loss")),
-          runners_{std::make_unique<runner<Phases>>(place, phases, phase_count_++, store_, values_)...} {
-        for_each_phase([&](std::size_t index, auto& phase) {
+          loss_(add_value(values_, "loss")) {
+        for_each_phase([&](auto index) {
+            auto& phase =
+                std::get<index>(runners_).emplace(place, std::get<index>(phases), index, store_, values_);
             const std::vector<tensor_ref> state = phase.optimizer_state();
             optimizer_state_.insert(optimizer_state_.end(), state.begin(), state.end());
             // A step that a later phase spoils is skipped whole.
-            if (place.config.non_finite != on_non_finite::skip || index + 1 == phase_count_) return;
+            if (place.config.non_finite != on_non_finite::skip || index + 1 == sizeof...(Phases)) return;
             for (const tensor_ref& slot : state) before_.watch(slot.bytes());
             for (const std::size_t v : phase.variables()) before_.watch(place.variables[v].bytes());
         });
     }
+
+    stepper(const stepper&) = delete;
 
     const std::vector<tensor_ref>& optimizer_state() const { return optimizer_state_; }
 
@@ -71,8 +74,9 @@ public:
         loss_ = 0;
         before_.mark();
         std::string fault;
-        for_each_phase([&](std::size_t index, auto& phase) {
+        for_each_phase([&](auto index) {
             if (!fault.empty()) return;
+            auto& phase = *std::get<index>(runners_);
             place_.crew.run([&](auto& replica) {
                 auto& mine = pieces_[member_of(replica)];
                 if (index == 0) {
@@ -89,10 +93,7 @@ public:
     }
 
 private:
-    void for_each_phase(auto visit) {
-        std::size_t index = 0;
-        mp::tuple_for_each(runners_, [&](auto& phase) { visit(index++, *phase); });
-    }
+    static void for_each_phase(auto visit) { mp::mp_for_each<mp::mp_iota_c<sizeof...(Phases)>>(visit); }
 
     workplace<Model, Strategy>& place_;
     const dataset<Load>& data_;
@@ -100,8 +101,7 @@ private:
     std::vector<replica_gradients<Model>> store_;
     named_values values_;
     double& loss_;
-    std::size_t phase_count_ = 0;
-    std::tuple<std::unique_ptr<runner<Phases>>...> runners_;
+    std::tuple<std::optional<runner<Phases>>...> runners_;
     std::vector<tensor_ref> optimizer_state_;
     undo_log before_;
 };

@@ -1,0 +1,228 @@
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <chrono>
+#include <csignal>
+#include <random>
+#include <thread>
+
+#include "catch.hpp"
+#include "rig.hpp"
+
+namespace {
+
+using namespace tiny;
+using Catch::Contains;
+using steps = std::vector<std::uint64_t>;
+
+TEST_CASE("checkpoints come by steps or by seconds, and the last five are kept") {
+    trial by_steps, by_time, by_default;
+    by_steps.config.checkpoint_steps = 2;
+    by_time.config.checkpoint_seconds = 0;
+    by_default.config.checkpoint_seconds = xl::run_config{}.checkpoint_seconds;
+    for (const trial* t : {&by_steps, &by_time, &by_default}) (*t)->train({.steps = 13});
+    CHECK(by_steps.checkpoints() == steps{6, 8, 10, 12, 13});
+    CHECK(by_time.checkpoints() == steps{9, 10, 11, 12, 13});
+    CHECK(by_default.checkpoints() == steps{13});
+}
+
+TEST_CASE("the best evaluation's checkpoint is kept, over several calls, and can be exported") {
+    trial t;
+    t.config.keep_checkpoints = 1;
+    t.config.best = GENERATE(xl::lowest("loss"), xl::highest("accuracy"));
+    t.top.learning_rate = xl::piecewise_constant(0.1, {{12, 30}});
+    std::vector<xl::named_values> seen;
+    scripted note;
+    note.on_evaluation = [&](xl::training& run) { seen.push_back(run.values()); };
+    t->train_and_evaluate({.epochs = 4}, {&note});
+    t->train_and_evaluate({.epochs = 6}, {&note});
+
+    const xl::objective& goal = t.config.best;
+    const auto best = std::min_element(seen.begin(), seen.end(), [&](auto& a, auto& b) {
+        return goal.improves(a[goal.name], b[goal.name]);
+    });
+    REQUIRE(best - seen.begin() < 4);
+    CHECK(t->evaluate(xl::best) == *best);
+    CHECK(t->evaluate(t->export_weights(xl::best)) == *best);
+    CHECK(t->evaluate(t->export_weights().parent_path()) == seen.back());
+    CHECK(t->evaluate(t.checkpoint(24)) == seen.back());
+    CHECK(xl::detail::weights_file(t->export_weights()).tensors().size() == t->variable_names().size());
+
+    net warm(t.width);
+    xl::load_weights(warm, t.config.model_dir);
+    CHECK((warm.first == t->trained_model().first));
+}
+
+/// A run with all kinds of state: hooks that remember and that change variables, and an early stop.
+void train_with_everything(const job& settings, const xl::train_length& length, xl::hook* extra) {
+    scripted meddler;
+    meddler.on_after = [](xl::training& run) {
+        run.variable<float>("temperature")() =
+            1 + static_cast<float>(run.remember("total", 1) += run.values()["loss"]) / 100;
+    };
+    meddler.on_end = [](xl::training& run) { ++run.variable<std::int64_t>("marks")(); };
+    auto stopper = xl::stop_if_no_decrease("loss", 8, {.min_delta = 0.3, .restore_best = true});
+    on_threads(settings)->train_and_evaluate(length, {&stopper, &meddler, extra});
+}
+
+/// Runs `work` in a child process, kills that after `delay` if there is one, and says whether it got to its
+/// end.
+bool ends_in_child(const std::function<void()>& work, std::optional<std::chrono::microseconds> delay = {}) {
+    const pid_t child = ::fork();
+    REQUIRE(child >= 0);
+    if (child == 0) {
+        try {
+            work();
+        } catch (const std::exception& error) {
+            std::fprintf(stderr, "%s\n", error.what());
+            ::_exit(1);
+        }
+        ::_exit(0);
+    }
+    if (delay) {
+        std::this_thread::sleep_for(*delay);
+        ::kill(child, SIGKILL);
+    }
+    int status = 0;
+    ::waitpid(child, &status, 0);
+    REQUIRE((WIFSIGNALED(status) ? WTERMSIG(status) == SIGKILL : WEXITSTATUS(status) == 0));
+    return WIFEXITED(status);
+}
+
+void check_same_files(const trial& broken, const trial& unbroken) {
+    const std::uint64_t last = unbroken.checkpoints().back();
+    REQUIRE(broken.checkpoints().back() == last);
+    CHECK((contents(broken.checkpoint(last)) == contents(unbroken.checkpoint(last))));
+    CHECK((contents(broken.config.model_dir / "best.safetensors") ==
+           contents(unbroken.config.model_dir / "best.safetensors")));
+}
+
+TEST_CASE("killed at any call of a hook, the same command ends with the bits of an unbroken run") {
+    const xl::train_length length = GENERATE(xl::train_length{.epochs = 20}, xl::train_length{.steps = 6});
+    int calls = 0, fatal = -1;
+    scripted killer;
+    killer.on_begin = killer.on_before = killer.on_evaluation = killer.on_end = [&](xl::training&) {
+        if (calls++ == fatal) std::raise(SIGKILL);
+    };
+    trial unbroken;
+    train_with_everything(unbroken, length, &killer);
+    CHECK((unbroken.log.str().find("has not improved") != std::string::npos) == length.epochs.has_value());
+
+    for (int call = std::exchange(calls, 0); call-- > 0;) {
+        CAPTURE(call);
+        trial broken;
+        broken.config.checkpoint_steps = 2;
+        REQUIRE_FALSE(ends_in_child([&] {
+            fatal = call;
+            train_with_everything(broken, length, &killer);
+        }));
+        broken.replicas = 1 << call % 3;
+        scripted nothing;
+        train_with_everything(broken, length, &nothing);
+        check_same_files(broken, unbroken);
+    }
+}
+
+TEST_CASE("killed at random moments, the same command ends with the bits of an unbroken run") {
+    scripted nothing;
+    trial unbroken, broken;
+    train_with_everything(unbroken, {.epochs = 20}, &nothing);
+    broken.config.checkpoint_steps = 1;
+    std::mt19937 random(1);
+    const auto attempt = [&] { train_with_everything(broken, {.epochs = 20}, &nothing); };
+    // The delays grow, so that a slow machine gets to the end too.
+    for (unsigned most = 1000; !ends_in_child(attempt, std::chrono::microseconds(random() % most));
+         most += most / 8) {
+        broken.replicas = 1 << random() % 3;
+    }
+    attempt();
+    check_same_files(broken, unbroken);
+    CHECK_THAT(broken.log.str(), !Contains("damaged"));
+}
+
+TEST_CASE("a damaged newest checkpoint is reported, kept and passed over") {
+    trial t;
+    t.config.checkpoint_steps = 2;
+    t->train({.max_steps = 6});
+    const std::string sound = contents(t.checkpoint(6));
+    std::string damaged = sound;
+    GENERATE(true, false) ? damaged.resize(sound.size() / 2) : void(damaged.back() ^= 1);
+    files::put(t.checkpoint(6), damaged);
+
+    CHECK(t->evaluate() == t->evaluate(t.checkpoint(4)));
+    CHECK_THAT(t.log.str(), Contains("checkpoint-6.safetensors") && Contains("passed over"));
+    CHECK_THROWS_AS(t->evaluate(t.checkpoint(6)), xl::damaged_file);
+
+    t->train({.max_steps = 6});
+    CHECK_THAT(t.log.str(), Contains("kept as") && Contains("from step 4"));
+    CHECK((contents(t.checkpoint(6)) == sound));
+    CHECK((contents(t.checkpoint(6).string() + ".damaged") == damaged));
+}
+
+TEST_CASE("a checkpoint of another model, optimizer or data set is refused and left alone") {
+    trial t;
+    t->train({.steps = 2});
+    const std::string before = contents(t.checkpoint(2));
+    const auto with = [&](const std::function<void(job&)>& change) {
+        job other = t;
+        change(other);
+        return on_threads(other);
+    };
+    const auto wider = with([](job& j) { j.width = 9; });
+    CHECK_THROWS_WITH(
+        wider->train({.steps = 1}),
+        Contains("another model") && Contains("\"body/first\" is F32[8,5] and ours is F32[9,5]"));
+    CHECK_THROWS_WITH(wider->evaluate(), Contains("another model"));
+    CHECK_THROWS_WITH(with([](job& j) { j.top.momentum = 0; })->train({.steps = 1}),
+                      Contains("another optimizer") && Contains("momentum"));
+    CHECK_THROWS_WITH(with([](job& j) { j.batch = 8; })->train({.steps = 1}),
+                      Contains("batch size was 16 and is now 8"));
+    CHECK(t.checkpoints() == steps{2});
+    CHECK((contents(t.checkpoint(2)) == before));
+
+    copy_file(t.checkpoint(2), t.checkpoint(99));
+    CHECK_THROWS_WITH(t->train({.steps = 1}), Contains("holds step 2"));
+    rename(t->export_weights(), t.checkpoint(99));
+    CHECK_THROWS_WITH(t->train({.steps = 1}), Contains("is no checkpoint"));
+}
+
+TEST_CASE("a second trainer is refused, while an evaluation is not") {
+    trial t;
+    t->train({.steps = 1});
+    scripted intruder;
+    intruder.on_after = [&](xl::training&) {
+        CHECK_THROWS_WITH(t->train({.steps = 1}), Contains("another trainer"));
+        CHECK_NOTHROW(t->evaluate());
+    };
+    CHECK(t->train({.steps = 1}, {&intruder}) == 2);
+}
+
+TEST_CASE("a full disk is named, and the older checkpoints stay") {
+    trial t;
+    t.config.keep_checkpoints = 1;
+    t->train({.steps = 1});
+    CHECK_THAT(files::error_on_full_disk(1000, [&] { t->train({.steps = 1}); }),
+               Contains("checkpoint-2.safetensors"));
+    CHECK(t.checkpoints() == steps{1});
+    CHECK(t->train({.steps = 1}) == 2);
+}
+
+TEST_CASE("a checkpoint of format 1 opens whole, and training goes on from it") {
+    const auto train_to = [](const trial& t, int last) {
+        auto stopper = xl::stop_if_no_decrease("loss", 100, {.restore_best = true});
+        return t->train_and_evaluate({.max_steps = last}, {&stopper});
+    };
+    trial old, fresh;
+    old.dropout = fresh.dropout = 0;  // standard libraries differ in their distributions
+    train_to(fresh, 6);
+    const std::filesystem::path fixture = XLOSS_TEST_DATA "/format-1.safetensors";
+    CHECK(xl::detail::weights_file(fixture).tensors() ==
+          xl::detail::weights_file(fresh.checkpoint(6)).tensors());
+
+    create_directory(old.config.model_dir);
+    copy_file(fixture, old.checkpoint(6));
+    CHECK(train_to(old, 14)["loss"] == Approx(train_to(fresh, 14)["loss"]).epsilon(1e-5));
+    CHECK_THAT(old.log.str(), Contains("from step 6"));
+}
+
+}  // namespace

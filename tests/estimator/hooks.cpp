@@ -1,0 +1,164 @@
+#include <algorithm>
+#include <limits>
+
+#include "catch.hpp"
+#include "rig.hpp"
+
+namespace {
+
+using namespace tiny;
+using Catch::Contains;
+
+constexpr double no_number = std::numeric_limits<double>::quiet_NaN();
+
+std::int64_t& marks(xl::training& run) { return run.variable<std::int64_t>("marks")(); }
+
+TEST_CASE("hooks are called in order, and what they change is in the last checkpoint") {
+    trial t;
+    t.config.evaluation_steps = 2;
+    t.config.checkpoint_steps = 1;
+    std::string calls;
+    const auto note = [&](const char* point) {
+        return [&calls, point](xl::training& run) {
+            calls += point + std::to_string(run.step()) + ' ';
+            ++marks(run);
+        };
+    };
+    scripted each;
+    each.on_begin = note("begin");
+    each.on_before = note("before");
+    each.on_after = note("after");
+    each.on_evaluation = note("evaluation");
+    each.on_end = note("end");
+    t->train_and_evaluate({.max_steps = 3}, {&each});
+    CHECK(calls == "begin0 before0 after1 before1 after2 evaluation2 before2 after3 evaluation3 end3 ");
+    CHECK(t->trained_model().marks == 10);
+
+    t->train_and_evaluate({.max_steps = 3}, {&each});
+    CHECK(t->trained_model().marks == 10);
+}
+
+TEST_CASE("train_and_evaluate returns the evaluation of the weights that end leaves") {
+    trial t;
+    scripted flatten;
+    flatten.on_end = [](xl::training& run) { run.variable<float>("temperature")() = 0; };
+    const xl::named_values result = t->train_and_evaluate({.epochs = 1}, {&flatten});
+    CHECK(result == t->evaluate());
+    CHECK(result["accuracy"] == Approx(1.0 / 3));  // all scores tie
+}
+
+TEST_CASE("any point of a hook can stop training, which then goes on in the next call") {
+    trial t;
+    t.replicas = 4;
+    scripted stopper;
+    const auto point = GENERATE(&scripted::on_before, &scripted::on_after, &scripted::on_evaluation);
+    stopper.*point = [](xl::training& run) {
+        if (run.step() == 4) run.request_stop("enough");
+    };
+    t->train_and_evaluate({.max_steps = 9}, {&stopper});
+    CHECK(t.checkpoints() == std::vector<std::uint64_t>{4});
+    CHECK_THAT(t.log.str(), Contains("stopped at step 4: enough"));
+    CHECK(t->train({.max_steps = 9}) == 9);
+}
+
+TEST_CASE("a stop before the first step leaves nothing trained") {
+    trial t;
+    scripted stopper;
+    stopper.on_begin = [](xl::training& run) { run.request_stop(); };
+    CHECK(t->train({}, {&stopper}) == 0);
+    CHECK(t.checkpoints().empty());
+}
+
+/// Trains with `watcher` on a value "v" that is `series[step - 1]`, and marks the variables with their step.
+std::uint64_t steps_until_stop(trial& t, const std::vector<double>& series, xl::early_stopping watcher) {
+    scripted source;
+    source.on_after = [&](xl::training& run) {
+        run.report("v", series.at(run.step() - 1));
+        marks(run) = static_cast<std::int64_t>(run.step());
+    };
+    return t->train({.max_steps = series.size()}, {&source, &watcher});
+}
+
+std::uint64_t steps_until_stop(const std::vector<double>& series, const xl::early_stopping& watcher) {
+    trial t;
+    return steps_until_stop(t, series, watcher);
+}
+
+TEST_CASE("early stopping follows its rules") {
+    using xl::stop_if_no_decrease, xl::stop_if_no_increase, xl::stop_if_lower, xl::stop_if_higher;
+    const std::vector<double> dip{5, 4, 3, 3, 3.5, 2.9, 2.8, 6, 7, 8, 9, 9};
+    CHECK(steps_until_stop(dip, stop_if_no_decrease("v", 2)) == 5);  // a tie is no improvement
+    CHECK(steps_until_stop(dip, stop_if_no_decrease("v", 3)) == 10);
+    CHECK(steps_until_stop(dip, stop_if_no_decrease("v", 3, {.min_delta = 0.5})) == 6);
+    CHECK(steps_until_stop(dip, stop_if_no_decrease("v", 2, {.min_steps = 5})) == 9);
+    CHECK(steps_until_stop(dip, stop_if_no_increase("v", 4)) == 5);
+    CHECK(steps_until_stop(dip, stop_if_no_increase("v", 7)) == 12);
+    CHECK(steps_until_stop(dip, stop_if_lower("v", 3)) == 6);
+    CHECK(steps_until_stop(dip, stop_if_lower("v", 3, {.min_delta = 0.15})) == 7);
+    CHECK(steps_until_stop(dip, stop_if_higher("v", 4.5)) == 1);
+    CHECK(steps_until_stop(dip, stop_if_higher("v", 4.5, {.min_steps = 2})) == 8);
+
+    CHECK(steps_until_stop({no_number, 5, 4, 3, no_number, no_number, 1}, stop_if_no_decrease("v", 2)) == 6);
+    CHECK(steps_until_stop({no_number, no_number, no_number, 1}, stop_if_no_decrease("v", 2)) == 3);
+    CHECK(steps_until_stop({no_number, no_number, 0, 0}, stop_if_lower("v", 1)) == 3);
+
+    CHECK_THROWS_WITH(steps_until_stop(dip, stop_if_lower("w", 1)),
+                      Contains("\"w\"") && Contains("top/loss, v"));
+    CHECK_THROWS_WITH(stop_if_no_decrease("v", 0), Contains("patience is 0"));
+    CHECK_THROWS_WITH(stop_if_lower("v", 1, {.min_delta = -1}), Contains("min_delta is -1"));
+}
+
+TEST_CASE("early stopping restores the best, and a stopped run stays stopped") {
+    const std::vector<double> dip{5, 2, 3, 3, 1, 4, 4, 4};
+    trial t;
+    CHECK(steps_until_stop(t, dip, xl::stop_if_no_decrease("v", 2, {.restore_best = true})) == 4);
+    CHECK(t->trained_model().marks == 2);
+    const std::string stopped = contents(t.checkpoint(4));
+
+    CHECK(steps_until_stop(t, dip, xl::stop_if_no_decrease("v", 2, {.restore_best = true})) == 4);
+    CHECK((contents(t.checkpoint(4)) == stopped));
+
+    CHECK(steps_until_stop(t, dip, xl::stop_if_no_decrease("v", 5, {.restore_best = true})) == 8);
+    CHECK(t->trained_model().marks == 5);
+}
+
+TEST_CASE("early stopping prefers the evaluation's metric, with patience in training steps") {
+    trial t;
+    t.body.learning_rate = t.top.learning_rate = 0;  // the training loss still varies by batch
+    t.config.evaluation_steps = 3;
+    auto watcher = xl::stop_if_no_decrease("loss", 4);
+    t->train_and_evaluate({.max_steps = 30}, {&watcher});
+    CHECK(t.checkpoints().back() == 9);
+
+    auto misspelt = xl::stop_if_higher("acuracy", 0.9);
+    CHECK_THROWS_WITH(t->train_and_evaluate({.max_steps = 30}, {&misspelt}), Contains("accuracy"));
+}
+
+TEST_CASE("log_values prints each period and each evaluation") {
+    trial t;
+    std::ostringstream out;
+    xl::log_values logger(3, out);
+    t->train_and_evaluate({.max_steps = 7}, {&logger});
+    const std::string text = out.str();
+    CHECK(std::count(text.begin(), text.end(), '\n') == 4);
+    CHECK_THAT(text, Catch::StartsWith("step 3: body/classes ") && Contains("\nstep 6: ") &&
+                         Contains("top/learning_rate 0.1") && Contains("\nevaluation at step 4: accuracy ") &&
+                         Contains("\nevaluation at step 7: "));
+}
+
+TEST_CASE("the progress bar redraws on a terminal, and prints plain lines elsewhere") {
+    trial t;
+    const bool terminal = GENERATE(false, true);
+    std::ostringstream out;
+    xl::progress_bar bar({out, terminal}, 0);
+    t->train({.max_steps = 5}, {&bar});
+    const std::string text = out.str();
+    CHECK(std::count(text.begin(), text.end(), '\n') == (terminal ? 1 : 5));
+    CHECK((text.find_first_of("\r\x1b") != text.npos) == terminal);
+    CHECK_THAT(text, Contains("epoch 1 [####................] 1/5  loss ") &&
+                         Contains("epoch 2 [####################] 5/5") &&
+                         Catch::EndsWith(" steps/s  0:00:00 left\n"));
+    CHECK_FALSE(xl::console(out).is_terminal());
+}
+
+}  // namespace
