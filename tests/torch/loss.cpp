@@ -236,7 +236,8 @@ TEST_CASE("a batch of no rows gives 0") {
 
 TEST_CASE("derivatives that a loss cannot give throw") {
     const batch b;
-    CHECK_THROWS_WITH(b.ours().backward({}, true, /*create_graph=*/true), Contains("no second derivative"));
+    CHECK_THROWS_WITH(torch::autograd::grad({b.ours()}, {b.x}, {}, true, /*create_graph=*/true),
+                      Contains("no second derivative"));
     CHECK_THROWS_WITH(each_row(label = b.y, logits = b.x, xl::weight = leaf(torch::ones(7))),
                       Contains("weight requires grad"));
 

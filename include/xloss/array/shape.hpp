@@ -83,10 +83,10 @@ public:
         return std::equal(a.begin(), a.end(), b.begin(), b.end(), [](auto m, auto n) { return m == n; });
     }
 
-    friend std::ostream& operator<<(std::ostream& out, const shape& s) {
-        out << '[';
-        for (std::size_t axis = 0; axis < s.rank_; ++axis) out << (axis == 0 ? "" : ", ") << s[axis];
-        return out << ']';
+    friend std::ostream& operator<<(std::ostream& stream, const shape& s) {
+        stream << '[';
+        for (std::size_t axis = 0; axis < s.rank_; ++axis) stream << (axis == 0 ? "" : ", ") << s[axis];
+        return stream << ']';
     }
 
 private:

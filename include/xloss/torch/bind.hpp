@@ -19,11 +19,13 @@ namespace xloss::detail::libtorch {
 /// What a tensor is to a call. Any other argument, and a tensor where no array belongs, has no role.
 enum class role : std::uint8_t { none, elements, rows, label, mask, weights };
 
+template <class Arg>
+concept tensor_argument =
+    !given<unnamed, Arg> && one_of<std::remove_cvref_t<typename Arg::value_type>, at::Tensor>;
+
 template <class Arg, class Key = key_of<Arg>>
 constexpr role role_of() {
-    if constexpr (!requires(Arg arg) {
-                      requires one_of<std::remove_cvref_t<decltype(arg.value)>, at::Tensor>;
-                  }) {
+    if constexpr (!tensor_argument<std::remove_cvref_t<Arg>>) {
         return role::none;
     } else if constexpr (input_key<Key>) {
         return Key::per_element ? role::elements : label_key<Key> ? role::label : role::rows;
@@ -102,7 +104,7 @@ using real_for = std::conditional_t<one_of<Element, double>, double, float>;
 /// The tensor itself if it holds `T`s, and otherwise a conversion that autograd follows.
 template <class T>
 typed_tensor<const T> read_as(const at::Tensor& tensor) {
-    const at::Tensor& plain = tensor.is_neg() ? tensor.resolve_neg() : tensor;
+    const at::Tensor plain = tensor.is_neg() ? tensor.resolve_neg() : tensor;
     return {plain.scalar_type() == dtype_of<T> ? plain : plain.to(dtype_of<T>)};
 }
 

@@ -46,6 +46,9 @@ typed_tensor<Gradient> gradient_buffer(const typed_tensor<const T>& input) {
     return {allocate<Gradient>(input.tensor.sizes())};
 }
 
+template <class Input, bool Adds>
+inline constexpr keyword<std::conditional_t<Adds, key::add_grad<Input>, key::grad<Input>>> gradient_name{};
+
 /// The call with the gradients of `Inputs`, as a tensor or a `torch_share`.
 template <class Real, class... Inputs, class Loss, class... Bound>
 auto forward(mp::mp_list<Inputs...> /*inputs*/, const Loss& loss, Bound&... args) {
@@ -53,9 +56,7 @@ auto forward(mp::mp_list<Inputs...> /*inputs*/, const Loss& loss, Bound&... args
     constexpr bool partial = (is_once<std::remove_const_t<Bound>> || ...);
     const auto call = [&](const auto&... buffers) {
         if constexpr (partial) (buffers.tensor.zero_(), ...);
-        auto value =
-            loss(args..., keyword<std::conditional_t<partial, key::add_grad<Inputs>, key::grad<Inputs>>>{} =
-                              buffers...);
+        auto value = loss(args..., (gradient_name<Inputs, partial> = buffers)...);
         const auto record = [&](at::Tensor result) {
             if constexpr (sizeof...(Inputs) != 0) {
                 loss_node::attach(result, {{value_of<Inputs>(args...).tensor, buffers.tensor}...});

@@ -40,9 +40,7 @@ public:
                           "a loss on tensors returns its values, and autograd holds its gradients. Remove "
                           "grad, add_grad, grad_scale and out, and call backward on the result");
             return libtorch::refused{};
-        } else if constexpr (one_of<refused_result,  // one trial, or a misuse would be reported once a dtype
-                                    decltype(loss_(
-                                        libtorch::bind<typename Dtypes::first, float>(args)...))>) {
+        } else if constexpr (one_of<trial<Args...>, refused_result>) {
             return libtorch::refused{};
         } else {
             return libtorch::call<Dtypes>(loss_, args...);
@@ -59,6 +57,11 @@ public:
     }
 
 private:
+    /// The result of one of a call's forms. Trying that first reports a misuse once, and not for each dtype.
+    template <class... Args>
+    using trial = decltype(std::declval<const Loss&>()(
+        detail::libtorch::bind<typename Dtypes::first, float>(std::declval<Args&>())...));
+
     Loss loss_;
 };
 

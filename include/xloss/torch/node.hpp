@@ -5,9 +5,11 @@
 #include <torch/csrc/autograd/function.h>
 
 #include <cmath>
+#include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <initializer_list>
+#include <memory>
 #include <mutex>
 #include <stdexcept>
 #include <string>
@@ -24,13 +26,23 @@ struct differentiated {
     const at::Tensor& gradient;
 };
 
+/// LibTorch's graph used to hold its nodes by `shared_ptr`.
+template <std::derived_from<torch::autograd::Node> Node>
+auto make_node() {
+    if constexpr (std::derived_from<Node, c10::intrusive_ptr_target>) {
+        return c10::make_intrusive<Node>();
+    } else {
+        return std::make_shared<Node>();
+    }
+}
+
 /// The backward step of a loss. Its gradients are already computed, for an upstream gradient of 1, so it only
 /// scales them. It derives from `Node`, since `autograd::Function` costs more than a small batch's loss.
 class loss_node final : public torch::autograd::Node {
 public:
     /// Makes `result` depend on those of the inputs that require a gradient.
     static void attach(at::Tensor& result, std::initializer_list<differentiated> inputs) {
-        auto node = c10::make_intrusive<loss_node>();
+        auto node = make_node<loss_node>();
         for (const auto& [input, gradient] : inputs) {
             if (!input.requires_grad()) continue;
             node->add_next_edge(torch::autograd::impl::gradient_edge(input));
