@@ -3,6 +3,7 @@
 #include <concepts>
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -26,7 +27,15 @@ template <class Model, class Strategy, class... Phases>
 class estimator {
     using terms = detail::mp::mp_append<typename Phases::term_types...>;
     using workplace = detail::workplace<Model, Strategy>;
-    static constexpr bool sound = detail::estimator_is_right<Model, Strategy>(terms{});
+    using none = detail::mp::mp_list<>;
+    static constexpr bool sound = passes(decltype(detail::check_estimator<Model, Strategy>(terms{})){});
+
+    template <class Load, class Measures, class Trained = none>
+    using check = decltype(detail::check_call<sound, Model, Load>(Measures{}, Trained{}));
+    template <class Load>
+    using check_training = check<Load, terms, detail::mp::mp_list<Phases...>>;
+    template <class Load, class Metrics>
+    using check_evaluation = check<Load, detail::mp::mp_append<terms, Metrics>>;
 
 public:
     /// It refers to `replicas`. Each step runs the phases in their order.
@@ -41,7 +50,7 @@ public:
     /// Goes on from the newest checkpoint, and returns the steps done over all calls.
     template <class Load, detail::any_hook... Hooks>
     std::uint64_t train(const dataset<Load>& data, const train_length& length = {}, Hooks&&... hooks) const {
-        if constexpr (can_train<Load>()) {
+        if constexpr (passes(check_training<Load>{})) {
             workplace place(crew_, config_, initial_);
             return run_loop(place, data, length, {&hooks...}, nullptr, {}).first;
         }
@@ -66,16 +75,14 @@ public:
         };
         const std::tuple sorted{std::tuple(), std::tuple(), sort_out(extras)...};
         const auto metrics = std::apply([](const auto&... each) { return std::tuple_cat(each...); }, sorted);
-        if constexpr (can_train<Load>()) {
-            if constexpr (can_evaluate<EvalLoad, std::remove_const_t<decltype(metrics)>>()) {
-                workplace place(crew_, config_, initial_);
-                auto measure = evaluator_of(place, held_out, metrics);
-                auto result =
-                    run_loop(place, data, length, hooks, std::ref(measure), measure.values()).second;
-                if (result) return std::move(*result);
-                restore(place, latest);
-                return measure();
-            }
+        using of_evaluation = check_evaluation<EvalLoad, std::remove_const_t<decltype(metrics)>>;
+        if constexpr (passes(detail::first_flaw<check_training<Load>, of_evaluation>{})) {
+            workplace place(crew_, config_, initial_);
+            auto measure = evaluator_of(place, held_out, metrics);
+            auto result = run_loop(place, data, length, hooks, std::ref(measure), measure.values()).second;
+            if (result) return std::move(*result);
+            restore(place, latest);
+            return measure();
         }
         return {};
     }
@@ -84,7 +91,7 @@ public:
     template <class Load, detail::any_metric... Metrics>
     named_values evaluate(const saved_weights& weights, const dataset<Load>& data,
                           const Metrics&... metrics) const {
-        if constexpr (can_evaluate<Load, std::tuple<Metrics...>>()) {
+        if constexpr (passes(check_evaluation<Load, std::tuple<Metrics...>>{})) {
             workplace place(crew_, config_, initial_);
             const std::optional<std::uint64_t> step = restore(place, weights);
             named_values result = evaluator_of(place, data, std::tuple<Metrics...>(metrics...))();
@@ -105,7 +112,7 @@ public:
     /// function, calls `take(part, outputs)` on this thread for each micro-batch of this process, in order.
     template <class Load, class Wanted>
     auto predict(const saved_weights& weights, const dataset<Load>& data, Wanted wanted) const {
-        if constexpr (can_predict<Load>()) {
+        if constexpr (passes(check<Load, none>{})) {
             workplace place(crew_, config_, initial_);
             restore(place, weights);
             if constexpr (detail::is_input<Wanted>) {
@@ -167,25 +174,6 @@ private:
                        phases_);
             names_ = detail::names_of(all);
         }
-    }
-
-    template <class Load>
-    static constexpr bool can_train() {
-        if constexpr (sound) return detail::can_train<Model, Load, Phases...>();
-        return false;
-    }
-
-    template <class Load, class Metrics>
-    static constexpr bool can_evaluate() {
-        if constexpr (sound)
-            return detail::can_evaluate<Model, Load>(detail::mp::mp_append<terms, Metrics>{});
-        return false;
-    }
-
-    template <class Load>
-    static constexpr bool can_predict() {
-        if constexpr (sound) return detail::can_predict<Model, Load>();
-        return false;
     }
 
     template <class Load>

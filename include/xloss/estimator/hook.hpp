@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <concepts>
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -123,4 +124,12 @@ struct hook {
     virtual void end(training& /*run*/) {}
 };
 
+namespace detail {
+
+/// A hook, or a reference through which one can be changed.
+template <class T>
+concept any_hook = std::convertible_to < std::remove_reference_t<T>
+*, hook* > ;
+
+}  // namespace detail
 }  // namespace xloss

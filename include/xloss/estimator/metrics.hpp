@@ -1,6 +1,7 @@
 #pragma once
 
 #include <concepts>
+#include <cstddef>
 #include <string>
 #include <utility>
 
@@ -29,6 +30,11 @@ template <class T>
 inline constexpr bool is_accumulated = false;
 template <class Accumulator>
 inline constexpr bool is_accumulated<accumulated<Accumulator>> = true;
+
+template <class Accumulator, class Batch, class Outputs>
+concept adds_examples = requires(Accumulator& total, const Batch& batch, const Outputs& outputs) {
+    total.add(batch, outputs, std::size_t{});
+};
 
 template <class T>
 concept any_metric = is_term<T> || is_accumulated<T>;

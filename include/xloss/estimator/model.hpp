@@ -37,38 +37,4 @@ template <class Model, class Batch, class Gradients>
 concept trainable_model = std::copy_constructible<Model> && detail::has_variables<Model> &&
     detail::has_forward<Model, Batch> && detail::has_backward<Model, Batch, Gradients>;
 
-namespace detail {
-
-// Each of these says whether a piece of the model is there, and if not fires one error.
-
-template <class Model>
-constexpr bool variables_are_right() {
-    constexpr bool named = has_variables<Model>, copied = std::copy_constructible<Model>;
-    static_assert(named,
-                  "the model needs to name its variables: void variables(xl::variable_visitor& visit) { "
-                  "visit(\"weights\", weights); }");
-    static_assert(copied || !named, "the model must be copyable: a copy of it holds each gradient");
-    return named && copied;
-}
-
-template <class Model, class Batch>
-constexpr bool forward_is_right() {
-    constexpr bool there = has_forward<Model, Batch>;
-    static_assert(there,
-                  "the model needs a const forward that names its outputs: auto forward(const auto& batch, "
-                  "xl::context& context) const { return xl::bundle(xl::logits = scores); }");
-    return there;
-}
-
-template <class Model, class Batch, class Gradients>
-constexpr bool backward_is_right() {
-    constexpr bool there = trainable_model<Model, Batch, Gradients>;
-    static_assert(
-        there,
-        "to be trained, the model needs a const backward: void backward(const auto& batch, const auto& "
-        "outputs, const auto& output_gradients, Model& gradient) const");
-    return there;
-}
-
-}  // namespace detail
 }  // namespace xloss

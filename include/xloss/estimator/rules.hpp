@@ -1,89 +1,131 @@
 #pragma once
 
 #include <concepts>
+#include <cstddef>
 #include <type_traits>
 
 #include <xloss/estimator/dataset.hpp>
-#include <xloss/estimator/hook.hpp>
 #include <xloss/estimator/metrics.hpp>
 #include <xloss/estimator/model.hpp>
 #include <xloss/estimator/team.hpp>
 #include <xloss/estimator/wiring.hpp>
 
-// The compile-time checks on an estimator and its calls. Each says whether all is right, and if not has fired
-// one error, for the first fault.
+// The compile-time checks on an estimator and its calls. Each finds the first flaw, and `passes` reports it.
 
 namespace xloss::detail {
 
-template <class T>
-concept any_hook =
-    std::derived_from<std::remove_reference_t<T>, hook> && !std::is_const_v<std::remove_reference_t<T>>;
+enum class flaw {
+    none,
+    reported,
+    external_strategy,
+    local_mean,
+    no_variables,
+    no_copy,
+    no_forward,
+    no_backward,
+    stray_keyword,
+    unwired,
+    borrowed_output,
+    reads_no_output,
+    no_add,
+};
+
+/// `About` shows in the error.
+template <flaw Found, class About = void>
+struct verdict : mp::mp_bool<Found != flaw::none> {};
+
+template <class... Verdicts>
+using first_flaw = mp::mp_front<
+    mp::mp_push_back<mp::mp_copy_if<mp::mp_list<Verdicts...>, mp::mp_to_bool>, verdict<flaw::none>>>;
+
+template <bool Holds, flaw Otherwise, class About = void>
+using need = verdict<Holds ? flaw::none : Otherwise, About>;
+
+template <flaw Found, class About>
+constexpr bool passes(verdict<Found, About> /*found*/) {
+    static_assert(Found != flaw::external_strategy,
+                  "an estimator runs on one_device, mirrored or multi_worker. Under an external strategy the "
+                  "framework runs the loop");
+    static_assert(
+        Found != flaw::local_mean,
+        "AUTO (the default) and SUM_OVER_BATCH_SIZE would average over one replica's rows. Give a "
+        "replicated estimator the formula itself, or make_loss<reduction::SUM_OVER_GLOBAL_BATCH>(formula)");
+    static_assert(
+        Found != flaw::no_variables,
+        "the model needs to name its variables: void variables(xl::variable_visitor& visit), which calls "
+        "visit(name, array) for each");
+    static_assert(Found != flaw::no_copy, "the model must be copyable: a copy of it holds each gradient");
+    static_assert(Found != flaw::no_forward,
+                  "the model needs a const forward that names its outputs: auto forward(const auto& batch, "
+                  "xl::context& context) const { return xl::bundle(xl::logits = scores); }");
+    static_assert(
+        Found != flaw::no_backward,
+        "to be trained, the model needs a const backward: void backward(const auto& batch, const auto& "
+        "outputs, const auto& output_gradients, Model& gradient) const");
+    static_assert(
+        Found != flaw::stray_keyword,
+        "a batch holds named inputs, weight, mask, ignore_label and example_axes. Give other arguments "
+        "to the loss: xl::head(name, loss, xl::class_weight = w)");
+    static_assert(Found != flaw::unwired,
+                  "a loss or metric reads an input that neither forward returns nor the batch holds (the "
+                  "notes name it). "
+                  "Labels, masks and weights belong in the batch");
+    static_assert(Found != flaw::borrowed_output,
+                  "an output that a loss reads must be an array that owns its elements, not a view or a lazy "
+                  "expression. Evaluate it into a matrix, and move that into the bundle");
+    static_assert(Found != flaw::reads_no_output,
+                  "a phase's losses read none of the outputs of forward, so they cannot train it");
+    static_assert(Found != flaw::no_add,
+                  "this metric needs void add(const auto& batch, const auto& outputs, std::size_t entry)");
+    return Found == flaw::none;
+}
 
 template <class Model, class Strategy, class... Terms>
-constexpr bool estimator_is_right(mp::mp_list<Terms...>) {
-    if constexpr (!drivable<Strategy>) {
-        static_assert(
-            never<Strategy>,
-            "an estimator runs on one_device, mirrored or multi_worker. Under an external strategy the "
-            "framework runs the loop");
-    } else if constexpr (!(compatible<typename Terms::reduction_type, Strategy> && ...)) {
-        static_assert(
-            never<Strategy>,
-            "AUTO (the default) and SUM_OVER_BATCH_SIZE would average over one replica's rows. Give a "
-            "replicated estimator the formula itself, or "
-            "make_loss<reduction::SUM_OVER_GLOBAL_BATCH>(formula)");
-    } else if constexpr ((accepted<Terms> && ...)) {
-        return variables_are_right<Model>();
+auto check_estimator(mp::mp_list<Terms...>) -> first_flaw<
+    need<(accepted<Terms> && ...), flaw::reported>, need<drivable<Strategy>, flaw::external_strategy>,
+    need<(compatible<typename Terms::reduction_type, Strategy> && ...), flaw::local_mean>,
+    need<has_variables<Model>, flaw::no_variables>, need<std::copy_constructible<Model>, flaw::no_copy>>;
+
+template <class Batch, class Outputs, class Measure>
+auto check_measure() {
+    if constexpr (is_accumulated<Measure>) {
+        return need<adds_examples<decltype(Measure::empty), Batch, Outputs>, flaw::no_add>{};
+    } else {
+        using wires = wiring<Measure, Batch, Outputs>;
+        using missing = typename wires::missing;
+        return first_flaw<need<accepted<Measure>, flaw::reported>,
+                          need<mp::mp_all_of<typename Batch::keys, is_batch_key>::value, flaw::stray_keyword>,
+                          need<mp::mp_empty<missing>::value, flaw::unwired, missing>,
+                          need<wires::outputs_are_owned, flaw::borrowed_output>>{};
     }
-    return false;
 }
 
-template <class Model, class Load>
-constexpr bool can_predict() {
-    if constexpr (dataset<Load>::loads) return forward_is_right<Model, batch_of<Load>>();
-    return false;
-}
-
-template <class Batch, class Outputs, class Measure = void, class... Rest>
-constexpr bool all_are_wired() {
-    if constexpr (std::is_void_v<Measure>) {
-        return true;
-    } else if constexpr (is_accumulated<Measure>) {
-        constexpr bool adds = requires(Measure & m, const Batch& batch, const Outputs& outputs) {
-            m.empty.add(batch, outputs, std::size_t{});
-        };
-        static_assert(
-            adds, "this metric needs void add(const auto& batch, const auto& outputs, std::size_t entry)");
-        if constexpr (adds) return all_are_wired<Batch, Outputs, Rest...>();
-    } else if constexpr (accepted<Measure>) {
-        if constexpr (wiring<Measure, Batch, Outputs>::is_right())
-            return all_are_wired<Batch, Outputs, Rest...>();
+template <class Model, class Batch, class Phase>
+auto check_phase() {
+    using gradients = output_gradients<Batch, outputs_of<Model, Batch>, typename Phase::term_types>;
+    if constexpr (mp::mp_empty<typename gradients::names>::value) {
+        return verdict<flaw::reads_no_output>{};
+    } else {
+        return need<trainable_model<Model, Batch, typename gradients::type>, flaw::no_backward>{};
     }
-    return false;
 }
 
-template <class Model, class Load, class... Measures>
-constexpr bool can_evaluate(mp::mp_list<Measures...>) {
-    if constexpr (can_predict<Model, Load>()) {
-        return all_are_wired<batch_of<Load>, outputs_of<Model, batch_of<Load>>, Measures...>();
-    }
-    return false;
-}
-
-template <class Model, class Load, class Phase, class... Later>
-constexpr bool can_train() {
-    if constexpr (can_evaluate<Model, Load>(typename Phase::term_types{})) {
+/// A call that runs the model on a dataset, takes these measures of it, and trains these phases.
+template <bool Sound, class Model, class Load, class... Measures, class... Phases>
+auto check_call(mp::mp_list<Measures...>, mp::mp_list<Phases...>) {
+    if constexpr (!Sound || !input_function<Load>) {
+        return verdict<flaw::reported>{};
+    } else if constexpr (!has_forward<Model, batch_of<Load>>) {
+        return verdict<flaw::no_forward>{};
+    } else {
         using batch = batch_of<Load>;
-        using gradients = output_gradients<batch, outputs_of<Model, batch>, typename Phase::term_types>;
-        if constexpr (mp::mp_empty<typename gradients::names>::value) {
-            static_assert(never<Phase>,
-                          "a phase's losses read none of the outputs of forward, so they cannot train it");
-        } else if constexpr (backward_is_right<Model, batch, typename gradients::type>()) {
-            if constexpr (sizeof...(Later) != 0) return can_train<Model, Load, Later...>();
-            return true;
+        using found = first_flaw<decltype(check_measure<batch, outputs_of<Model, batch>, Measures>())...>;
+        if constexpr (found::value) {
+            return found{};
+        } else {
+            return first_flaw<decltype(check_phase<Model, batch, Phases>())...>{};
         }
     }
-    return false;
 }
 
 }  // namespace xloss::detail

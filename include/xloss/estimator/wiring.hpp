@@ -78,36 +78,12 @@ struct wiring {
     template <class Name>
     using is_owned = mp::mp_bool<writable<held<Outputs, Name>&> && !outlives_call<held<Outputs, Name>>>;
 
-    /// Whether all is there. If not, it fires one error.
-    static constexpr bool is_right() {
-        using missing = mp::mp_remove_if<mp::mp_set_union<inputs, typename options::keys>, is_found>;
-        if constexpr (!mp::mp_all_of<typename Batch::keys, is_batch_key>::value) {
-            static_assert(
-                never<Batch>,
-                "a batch holds named inputs, weight, mask, ignore_label and example_axes. Give other "
-                "arguments to the loss: xl::head(\"name\", loss, xl::class_weight = w)");
-        } else if constexpr (!mp::mp_empty<missing>::value) {
-            return report_unwired<name_for<mp::mp_front<missing>>>();
-        } else if constexpr (!mp::mp_all_of<reads, is_owned>::value) {
-            static_assert(
-                never<Outputs>,
-                "an output that a loss reads must be an array that owns its elements, not a view or a "
-                "lazy expression. Evaluate it into a matrix, and move that into the bundle");
-        } else {
-            return true;
-        }
-        return false;
-    }
+    static constexpr bool outputs_are_owned = mp::mp_all_of<reads, is_owned>::value;
 
-private:
-    template <class Name>
-    static constexpr bool report_unwired() {
-        static_assert(
-            never<Name>,
-            "a loss or metric reads the name above, which neither forward returns nor the batch holds. "
-            "Labels, masks and weights belong in the batch");
-        return false;
-    }
+    /// The names that it looks up in vain.
+    using missing =
+        mp::mp_transform<name_for,
+                         mp::mp_remove_if<mp::mp_set_union<inputs, typename options::keys>, is_found>>;
 };
 
 /// The gradients that a phase with these terms gives to `backward`.

@@ -20,11 +20,8 @@ struct loaded {
 };
 
 /// What training, evaluation and prediction all work with.
-template <has_variables Model, class Strategy>
+template <class Model, class Strategy>
 struct workplace {
-    using model_type = Model;
-    using strategy_type = Strategy;
-
     workplace(const team<Strategy>& replicas, const run_config& settings, const Model& initial)
         : crew(replicas), config(settings), model(initial), variables(variables_of(model)) {}
 
