@@ -75,7 +75,6 @@ endif
 
 # Tests that every rank runs, under tests/mpi/run.
 mpi_sources = files(
-  'mpi/estimator.cpp',
   'mpi/loss.cpp',
   'mpi/multi_worker.cpp',
 )
@@ -104,7 +103,8 @@ unit_tests = executable('unit_tests', unit_sources, cpp_pch: 'pch/tests.hpp', de
 test('unit', unit_tests, timeout: 600)
 
 # The estimator that the tests drive is compiled once, with the build's optimisation. They need none themselves.
-rig = static_library('rig', 'estimator/rig.cpp', 'estimator/tiny_net.cpp', dependencies: tests_dep.partial_dependency(compile_args: true, includes: true))
+tests_headers = tests_dep.partial_dependency(compile_args: true, includes: true)
+rig = static_library('rig', 'estimator/rig.cpp', 'estimator/tiny_net.cpp', dependencies: tests_headers)
 estimator_tests = executable(
   'estimator_tests',
   estimator_sources,
@@ -115,7 +115,13 @@ estimator_tests = executable(
 )
 test('estimator', estimator_tests, timeout: 600)
 
-executable('threaded_tests', threaded_sources, dependencies: tests_dep, build_by_default: false)
+executable(
+  'threaded_tests',
+  threaded_sources + 'estimator/training.cpp',
+  dependencies: tests_dep,
+  link_with: rig,
+  build_by_default: false,
+)
 
 # What an optimiser could break, in little compile time. CI builds it with the newest compiler.
 executable(
@@ -126,7 +132,8 @@ executable(
 )
 
 if mpi_dep.found()
-  executable('mpi_tests', mpi_sources, dependencies: [tests_dep, mpi_dep], link_with: rig)
+  on_ranks = static_library('on_ranks', 'mpi/estimator.cpp', dependencies: [tests_headers, mpi_dep], override_options: 'optimization=0')
+  executable('mpi_tests', mpi_sources, dependencies: [tests_dep, mpi_dep], link_whole: [rig, on_ranks])
   executable('mpi_failures', 'mpi/failures.cpp', dependencies: [xloss_dep, mpi_dep], override_options: 'optimization=0')
 endif
 

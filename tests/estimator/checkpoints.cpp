@@ -97,7 +97,7 @@ void check_same_files(const trial& broken, const trial& unbroken) {
            contents(unbroken.config.model_dir / "best.safetensors")));
 }
 
-TEST_CASE("killed at any call of a hook, the same command ends with the bits of an unbroken run") {
+TEST_CASE("killed at any call of a hook, the same command ends with the bits of an unbroken run", "[long]") {
     const xl::train_length length = GENERATE(xl::train_length{.epochs = 20}, xl::train_length{.steps = 6});
     int calls = 0, fatal = -1;
     scripted killer;
