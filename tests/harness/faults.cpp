@@ -113,6 +113,8 @@ TEMPLATE_TEST_CASE("a probability outside [0, 1] is refused in every position", 
                 b.inputs[i][row][row % width] = static_cast<T>(std::stod(x));
                 const std::string words = " holds " + x + " in row " + std::to_string(row) + " ";
                 CHECK_THROWS_WITH(run(s, b), Catch::Contains(std::string(s.inputs[i].name) + words));
+                CHECK_THROWS_WITH(run(s, b, {.in_place = true}),
+                                  Catch::Contains(std::string(s.inputs[i].name) + words));
             }
         }
     });

@@ -83,3 +83,20 @@ TEMPLATE_TEST_CASE("asking for fewer gradients changes no bit", "[harness]", flo
         }
     });
 }
+
+TEMPLATE_TEST_CASE("a row has the same bits in a long batch as in a short or a weighted one", "[harness]",
+                   float, double) {
+    // Several blocks and a second chunk, against shards too short for a whole block.
+    constexpr std::size_t rows = thorough ? 1093 : 70;
+    xloss::strategy::mirrored team{3};
+    const auto widths =
+        thorough ? std::vector<std::size_t>{1, 2, 3, 4, 6, 9, 15, 20} : std::vector<std::size_t>{6};
+    each_subject(widths, [&](const subject& s, std::size_t width, engine& random) {
+        auto b = draw<TestType>(s, rows, width, random);
+        const auto whole = run(s, b);
+        CHECK(same_outcome(run(s, b, {.replicas = &team, .cuts = {0, 3, rows - 7, rows}}), whole));
+        CHECK(same_outcome(run(s, b, {.in_place = true}), whole));
+        b.weight.assign(rows, 1);
+        CHECK(same_outcome(run(s, b), whole));
+    });
+}

@@ -7,7 +7,7 @@
 using namespace loss_test;
 
 TEST_CASE("a bad weight or label names its row and value before anything is written") {
-    const std::size_t rows = 700, row = GENERATE(0U, 31U, 256U, 699U);
+    const std::size_t rows = 1100, row = GENERATE(0U, 31U, 256U, 1024U, 1099U);
     const floats x = random_floats({rows, 3}, 1);
     ints y = random_ints({rows}, 3, 2), kept = xt::ones<int>({rows});
     floats w = xt::ones<float>({rows}), g = xt::ones<float>({rows, std::size_t{3}});

@@ -87,11 +87,13 @@ TEMPLATE_TEST_CASE("an exact sum keeps one small bit beside the largest total", 
     using T = TestType;
     constexpr T epsilon = std::numeric_limits<T>::epsilon();
     for (int gap = 0; gap < 180; ++gap) {
-        for (T large : {2 - epsilon, epsilon - 2, T(1 + 0x1p-43)}) {
-            std::vector<T> values(256, std::ldexp(large, 90));
-            values[77] = std::ldexp(1 + epsilon, 90 - gap);
-            CAPTURE(gap, large);
-            REQUIRE(sums_exactly(values));
+        for (T large : {2 - epsilon, epsilon - 2, T(1 + 0x1p-43), T(1 + 0x1p-41)}) {
+            for (std::size_t count : {256U, 1024U, 1030U}) {
+                std::vector<T> values(count, std::ldexp(large, 90));
+                values[77] = std::ldexp(1 + epsilon, 90 - gap);
+                CAPTURE(gap, large, count);
+                REQUIRE(sums_exactly(values));
+            }
         }
     }
 }

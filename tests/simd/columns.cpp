@@ -1,5 +1,9 @@
 #include <xloss/simd/columns.hpp>
 
+#include <numeric>
+
+#include <xloss/simd/sum_rows.hpp>
+
 #include "catch.hpp"
 #include "helpers.hpp"
 
@@ -70,5 +74,35 @@ TEST_CASE("a stride of 0 repeats one row") {
         V columns[5];
         load_columns(row, 0, V::size, width, columns);
         for (std::size_t c = 0; c < width; ++c) CHECK_FALSE(any(columns[c] != V(row[c])));
+    }
+}
+
+TEMPLATE_TEST_CASE("several blocks transpose at once, and their rows add up alike either way", "[simd]",
+                   float, double) {
+    using T = TestType;
+    using V = lanes<T, 4>;
+    constexpr std::size_t rows = 3 * V::size;
+    std::mt19937_64 random(4);
+    for (std::size_t width = 2; width <= max_columns; ++width) {
+        alignas(V) T packed[rows * max_columns], restored[rows * max_columns]{};
+        for (T& x : packed) x = std::uniform_real_distribution<T>(1, 2)(random);
+        V columns[3 * max_columns];
+        const auto stride = static_cast<std::ptrdiff_t>(width);
+        load_columns(packed, stride, rows, width, columns);
+        store_columns(columns, restored, stride, rows - 1, width);
+        CAPTURE(width);
+        CHECK(std::equal(packed, packed + (rows - 1) * width, restored));
+        CHECK(restored[(rows - 1) * width] == 0);
+
+        std::array<T, rows> as_they_lie, transposed;
+        sum_rows(reinterpret_cast<const V*>(packed), false, rows, width, as_they_lie.data());
+        sum_rows(columns, true, rows, width, transposed.data());
+        CHECK(as_they_lie == transposed);
+        T worst = 0;
+        for (std::size_t r = 0; r < rows; ++r) {
+            const T sum = std::accumulate(packed + r * width, packed + (r + 1) * width, T{0});
+            worst = std::max(worst, std::abs(as_they_lie[r] / sum - 1));
+        }
+        CHECK(worst <= 8 * std::numeric_limits<T>::epsilon());
     }
 }

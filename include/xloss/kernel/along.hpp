@@ -1,12 +1,12 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <cstddef>
+#include <cstdint>
 #include <cstring>
 
-#include <xloss/kernel/frame.hpp>
 #include <xloss/kernel/row_pass.hpp>
-#include <xloss/kernel/totals.hpp>
 #include <xloss/simd/simd.hpp>
 
 namespace xloss::detail::XLOSS_ISA {
@@ -22,12 +22,15 @@ class along_rows {
 public:
     using vector = simd::lanes<T, 2>;
 
+    static constexpr std::size_t most_rows = partial_totals<op::sum, T>::most_rows;
+
     struct memory {};
 
     XLOSS_INLINE along_rows(const Frame& call, const chunk<T>& rows, memory& /*buffers*/)
-        : block_rows_(std::clamp<std::size_t>(block_elements / call.width, 1, vector::size)),
+        : block_rows_(rows_in_block(call.width)),
           plane_((call.width + part::size - 1) / part::size * part::size),
-          scratch_(Frame::kept == 0 ? nullptr : simd::scratch<T>(block_rows_ * Frame::kept * plane_)) {
+          scratch_(Frame::kept == 0 ? nullptr : simd::scratch<T>(block_rows_ * Frame::kept * plane_)),
+          streams_(may_stream && rows.past_cache && can_stream(call)) {
         if (rows.unweighted) return;
         // The passes skip the rows that do not count.
         Frame::each_dense_gradient([&]<int Input>(index<Input>) XLOSS_INLINE_LAMBDA {
@@ -39,80 +42,84 @@ public:
         });
     }
 
-    XLOSS_INLINE std::size_t block_rows() const { return block_rows_; }
+    static constexpr bool mixes_rows() { return false; }
+    static XLOSS_INLINE std::size_t padded(std::size_t rows) { return rows; }
+    static XLOSS_INLINE std::size_t width(const Frame& call) { return call.width; }
 
-    static void begin(const Frame& /*call*/, std::size_t /*first*/, std::size_t /*rows*/) {}
+    XLOSS_INLINE std::size_t begin(const Frame& /*call*/, std::size_t /*first*/, std::size_t left) const {
+        return std::min(block_rows_, left);
+    }
 
     /// Each row's element of an input in the column that `labels` names. Lanes past `rows` hold 0.
     template <int Input>
-    static XLOSS_INLINE vector gather(const Frame& call, std::size_t first, std::size_t rows,
-                                      const vector& labels) {
+    static XLOSS_INLINE vector gather(const Frame& call, std::size_t first, std::size_t from,
+                                      std::size_t rows, const vector& labels) {
         T columns[vector::size];
         labels.store(columns);
         typename Frame::template port_of<Input>::element picked[vector::size]{};
         for (std::size_t lane = 0; lane < rows; ++lane) {
             const auto* const element =
-                call.template input<Input>(first + lane) + static_cast<int>(columns[lane]);
+                call.template input<Input>(first + from + lane) + static_cast<int>(columns[lane]);
             std::memcpy(picked + lane, element, sizeof *element);
         }
         return vector::load(picked);
     }
 
-    template <int Pass, class Row>
-    XLOSS_INLINE void sweep(const Frame& call, std::size_t first, std::size_t rows, Row& row) const {
-        using broadcasts = members<P, group::broadcasts, Pass>;
-        using sums = totals<P, Pass, vector>;
-        using reductions = typename sums::ids;
+    template <int Pass>
+    XLOSS_INLINE void sweep(const Frame& call, std::size_t first, std::size_t rows,
+                            row_values<P, T, most_rows>& waiting) const {
+        using reductions = members<P, group::reductions, Pass>;
         using pass = row_pass<Frame, Pass>;
-
-        typename pass::template given<vector::size> by_lane;
-        each(broadcasts{}, [&]<int Id>(index<Id>) XLOSS_INLINE_LAMBDA {
-            if constexpr (is_condition(step_of<P, Id>.code)) {
-                keep(get<Id>(row), vector(1)).store(get<Id>(by_lane));
-            } else {
-                get<Id>(row).store(get<Id>(by_lane));
-            }
-        });
+        using streaming = row_pass<Frame, Pass, (may_stream && Pass == Frame::passes - 1)>;
+        const auto over_block =
+            streams_ ? streaming::template over_block<most_rows> : pass::template over_block<most_rows>;
 
         const row_block<T> block{first, rows, scratch_, plane_};
-        sums total;
-        pairwise<sums> earlier;
-        for (std::size_t begin = 0;; begin += run_length, earlier.take(total)) {
-            const bool is_last = reductions::size() == 0 || call.width - begin < 2 * run_length;
-            typename pass::template found<vector::size> by_row;
-            pass::template over_block<vector::size>(
-                call, block, begin, is_last ? call.width : begin + run_length, by_lane, by_row);
-            each(reductions{}, [&]<int Id>(index<Id>)
-                                   XLOSS_INLINE_LAMBDA { get<Id>(total) = fold<Id>(get<Id>(by_row), rows); });
-            if (is_last) [[likely]]
-                break;
+        pass_totals<P, T, reductions> found;
+        bool is_last = false;
+        for (std::size_t run = 0; !is_last; ++run) {
+            const std::size_t begin = run * run_length;
+            is_last = reductions::size() == 0 || call.width - begin < 2 * run_length;
+            over_block(call, block, begin, is_last ? call.width : begin + run_length, waiting, found);
+            each(reductions{}, [&]<int Id>(index<Id>) XLOSS_INLINE_LAMBDA {
+                get<Id>(found).take(run, is_last, rows, get<Id>(waiting));
+            });
         }
-        earlier.add_to(total);
-        each(reductions{}, [&]<int Id>(index<Id>) XLOSS_INLINE_LAMBDA { get<Id>(row) = get<Id>(total); });
     }
 
 private:
     /// A block this large stays in the first-level cache from one pass to the next.
-    static constexpr std::size_t block_elements = 4096 / sizeof(T);
+    static constexpr std::size_t block_elements = 8192 / sizeof(T);
 
     /// The columns that are added in sequence. Longer rows add such runs pairwise.
     static constexpr std::size_t run_length = 128 * part::size;
 
-    /// Each row's total in its lane, from a register of partial totals a row.
-    template <int Id>
-    static XLOSS_INLINE vector fold(part* by_row, std::size_t rows) {
-        if (rows == 1) return vector(simd::fold_lanes(*by_row, combine<P, Id>{}));
-        for (std::size_t lane = rows; lane < vector::size; ++lane) by_row[lane] = *by_row;
-        part folded[vector::parts];
-        each(std::make_integer_sequence<int, vector::parts>{}, [&](std::size_t k) XLOSS_INLINE_LAMBDA {
-            folded[k] = simd::fold_rows(by_row + k * part::size, combine<P, Id>{});
+    /// A power of two, so that it fills the registers of the row values.
+    static std::size_t rows_in_block(std::size_t width) {
+        if (width >= 2 * run_length) return 1;
+        return std::bit_floor(std::clamp<std::size_t>(block_elements / width, 1, most_rows));
+    }
+
+    /// Costly arithmetic hides the price of ordinary stores, so only a program without any streams.
+    static constexpr bool may_stream = prefetching_pass<P> == none && Frame::stores_as_computed;
+
+    /// Whether every store of a gradient is aligned for streaming, and none replaces an input, which is in
+    /// the cache anyway.
+    static XLOSS_INLINE bool can_stream(const Frame& call) {
+        bool can = true;
+        Frame::each_dense_gradient([&]<int Input>(index<Input>) XLOSS_INLINE_LAMBDA {
+            const operand rows = call.gradients[Input];
+            const std::size_t offsets = reinterpret_cast<std::uintptr_t>(rows.data) |
+                                        (static_cast<std::size_t>(rows.stride) | call.width) * sizeof(T);
+            can &= offsets % simd::stream_alignment == 0 && rows.data != call.inputs[Input].data;
         });
-        return vector::join(folded);
+        return can;
     }
 
     std::size_t block_rows_;
     std::size_t plane_;
     T* scratch_;
+    bool streams_;
 };
 
 }  // namespace xloss::detail::XLOSS_ISA

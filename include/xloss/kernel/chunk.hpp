@@ -10,7 +10,7 @@
 namespace xloss::detail {
 
 /// The most rows in one call of a kernel.
-inline constexpr std::size_t chunk_rows = 256;
+inline constexpr std::size_t chunk_rows = 1024;
 
 /// The most rows that a kernel takes at once. It reads and writes up to this many past a chunk's end.
 inline constexpr std::size_t max_block_rows = 64;
@@ -44,6 +44,7 @@ struct chunk {
     bool unweighted;           ///< whether every weight is 1
     T scale;                   ///< multiplies the gradients
     T* values;                 ///< receives each row's weighted loss
+    bool past_cache = false;   ///< whether the batch is too large for its gradients to stay in a cache
 };
 
 /// An element outside [0, 1].

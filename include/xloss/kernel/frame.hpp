@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstddef>
+#include <type_traits>
 #include <utility>
 
 #include <xloss/kernel/chunk.hpp>
@@ -32,6 +33,13 @@ struct frame {
 
     static constexpr int passes = Program::value.plan.passes;
     static constexpr auto kept = static_cast<std::size_t>(Program::value.plan.kept);
+
+    /// Whether there are gradients, and each replaces what its buffer holds with numbers of type `T`.
+    static constexpr bool stores_as_computed =
+        (std::is_same_v<typename Ports::gradient, T> || ...) &&
+        ((std::is_void_v<typename Ports::gradient> ||
+          (std::is_same_v<typename Ports::gradient, T> && !Ports::adds)) &&
+         ...);
 
     template <int Input>
     using port_of = mp::mp_at_c<mp::mp_list<Ports...>, Input>;

@@ -1,87 +1,40 @@
 #pragma once
 
-#include <algorithm>
 #include <cstddef>
 #include <utility>
 
 #include <xloss/kernel/across.hpp>
 #include <xloss/kernel/along.hpp>
+#include <xloss/kernel/row_stages.hpp>
 
 namespace xloss::detail::XLOSS_ISA {
 
-/// The first lane of `values` that is not 0.
-template <class V>
-[[gnu::cold, gnu::noinline]] offence first_offence(int input, std::size_t first, V values) {
-    typename V::value_type found[V::size];
-    values.store(found);
-    std::size_t lane = 0;
-    while (found[lane] == 0) ++lane;
-    return {input, first + lane, found[lane]};
-}
-
-/// Runs a program on a chunk, a block of rows at a time. What happens once a row happens here, across the
-/// lanes; the layout makes the passes over the elements.
-template <class Frame, template <class> class Layout>
+/// Runs a program on a chunk, a block of rows at a time. The layout makes the passes over the elements. Each
+/// stage and each pass covers the whole block before the next begins, so the processor always has rows that
+/// do not wait for each other.
+template <class Frame, class Layout>
 [[gnu::noinline]] offence run_blocks(const chunk<typename Frame::real>& rows) {
-    using P = typename Frame::program;
-    using T = typename Frame::real;
-    using V = typename Layout<Frame>::vector;
-    static_assert(V::size <= max_block_rows);
-
     const Frame call(rows);
-    const std::size_t count = rows.rows;
-    const T scale = rows.scale;
-    T* const values = rows.values;
-    T parameters[P::parameter_count + 1];
-    std::transform(rows.parameters, rows.parameters + P::parameter_count, parameters,
-                   [](double parameter) { return static_cast<T>(parameter); });
-    typename Layout<Frame>::memory buffers;
-    Layout<Frame> layout(call, rows, buffers);
+    typename Layout::memory buffers;
+    Layout layout(call, rows, buffers);
+    offence found;
+    const row_stages<Frame, Layout> stages(rows, found);
 
-    for (std::size_t first = 0; first < count; first += layout.block_rows()) {
-        const std::size_t size = std::min(layout.block_rows(), count - first);
-        V weight = V::load(call.weights + first);
-        if (size < V::size) weight = keep(V::iota() < count_in<V>(size), weight);
-        registers<P, V, members<P, group::row>> row;
-        layout.begin(call, first, size);
-
-        const auto fetch = [&]<int Id>(index<Id>) XLOSS_INLINE_LAMBDA {
-            constexpr instruction step = step_of<P, Id>;
-            if constexpr (step.code == op::parameter) {
-                return V(parameters[step.index]);
-            } else if constexpr (step.code == op::width) {
-                return count_in<V>(call.width);
-            } else if constexpr (step.code == op::seed) {
-                return weight * V(scale);
-            } else if constexpr (step.code == op::row_input) {
-                return V::load(call.template input<step.index>(first));
-            } else {
-                return layout.template gather<step.index>(call, first, size, get<step.operands[0]>(row));
-            }
-        };
-        each(std::make_integer_sequence<int, Frame::passes + 1>{},
-             [&]<int Stage>(index<Stage>) XLOSS_INLINE_LAMBDA {
-                 evaluate<P, V, between_passes>(members<P, group::row_stage, Stage>{}, row, fetch);
-                 if constexpr (Stage < Frame::passes) layout.template sweep<Stage>(call, first, size, row);
+    for (std::size_t first = 0, size = 0, count = rows.rows; first < count && found.input == none;
+         first += size) {
+        size = layout.begin(call, first, count - first);
+        typename row_stages<Frame, Layout>::waiting_values waiting;
+        each(std::make_integer_sequence<int, Frame::passes>{},
+             [&]<int Pass>(index<Pass>) XLOSS_INLINE_LAMBDA {
+                 stages.template run<Pass>(call, layout, first, size, waiting);
+                 layout.template sweep<Pass>(call, first, size, waiting);
              });
-
-        const auto dead = weight == V(0);
-        // Adding 0 turns a loss of -0 into 0.
-        drop(dead, fma(weight, get<P::value.value>(row), V(0))).store(values + first);
-        offence found;
-        each(typename Frame::all_inputs{}, [&]<int Input>(index<Input>) XLOSS_INLINE_LAMBDA {
-            if constexpr (!Frame::template per_element<Input> && Frame::template gradient_id<Input> != none) {
-                drop(dead, get<Frame::template gradient_id<Input>>(row))
-                    .store(call.template gradient<Input>(first));
-            }
-            if constexpr (P::value.offences[Input] != none) {
-                const V outside = drop(dead, get<P::value.offences[Input]>(row));
-                if (any(abs(outside) > V(0))) found = first_offence(Input, first, outside);
-            }
-        });
-        if (found.input != none) return found;
+        stages.template run<Frame::passes>(call, layout, first, size, waiting);
     }
-    return {};
+    if (found.input == none || !layout.mixes_rows()) return found;
+    auto again = rows;  // to find the row
+    again.unweighted = false;
+    return run_blocks<Frame, Layout>(again);
 }
 
 /// The fused kernel of a program. The width alone picks the layout, so a row's result does not depend on
@@ -92,8 +45,11 @@ offence run_kernel(const chunk<T>& rows) {
     return {};
 #else
     using typed = frame<Program, T, Ports...>;
-    return rows.width < narrow_limit ? run_blocks<typed, across_rows>(rows)
-                                     : run_blocks<typed, along_rows>(rows);
+    if (rows.width >= narrow_limit) return run_blocks<typed, along_rows<typed>>(rows);
+    if constexpr (!Program::value.needs.two_classes) {
+        if (rows.width == 1) return run_blocks<typed, across_rows<typed, true>>(rows);
+    }
+    return run_blocks<typed, across_rows<typed, false>>(rows);
 #endif
 }
 

@@ -5,8 +5,8 @@
 #include <cstddef>
 #include <cstring>
 
-#include <xloss/kernel/frame.hpp>
-#include <xloss/kernel/totals.hpp>
+#include <xloss/kernel/partial_totals.hpp>
+#include <xloss/kernel/pass.hpp>
 #include <xloss/simd/simd.hpp>
 
 namespace xloss::detail::XLOSS_ISA {
@@ -25,16 +25,15 @@ template <class T>
     }
 }
 
-/// How a pass covers the columns [begin, end), which fill a register at least: four registers at a time, then
-/// one at a time, and then a tail that steps back to finish at `end`.
+/// How a pass covers the columns [begin, end), which fill a register at least: whole groups of four
+/// registers, then one at a time, and then a tail that steps back to finish at `end`.
 template <class T>
 struct column_run {
     using part = simd::lanes<T>;
-    using wide = simd::lanes<T, 4>;
 
     XLOSS_INLINE column_run(std::size_t first, std::size_t end)
         : begin(first),
-          wide_end(end - (end - first) % wide::size),
+          wide_end(end - (end - first) % (4 * part::size)),
           single_end(end - (end - first) % part::size),
           tail(end - part::size),
           has_tail(single_end != end),
@@ -48,18 +47,6 @@ struct column_run {
     part first_columns, tail_columns;
 };
 
-/// The pass that has arithmetic to hide the memory's latency behind: the first with a costly instruction.
-template <class P>
-inline constexpr int prefetching_pass = [] {
-    const program& p = P::value;
-    for (int pass = 0; pass < p.plan.passes; ++pass) {
-        for (int id = 0; id < p.code.size; ++id) {
-            if (p.plan.in_pass(id, pass) && p.code[id].per_element && is_costly(p.code[id].code)) return pass;
-        }
-    }
-    return none;
-}();
-
 /// Consecutive rows that go through the passes together.
 template <class T>
 struct row_block {
@@ -68,33 +55,25 @@ struct row_block {
     std::size_t plane;  ///< the width, in whole registers
 };
 
-/// One pass along one row after another.
-template <class Frame, int Pass>
+/// One pass along one row after another. With `Streams`, its gradients go past the cache.
+template <class Frame, int Pass, bool Streams = false>
 class row_pass {
     using P = typename Frame::program;
     using T = typename Frame::real;
     using part = simd::lanes<T>;
-    using wide = simd::lanes<T, 4>;
+    using wide = pass_lanes<P, T, Pass>;
     using ids = members<P, group::pass, Pass>;
 
     using sums = totals<P, Pass, part>;
     using broadcasts = members<P, group::broadcasts, Pass>;
 
 public:
-    /// For each row of a block, the row values that the pass reads. A condition is 1 or 0.
-    template <std::size_t Rows>
-    using given = cells<T[Rows], broadcasts>;
-
-    /// For each row of a block, a register of partial totals for each reduction.
-    template <std::size_t Rows>
-    using found = cells<part[Rows], typename sums::ids>;
-
     /// Passes over the columns [begin, end) of a block's rows that count. It is not inlined, so that its loop
     /// has all the registers.
     template <std::size_t Rows>
     [[gnu::noinline]] static void over_block(const Frame& call, const row_block<T>& block, std::size_t begin,
-                                             std::size_t end, const given<Rows>& values,
-                                             found<Rows>& results) {
+                                             std::size_t end, const row_values<P, T, Rows>& values,
+                                             pass_totals<P, T, typename sums::ids>& results) {
         const column_run<T> columns(begin, end);
         const T* const weights = call.weights + block.first;
         const std::size_t rows = block.rows;
@@ -106,10 +85,11 @@ public:
                 each(broadcasts{}, [&]<int Id>(index<Id>) XLOSS_INLINE_LAMBDA {
                     get<Id>(pass.row_values_) = part(get<Id>(values)[row]);
                 });
-                pass.run(columns, centres_are_finite<Rows>(values, row), total);
+                pass.run(columns, centres_are_finite(values, row), total);
             }
-            each(typename sums::ids{},
-                 [&]<int Id>(index<Id>) XLOSS_INLINE_LAMBDA { get<Id>(results)[row] = get<Id>(total); });
+            each(typename sums::ids{}, [&]<int Id>(index<Id>) XLOSS_INLINE_LAMBDA {
+                get<Id>(results).by_row[row] = get<Id>(total);
+            });
             pass.rows_.advance(1);
             pass.scratch_ += Frame::kept * pass.plane_;
         }
@@ -122,7 +102,7 @@ private:
     }
 
     template <std::size_t Rows>
-    static XLOSS_INLINE bool centres_are_finite(const given<Rows>& values, std::size_t row) {
+    static XLOSS_INLINE bool centres_are_finite(const row_values<P, T, Rows>& values, std::size_t row) {
         bool finite = true;
         each(ids{}, [&]<int Id>(index<Id>) XLOSS_INLINE_LAMBDA {
             constexpr instruction step = step_of<P, Id>;
@@ -133,7 +113,7 @@ private:
         return finite;
     }
 
-    /// Only a `finite` row takes four registers at a time, so that loop need not allow for infinities.
+    /// Only a `finite` row takes several registers at a time, so that loop need not allow for infinities.
     XLOSS_INLINE void run(const column_run<T>& run, bool finite, sums& total) const {
         // The tail reads columns that the register before it may overwrite with their gradient. So it is
         // computed first, and its own gradients wait.
@@ -149,7 +129,8 @@ private:
         part columns = run.first_columns;
         const std::size_t wide_end = finite ? run.wide_end : column;
         for (; column != wide_end; column += wide::size, columns = columns + part(wide::size)) {
-            if constexpr (Pass == prefetching_pass<P>) prefetch(column);
+            // A later pass that streams has its inputs in the cache, and so time to fetch the next block's.
+            if constexpr (Pass == prefetching_pass<P> || (Streams && Pass != 0)) prefetch(column);
             const part numbers[] = {columns, columns + part(part::size), columns + part(2 * part::size),
                                     columns + part(3 * part::size)};
             step(column, wide::join(numbers), total);
@@ -160,7 +141,7 @@ private:
 
         if (run.has_tail) {
             each_gradient([&]<int Input>(index<Input>)
-                              XLOSS_INLINE_LAMBDA { waiting[Input].store(target<Input>(run.tail)); });
+                              XLOSS_INLINE_LAMBDA { write<Input>(waiting[Input], run.tail); });
         }
     }
 
@@ -174,13 +155,21 @@ private:
         return rows_.template gradient<Input>(0) + column;
     }
 
+    template <int Input, class V>
+    XLOSS_INLINE void write(const V& gradient, std::size_t column) const {
+        if constexpr (Streams) {
+            gradient.stream(target<Input>(column));
+        } else {
+            gradient.store(target<Input>(column));
+        }
+    }
+
     template <class V>
     XLOSS_INLINE void step(std::size_t column, const V& columns, sums& total) const {
         const auto r = elements(column, column, columns);
         total.take_folded(r);
-        each_gradient([&]<int Input>(index<Input>) XLOSS_INLINE_LAMBDA {
-            gradient<Input, V>(r, column).store(target<Input>(column));
-        });
+        each_gradient([&]<int Input>(index<Input>)
+                          XLOSS_INLINE_LAMBDA { write<Input>(gradient<Input, V>(r, column), column); });
     }
 
     /// The pass's registers for the columns from `column`, whose scratch lies at `place`.
@@ -202,11 +191,7 @@ private:
             } else {
                 const part& value = get<Id>(row_values_);
                 const part parts[] = {value, value, value, value};
-                if constexpr (is_condition(step.code)) {
-                    return V::join(parts) > V(0);
-                } else {
-                    return V::join(parts);
-                }
+                return as_register<P, Id>(V::join(parts));
             }
         });
         each(members<P, group::keeps, Pass>{},
@@ -221,22 +206,15 @@ private:
         return value;
     }
 
-    template <int Write, class Element>
-    static XLOSS_INLINE void prefetch_step(const Element* address) {
-        constexpr std::size_t line = 64;
-        each(std::make_integer_sequence<int, (sizeof(Element) * wide::size + line - 1) / line>{},
-             [&](std::size_t i)
-                 XLOSS_INLINE_LAMBDA { __builtin_prefetch(address + i * line / sizeof(Element), Write, 3); });
-    }
-
     XLOSS_INLINE void prefetch(std::size_t column) const {
         each(typename Frame::all_inputs{}, [&]<int Input>(index<Input>) XLOSS_INLINE_LAMBDA {
             if constexpr (Frame::template per_element<Input>)
-                prefetch_step<0>(rows_.template input<Input>(ahead_) + column);
+                prefetch_lines<0, wide::size>(rows_.template input<Input>(ahead_) + column);
         });
         if constexpr (Pass != Frame::passes - 1) {
-            Frame::each_dense_gradient([&]<int Input>(index<Input>)
-                                           XLOSS_INLINE_LAMBDA { prefetch_step<1>(target<Input>(column)); });
+            Frame::each_dense_gradient([&]<int Input>(index<Input>) XLOSS_INLINE_LAMBDA {
+                prefetch_lines<1, wide::size>(target<Input>(column));
+            });
         }
     }
 

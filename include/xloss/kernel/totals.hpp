@@ -1,17 +1,18 @@
 #pragma once
 
 #include <cstddef>
+#include <type_traits>
 
 #include <xloss/program/evaluate.hpp>
 
 namespace xloss::detail {
 
-/// Reduction `Id`, as a function of two totals.
-template <class P, int Id>
+/// A reduction, as a function of two totals.
+template <op Code>
 struct combine {
     template <class V>
     XLOSS_PORTABLE V operator()(const V& a, const V& b) const {
-        return execute<step_of<P, Id>.code>(a, b);
+        return execute<Code>(a, b);
     }
 };
 
@@ -31,10 +32,10 @@ struct totals<P, Pass, V, indices<Ids...>> : cells<V, indices<Ids...>> {
         (include<Ids>(get<source<Ids>>(r)), ...);
     }
 
-    /// The same, from values of several registers.
+    /// The same, from values of one, two or four registers. Four give the same bits as two and two.
     template <class Registers>
     XLOSS_PORTABLE void take_folded([[maybe_unused]] const Registers& r) {
-        (include<Ids>(folded<Ids>(r)), ...);
+        (include_pairs<Ids>(r), ...);
     }
 
     /// The same, for the lanes in `fresh` alone.
@@ -57,45 +58,26 @@ private:
         return V(identity_of<code<Id>, typename V::value_type>);
     }
 
-    template <int Id, class Registers>
-    static XLOSS_PORTABLE V folded(const Registers& r) {
+    template <int Id, std::size_t First = 0, class Registers>
+    XLOSS_PORTABLE void include_pairs(const Registers& r) {
         constexpr instruction term = step_of<P, source<Id>>;
         const auto& terms = get<source<Id>>(r);
-        if constexpr (code<Id> == op::sum && term.code == op::multiply && sizeof terms == 4 * sizeof(V)) {
+        constexpr std::size_t parts = std::remove_reference_t<decltype(terms)>::parts;
+        if constexpr (parts == 1) {
+            include<Id>(terms);
+        } else if constexpr (code<Id> == op::sum && term.code == op::multiply) {
             const auto &a = get<term.operands[0]>(r), &b = get<term.operands[1]>(r);
-            return fma(a.part(3), b.part(3),
-                       fma(a.part(2), b.part(2), fma(a.part(1), b.part(1), terms.part(0))));
+            include<Id>(fma(a.part(First + 1), b.part(First + 1), terms.part(First)));
         } else {
-            return fold_parts(terms, combine<P, Id>{});
+            include<Id>(execute<code<Id>>(terms.part(First), terms.part(First + 1)));
         }
+        if constexpr (First + 2 < parts) include_pairs<Id, First + 2>(r);
     }
 
     template <int Id>
     XLOSS_PORTABLE void include(const V& more) {
         get<Id>(*this) = execute<code<Id>>(get<Id>(*this), more);
     }
-};
-
-/// The totals of earlier runs of a long row. They are added as a binary counter carries, so that the rounding
-/// error grows with the logarithm of the row's length.
-template <class Totals>
-class pairwise {
-public:
-    /// Takes over a finished run, and clears it for the next.
-    XLOSS_PORTABLE void take(Totals& run) {
-        for (std::size_t carry = runs_++; carry % 2 != 0; carry /= 2) run.merge(pending_[--depth_]);
-        pending_[depth_].clear();
-        pending_[depth_++].merge(run);
-        run.clear();
-    }
-
-    XLOSS_PORTABLE void add_to(Totals& last_run) {
-        while (depth_ != 0) last_run.merge(pending_[--depth_]);
-    }
-
-private:
-    std::size_t runs_ = 0, depth_ = 0;
-    Totals pending_[40];
 };
 
 }  // namespace xloss::detail

@@ -77,7 +77,8 @@ auto bind_job(const geometry& batch, const double* parameters, mp::mp_list<Input
               Staged&... args) {
     using T = typename Types::real;
     using labels = mp::mp_copy_if<decltype(inputs), is_label>;
-    return job<T, sizeof...(Inputs), mp::mp_size<labels>::value>{
+    constexpr std::size_t numbers = (0 + ... + (!Inputs::per_element && !label_key<Inputs>));
+    return job<T, sizeof...(Inputs), mp::mp_size<labels>::value, numbers>{
         bind_weighing<T, T>(batch, labels{}, args...),
         {bind_input<Types, Inputs>(batch, args...)...},
         parameters,

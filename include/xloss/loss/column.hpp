@@ -47,7 +47,11 @@ public:
 
     template <class S>
     explicit column_reader(matrix<const S> source, std::size_t repeat = 1)
-        : source_(erase(source)), repeat_(repeat), read_(convert<S>), pick_(convert_picked<S>) {}
+        : source_(erase(source)),
+          repeat_(repeat),
+          read_(convert<S>),
+          pick_(convert_picked<S>),
+          in_place_(std::same_as<S, T> && source.stride == 1 && repeat == 1) {}
 
     explicit operator bool() const { return read_ != nullptr; }
 
@@ -63,6 +67,13 @@ public:
         }
     }
 
+    /// The same numbers, where they lie if that is possible, and else read into `spare`.
+    const T* view(std::size_t first, std::size_t count, T* spare) const {
+        if (in_place_ && count % V::size == 0) return entry<const T>(source_, first);
+        read(first, count, spare);
+        return spare;
+    }
+
     /// Reads the entries that `indices` name.
     void pick(const T* indices, std::size_t count, T* to) const { pick_(source_, indices, count, to); }
 
@@ -71,12 +82,7 @@ private:
 
     template <class S>
     static void convert(operand source, std::size_t first, std::size_t count, T* to) {
-        each_block<T>(count, [&](std::size_t i) {
-            V block;
-            simd::load_columns(entry<const S>(source, first + i), source.stride, std::min(V::size, count - i),
-                               1, &block);
-            block.store(to + i);
-        });
+        simd::load_columns(entry<const S>(source, first), source.stride, count, 1, reinterpret_cast<V*>(to));
     }
 
     template <class S>
@@ -92,6 +98,7 @@ private:
     std::size_t repeat_ = 1;
     void (*read_)(operand, std::size_t, std::size_t, T*) = nullptr;
     void (*pick_)(operand, const T*, std::size_t, T*) = nullptr;
+    bool in_place_ = false;
 };
 
 /// Real numbers to write, or to add to.
@@ -115,17 +122,15 @@ private:
 
     template <class S, bool Adds>
     static void convert(operand target, std::size_t first, std::size_t count, const T* from) {
-        each_block<T>(count, [&](std::size_t i) {
-            S* const to = entry<S>(target, first + i);
-            const std::size_t size = std::min(V::size, count - i);
-            V block = V::load(from + i);
-            if constexpr (Adds) {
-                V before;
-                simd::load_columns(to, target.stride, size, 1, &before);
-                block = before + block;
-            }
-            simd::store_columns(&block, to, target.stride, size, 1);
-        });
+        S* const to = entry<S>(target, first);
+        row_buffer<T> sums;
+        if constexpr (Adds) {
+            simd::load_columns(to, target.stride, count, 1, reinterpret_cast<V*>(sums.data));
+            each_block<T>(count, [&](std::size_t i) {
+                (V::load(sums.data + i) + V::load(from + i)).store(sums.data + i);
+            });
+        }
+        simd::store_columns(reinterpret_cast<const V*>(Adds ? sums.data : from), to, target.stride, count, 1);
     }
 
     operand target_;

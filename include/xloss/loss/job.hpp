@@ -21,8 +21,8 @@ struct bound_input {
 };
 
 /// A call with every type erased but `T`, in which it is computed. Its shapes have been checked. Replicas may
-/// work on different rows of one job at once.
-template <class T, std::size_t Inputs, std::size_t Labels>
+/// work on different rows of one job at once. Of its inputs, `Numbers` have one real number a row.
+template <class T, std::size_t Inputs, std::size_t Labels, std::size_t Numbers>
 struct job {
     weighing<T, Labels> rules;
     std::array<bound_input<T>, Inputs> inputs;
@@ -41,19 +41,17 @@ struct job {
         buffers chunk;
         fill(chunk.weighed.weights, reach, 1);
         for (auto& labels : chunk.weighed.labels) fill(labels, reach, 0);
-        for (std::size_t i = 0; i < Inputs; ++i) {
-            if (inputs[i].numbers) fill(chunk.numbers[i], reach, 0);
-        }
+        for (auto& numbers : chunk.numbers) fill(numbers, reach, 0);
+        const bool past_cache = rules.batch.rows * rules.batch.width * element_bytes() > cache_bytes;
 
         rows.each_chunk([&](std::size_t first, std::size_t count) {
             if (unweighted) {
                 rules.read_labels(first, count, chunk.weighed);
             } else {
-                rules.mark(first, count, chunk.weighed);
-                rules.weigh(first, count, chunk.weighed);
+                rules.template weigh<false>(first, count, chunk.weighed);
                 if (divide_by == 0) fill(chunk.weighed.weights, count, 0);
             }
-            run_chunk(first, count, unweighted, scale, chunk);
+            run_chunk(first, count, unweighted, scale, past_cache, chunk);
             if (out) {
                 out.write(first, count, chunk.values.data);
             } else {
@@ -65,37 +63,53 @@ struct job {
 private:
     struct buffers {
         typename weighing<T, Labels>::buffers weighed;
-        row_buffer<T> values, numbers[Inputs], gradients[Inputs];
+        row_buffer<T> values;
+        std::array<row_buffer<T>, Numbers> numbers, gradients;
     };
+
+    /// The last-level cache that a group of cores shares. A system reports that of the whole processor.
+    static constexpr std::size_t cache_bytes = std::size_t{32} << 20U;
+
+    /// The bytes of one element in all the per-element arrays.
+    std::size_t element_bytes() const {
+        std::size_t bytes = 0;
+        for (const bound_input<T>& input : inputs) bytes += input.element_size + input.gradient_size;
+        return bytes;
+    }
 
     static void fill(row_buffer<T>& buffer, std::size_t count, T value) {
         each_block<T>(count, [&](std::size_t i) { row_lanes<T>(value).store(buffer.data + i); });
     }
 
-    void run_chunk(std::size_t first, std::size_t count, bool unweighted, T scale, buffers& chunk) const {
+    void run_chunk(std::size_t first, std::size_t count, bool unweighted, T scale, bool past_cache,
+                   buffers& chunk) const {
         operand sources[Inputs], targets[Inputs];
-        auto* labels = chunk.weighed.labels.data();
+        auto *labels = chunk.weighed.labels.data(), *numbers = chunk.numbers.data(),
+             *gradients = chunk.gradients.data();
         for (std::size_t i = 0; i < Inputs; ++i) {
             const bound_input<T>& input = inputs[i];
             if (input.per_element) {
                 sources[i] = input.elements.from_row(first, input.element_size);
                 targets[i] = input.gradient.from_row(first, input.gradient_size);
-            } else if (input.numbers) {
-                input.numbers.read(first, count, chunk.numbers[i].data);
-                sources[i] = {chunk.numbers[i].data, 1};
-                targets[i] = {chunk.gradients[i].data, 1};
+            } else if (Numbers != 0 && input.numbers) {
+                input.numbers.read(first, count, numbers->data);
+                sources[i] = {numbers++->data, 1};
+                targets[i] = {gradients++->data, 1};
             } else {
                 sources[i] = {labels++->data, 1};
             }
         }
-        const offence found = kernel({count, rules.batch.width, parameters, sources, targets,
-                                      chunk.weighed.weights.data, unweighted, scale, chunk.values.data});
+        const offence found =
+            kernel({count, rules.batch.width, parameters, sources, targets, chunk.weighed.weights.data,
+                    unweighted, scale, chunk.values.data, past_cache});
+        if (past_cache) simd::finish_streams();
         if (found.input != none) {
             fail_probability(inputs[static_cast<std::size_t>(found.input)].name, found.value,
                              row_of{rules.batch, first + found.row});
         }
         for (std::size_t i = 0; i < Inputs; ++i) {
-            if (inputs[i].row_gradient) inputs[i].row_gradient.write(first, count, chunk.gradients[i].data);
+            if (inputs[i].row_gradient)
+                inputs[i].row_gradient.write(first, count, static_cast<const T*>(targets[i].data));
         }
     }
 };

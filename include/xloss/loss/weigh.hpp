@@ -30,19 +30,14 @@ struct row_range {
     }
 };
 
-/// The first of `count` numbers of a row buffer for which `is_bad(i)` holds in its lane.
-template <class T, class Test>
-XLOSS_INLINE std::optional<std::size_t> find_bad(std::size_t count, Test is_bad) {
-    using V = row_lanes<T>;
-    for (std::size_t i = 0; i < count; i += V::size) {
-        const typename V::mask bad = is_bad(i);
-        if (any(bad)) [[unlikely]] {
-            T flags[V::size];
-            keep(bad, V(1)).store(flags);
-            return i + static_cast<std::size_t>(std::find(flags, flags + V::size, T{1}) - flags);
-        }
-    }
-    return std::nullopt;
+/// The first lane that holds.
+template <class V>
+XLOSS_INLINE std::size_t first_lane(const typename V::mask& lanes) {
+    typename V::value_type flags[V::size];
+    keep(lanes, V(1)).store(flags);
+    std::size_t lane = 0;
+    while (flags[lane] == 0) ++lane;
+    return lane;
 }
 
 /// All that decides how much each row of a call counts, read as `T`.
@@ -71,48 +66,45 @@ struct weighing {
         for (std::size_t i = 0; i != Labels; ++i) labels[i].read(first, count, into.labels[i].data);
     }
 
-    /// Reads the labels, and sets a row's weight to 0 if it is masked or its label is ignored, and else to 1.
-    void mark(std::size_t first, std::size_t count, buffers& into) const {
-        T* const marks = into.weights.data;
-        if (mask) mask.read(first, count, marks);
-        each_block<T>(count, [&](std::size_t i) {
-            const V present = keep(V::iota() < V(static_cast<T>(static_cast<int>(count - i))), V(1));
-            (mask ? drop(V::load(marks + i) == V(0), present) : present).store(marks + i);
-        });
-        read_labels(first, count, into);
-        for (std::size_t k = 0; k != Labels; ++k) {
-            const T ignored = labels[k].ignored();
-            if (std::isnan(ignored)) continue;
-            each_block<T>(count, [&](std::size_t i) {
-                drop(V::load(into.labels[k].data + i) == V(ignored), V::load(marks + i)).store(marks + i);
-            });
-        }
-    }
-
-    /// Multiplies the marks by the weights, and checks the rows that are left. Afterwards every label names
-    /// a class, so that a row that does not count is safe to gather from.
-    void weigh(std::size_t first, std::size_t count, buffers& rows) const {
+    /// Reads the labels, and gives each row its weight: 0 if it is masked or its label is ignored. Afterwards
+    /// every label names a class, so that a row that does not count is safe to gather from. With `Counts`, it
+    /// checks the other rows, and returns how many they are.
+    template <bool Counts>
+    T weigh(std::size_t first, std::size_t count, buffers& rows) const {
         T* const product = rows.weights.data;
-        row_buffer<T> factors;
-        const auto multiply = [&](const char* name) {
-            each_block<T>(count, [&](std::size_t i) {
-                const V w = V::load(product + i);
-                drop(w == V(0), w * V::load(factors.data + i)).store(product + i);
-            });
-            if (const auto bad = find_bad_weight(product, count)) {
-                fail_weight(name, product[*bad], {batch, first + *bad});
+        row_buffer<T> marks;
+        if (mask) mask.read(first, count, marks.data);
+        const T* const factors = weight ? weight.view(first, count, product) : nullptr;
+        read_labels(first, count, rows);
+
+        const bool masked = static_cast<bool>(mask);
+        const V classes(static_cast<T>(batch.classes)), limit(most);
+        V unmasked(0);
+        each_block<T>(count, [&](std::size_t i) XLOSS_INLINE_LAMBDA {
+            V present = masked ? V::load(marks.data + i) : V(1);
+            if (count - i < V::size)
+                present = keep(V::iota() < V(static_cast<T>(static_cast<int>(count - i))), present);
+            auto dead = present == V(0);
+            for (std::size_t k = 0; k != Labels; ++k)
+                dead = dead | (V::load(rows.labels[k].data + i) == V(labels[k].ignored()));
+
+            V w = drop(dead, V(1));
+            if constexpr (Counts) unmasked = unmasked + w;
+            if (factors) w = drop(dead, V::load(factors + i));
+            w.store(product + i);
+            if (Counts && factors) check_weights("weight", first + i, product + i, limit);
+
+            for (std::size_t k = 0; k != Labels; ++k) {
+                const V code = V::load(rows.labels[k].data + i);
+                const auto outside = (code < V(0)) | (code >= classes);
+                if (!any(outside)) continue;
+                drop(outside, code).store(rows.labels[k].data + i);
+                if (const auto bad = outside & (w > V(0)); Counts && any(bad))
+                    fail_label_in(k, first + i + first_lane<V>(bad));
             }
-        };
-        if (weight) {
-            weight.read(first, count, factors.data);
-            multiply("weight");
-        }
-        for (std::size_t k = 0; k != Labels; ++k) {
-            check_labels(labels[k], first, count, rows.labels[k].data, product);
-            if (!class_weight) continue;
-            class_weight.pick(rows.labels[k].data, count, factors.data);
-            multiply("weight times class_weight");
-        }
+        });
+        if (Labels != 0 && class_weight) weigh_classes(first, count, rows);
+        return fold_lanes(unmasked, std::plus<>{});
     }
 
     /// Checks every label and weight of these rows, and counts their weights if `by` says so, and otherwise
@@ -124,12 +116,11 @@ struct weighing {
         if (!adds_weights && !adds_marks) result.counted.add(static_cast<double>(size));
         if (size == 0 || (Labels == 0 && !mask && !weight)) return result;
 
-        if (class_weight) check_class_weights();
+        if (Labels != 0 && class_weight) check_class_weights();
         buffers chunk;
         rows.each_chunk([&](std::size_t first, std::size_t count) {
-            mark(first, count, chunk);
-            if (adds_marks) result.counted.add(marked(chunk.weights.data, count));
-            weigh(first, count, chunk);
+            const T unmasked = weigh<true>(first, count, chunk);
+            if (adds_marks) result.counted.add(unmasked);
             if (adds_weights) add_exactly(result.counted, chunk.weights.data, count);
         });
         return result;
@@ -138,39 +129,46 @@ struct weighing {
 private:
     using V = row_lanes<T>;
 
-    static double marked(const T* marks, std::size_t count) {
-        V ones(0);
-        each_block<T>(count, [&](std::size_t i) { ones = ones + V::load(marks + i); });
-        return fold_lanes(ones, std::plus<>{});
+    /// The first of a block's weights that is negative, too large or NaN.
+    static XLOSS_INLINE std::optional<std::size_t> find_bad_weight(const T* block, const V& limit) {
+        const V w = V::load(block);
+        const auto good = (w >= V(0)) & (w <= limit);
+        if (all(good)) [[likely]]
+            return std::nullopt;
+        return first_lane<V>(!good);
     }
 
-    std::optional<std::size_t> find_bad_weight(const T* values, std::size_t count) const {
-        return find_bad<T>(count, [values, limit = V(most)](std::size_t i) {
-            const V w = V::load(values + i);
-            return !((w >= V(0)) & (w <= limit));
-        });
+    XLOSS_INLINE void check_weights(const char* name, std::size_t row, const T* block, const V& limit) const {
+        if (const auto bad = find_bad_weight(block, limit))
+            fail_weight(name, block[*bad], {batch, row + *bad});
+    }
+
+    [[noreturn, gnu::cold]] void fail_label_in(std::size_t k, std::size_t row) const {
+        fail_label(labels[k].name(), labels[k].text(row), {batch, row});
+    }
+
+    void weigh_classes(std::size_t first, std::size_t count, buffers& rows) const {
+        T* const product = rows.weights.data;
+        row_buffer<T> factors;
+        for (const row_buffer<T>& codes : rows.labels) {
+            class_weight.pick(codes.data, count, factors.data);
+            each_block<T>(count, [&](std::size_t i) {
+                const V w = V::load(product + i);
+                drop(w == V(0), w * V::load(factors.data + i)).store(product + i);
+                check_weights("weight times class_weight", first + i, product + i, V(most));
+            });
+        }
     }
 
     void check_class_weights() const {
         row_buffer<T> values;
         row_range{0, batch.classes}.each_chunk([&](std::size_t first, std::size_t count) {
             class_weight.read(first, count, values.data);
-            if (const auto bad = find_bad_weight(values.data, count)) {
-                fail_class_weight(values.data[*bad], first + *bad);
-            }
+            each_block<T>(count, [&](std::size_t i) {
+                if (const auto bad = find_bad_weight(values.data + i, V(most)))
+                    fail_class_weight(values.data[i + *bad], first + i + *bad);
+            });
         });
-    }
-
-    void check_labels(const label_reader<T>& source, std::size_t first, std::size_t count, T* codes,
-                      const T* live) const {
-        const auto bad = find_bad<T>(count, [=, classes = V(static_cast<T>(batch.classes))](std::size_t i) {
-            const V code = V::load(codes + i);
-            const auto outside = (code < V(0)) | (code >= classes);
-            drop(outside, code).store(codes + i);
-            return outside & (V::load(live + i) > V(0));
-        });
-        if (!bad) return;
-        fail_label(source.name(), source.text(first + *bad), {batch, first + *bad});
     }
 };
 

@@ -30,11 +30,27 @@ XLOSS_PORTABLE void each(indices<N...> /*list*/, [[maybe_unused]] F&& f) {
 enum class group : std::uint8_t {
     row,         ///< every value that a row has one of
     row_stage,   ///< those computed before the given pass
+    stage,       ///< for a kernel that keeps row values in memory: all that a stage has in registers
+    waiting,     ///< the row values that such a kernel keeps
     pass,        ///< all that the pass has in registers
     broadcasts,  ///< the row values among them
     keeps,       ///< those that it stores for later passes
     reductions,  ///< its results
 };
+
+/// Whether any stage can have a row value without keeping it.
+constexpr bool is_at_hand(op code) { return is_leaf(code) && code != op::gather; }
+
+/// Whether a row value waits in memory, for a pass or for a later stage.
+constexpr bool waits(const program& p, int id) {
+    const instruction& step = p.code[id];
+    if (step.code == op::literal) return false;
+    if (is_reduction(step.code) || p.plan.uses[id].passes != 0) return true;
+    for (int stage = step.stage + 1; stage <= p.plan.passes && !is_at_hand(step.code); ++stage) {
+        if (p.plan.read_in(id, stage)) return true;
+    }
+    return false;
+}
 
 constexpr bool is_in(const program& p, int id, group which, int pass) {
     const instruction& step = p.code[id];
@@ -43,6 +59,8 @@ constexpr bool is_in(const program& p, int id, group which, int pass) {
     switch (which) {
         case group::row: return row;
         case group::row_stage: return row && step.stage == pass && !is_reduction(step.code);
+        case group::stage: return is_in(p, id, group::row_stage, pass) || (row && p.plan.read_in(id, pass));
+        case group::waiting: return row && waits(p, id);
         case group::pass: return p.plan.in_pass(id, pass);
         case group::broadcasts: return p.plan.in_pass(id, pass) && row && step.code != op::literal;
         case group::keeps: return p.plan.in_pass(id, pass) && use.kept && !p.plan.seen_before(id, pass);

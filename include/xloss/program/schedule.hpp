@@ -12,12 +12,14 @@ namespace xloss::detail {
 /// compute its operand. Gradients are written in the last pass, so they may overwrite the inputs.
 struct schedule {
     static constexpr int max_passes = 32;
+    static constexpr int results = max_passes + 1;  ///< as a reader: they are taken in the last stage
 
     struct use {
         bool needed = false;
-        std::uint32_t passes = 0;  ///< a bit for each pass that has this value in a register
-        bool kept = false;         ///< whether later passes read it from the scratch
-        int place = 0;             ///< where in the scratch
+        std::uint32_t passes = 0;   ///< a bit for each pass that has this value in a register
+        std::uint64_t readers = 0;  ///< a bit for each stage whose row instructions or results read it
+        bool kept = false;          ///< whether later passes read it from the scratch
+        int place = 0;              ///< where in the scratch
     };
 
     use uses[max_instructions]{};
@@ -25,8 +27,11 @@ struct schedule {
     int kept = 0;
     bool has_scratch = true;  ///< without one, each pass computes all that it needs
 
-    /// Makes an instruction part of the program.
-    constexpr void need(int id) { uses[id].needed = true; }
+    /// Makes an instruction one of the program's results.
+    constexpr void need(int id) {
+        uses[id].needed = true;
+        uses[id].readers |= std::uint64_t{1} << results;
+    }
 
     /// Schedules all that is needed. `stored` lists the instructions written out for each element.
     constexpr void plan(const graph& code, const int* stored, int stored_count) {
@@ -37,11 +42,13 @@ struct schedule {
         for (int id = code.size - 1; id >= 0; --id) {
             if (!uses[id].needed) continue;
             passes = std::max(passes, code[id].stage);
+            if (passes > max_passes) the_formula_is_too_large_split_it_into_several_losses();
             for (const int operand : code[id].operands) {
-                if (operand != none) need(operand);
+                if (operand == none) continue;
+                uses[operand].needed = true;
+                if (!code[id].per_element) uses[operand].readers |= std::uint64_t{1} << code[id].stage;
             }
         }
-        if (passes > max_passes) the_formula_is_too_large_split_it_into_several_losses();
 
         for (int pass = 0; pass < passes; ++pass) {
             for (int id = 0; id < code.size; ++id) {
@@ -56,6 +63,11 @@ struct schedule {
     }
 
     constexpr bool in_pass(int id, int pass) const { return (uses[id].passes >> pass & 1U) != 0; }
+
+    /// Whether the row instructions of a stage read the value, or the results that are taken in it.
+    constexpr bool read_in(int id, int stage) const {
+        return ((uses[id].readers >> stage | (stage == passes ? uses[id].readers >> results : 0)) & 1U) != 0;
+    }
 
     /// Whether an earlier pass than this one has the value.
     constexpr bool seen_before(int id, int pass) const { return (uses[id].passes & ((1U << pass) - 1)) != 0; }

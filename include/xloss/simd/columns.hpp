@@ -20,52 +20,23 @@ template <any_lanes V>
 struct transposer {
     using T = typename V::value_type;
     using moves = shuffle<T, typename V::arch>;
-    using memory = convert<T, typename V::arch>;
     using type = typename V::register_type;
 
     static constexpr std::size_t tile = moves::block;
     static constexpr auto lane_count = static_cast<std::ptrdiff_t>(moves::size);
+    static constexpr auto block_rows = static_cast<std::ptrdiff_t>(V::size);
 
-    /// Loads `V::size` rows of `T`.
-    [[gnu::noinline]] static void load_full(const T* first, std::ptrdiff_t stride, std::size_t width,
-                                            V* columns) {
-        if (width == 2 && stride == 2) return load_packed<2>(first, columns);
-        if (width == 3 && stride == 3) return load_packed<3>(first, columns);
-        if (width < tile) {
-            for (std::size_t c = 0; c < width; ++c) {
-                each_part(first + c, stride, [&](const T* rows, std::size_t p) XLOSS_INLINE_LAMBDA {
-                    columns[c].reg[p] = moves::gather(rows, stride);
-                });
-            }
-            return;
-        }
-        for (std::size_t done = 0; done < width; done += tile) {
-            // The last tile ends with the row, and so may overlap the one before.
-            const std::size_t c = std::min(done, width - tile);
-            each_part(first + c, stride, [&](const T* rows, std::size_t p) XLOSS_INLINE_LAMBDA {
-                load_tile(rows, stride, columns + c, p);
-            });
-        }
+    /// Loads a multiple of `V::size` rows of `T`.
+    [[gnu::noinline]] static void load_full(const T* first, std::ptrdiff_t stride, std::size_t rows,
+                                            std::size_t width, V* columns) {
+        for (; rows != 0; rows -= V::size, first += block_rows * stride, columns += width)
+            load_block(first, stride, width, columns);
     }
 
     [[gnu::noinline]] static void store_full(const V* columns, T* first, std::ptrdiff_t stride,
-                                             std::size_t width) {
-        if (width == 2 && stride == 2) return store_packed<2>(columns, first);
-        if (width == 3 && stride == 3) return store_packed<3>(columns, first);
-        if (width < tile) {
-            for (std::size_t c = 0; c < width; ++c) {
-                each_part(first + c, stride, [&](T* rows, std::size_t p) XLOSS_INLINE_LAMBDA {
-                    moves::scatter(columns[c].reg[p], rows, stride);
-                });
-            }
-            return;
-        }
-        for (std::size_t done = 0; done < width; done += tile) {
-            const std::size_t c = std::min(done, width - tile);
-            each_part(first + c, stride, [&](T* rows, std::size_t p) XLOSS_INLINE_LAMBDA {
-                store_tile(columns + c, p, rows, stride);
-            });
-        }
+                                             std::size_t rows, std::size_t width) {
+        for (; rows != 0; rows -= V::size, first += block_rows * stride, columns += width)
+            store_block(columns, first, stride, width);
     }
 
     /// Loads a short block or another element type, by way of a full and packed block of `T`.
@@ -79,13 +50,15 @@ struct transposer {
             std::memset(static_cast<void*>(raw + rows * width), 0, (V::size - rows) * width * sizeof(S));
             first = raw;
         }
-        if constexpr (std::same_as<S, T>) {
-            load_full(first, packed_stride, width, columns);
+        if (width == 1) {
+            V::load(first).store(reinterpret_cast<T*>(columns));
+        } else if constexpr (std::same_as<S, T>) {
+            load_full(first, packed_stride, V::size, width, columns);
         } else {
             alignas(64) T converted[max_columns * V::size];
             for (std::size_t i = 0; i < width * V::size; i += V::size)
                 V::load(first + i).store(converted + i);
-            load_full(converted, packed_stride, width, columns);
+            load_full(converted, packed_stride, V::size, width, columns);
         }
     }
 
@@ -94,7 +67,11 @@ struct transposer {
                                                std::size_t rows, std::size_t width) {
         const auto packed_stride = static_cast<std::ptrdiff_t>(width);
         alignas(64) T packed[max_columns * V::size];
-        store_full(columns, packed, packed_stride, width);
+        if (width == 1) {
+            columns->store(packed);
+        } else {
+            store_full(columns, packed, packed_stride, V::size, width);
+        }
         if constexpr (std::same_as<S, T>) {
             copy_rows(packed, packed_stride, first, stride, rows, width);
         } else {
@@ -119,15 +96,57 @@ private:
         }
     }
 
+    static XLOSS_INLINE void load_block(const T* first, std::ptrdiff_t stride, std::size_t width,
+                                        V* columns) {
+        if constexpr (tile == 4) {
+            if (width == 2 && stride == 2) return load_packed<2>(first, columns);
+            if (width == 3 && stride == 3) return load_packed<3>(first, columns);
+        }
+        if (width < tile) {
+            for (std::size_t c = 0; c < width; ++c) {
+                each_part(first + c, stride, [&](const T* rows, std::size_t p) XLOSS_INLINE_LAMBDA {
+                    columns[c].reg[p] = moves::gather(rows, stride);
+                });
+            }
+            return;
+        }
+        for (std::size_t done = 0; done < width; done += tile) {
+            // The last tile ends with the row, and so may overlap the one before.
+            const std::size_t c = std::min(done, width - tile);
+            each_part(first + c, stride, [&](const T* rows, std::size_t p) XLOSS_INLINE_LAMBDA {
+                load_tile(rows, stride, columns + c, p);
+            });
+        }
+    }
+
     static XLOSS_INLINE void load_tile(const T* first, std::ptrdiff_t stride, V* columns, std::size_t part) {
-        const std::ptrdiff_t step = std::ptrdiff_t{tile} * stride;
         type r[tile];
-        XLOSS_UNROLL_4
-        for (std::ptrdiff_t k = 0; k < std::ptrdiff_t{tile}; ++k)
-            r[k] = moves::gather_blocks(first + k * stride, step);
+        moves::gather_rows(first, stride, r);
         moves::transpose_blocks(r);
         XLOSS_UNROLL_4
         for (std::size_t k = 0; k < tile; ++k) columns[k].reg[part] = r[k];
+    }
+
+    static XLOSS_INLINE void store_block(const V* columns, T* first, std::ptrdiff_t stride,
+                                         std::size_t width) {
+        if constexpr (tile == 4) {
+            if (width == 2 && stride == 2) return store_packed<2>(columns, first);
+            if (width == 3 && stride == 3) return store_packed<3>(columns, first);
+        }
+        if (width < tile) {
+            for (std::size_t c = 0; c < width; ++c) {
+                each_part(first + c, stride, [&](T* rows, std::size_t p) XLOSS_INLINE_LAMBDA {
+                    moves::scatter(columns[c].reg[p], rows, stride);
+                });
+            }
+            return;
+        }
+        for (std::size_t done = 0; done < width; done += tile) {
+            const std::size_t c = std::min(done, width - tile);
+            each_part(first + c, stride, [&](T* rows, std::size_t p) XLOSS_INLINE_LAMBDA {
+                store_tile(columns + c, p, rows, stride);
+            });
+        }
     }
 
     static XLOSS_INLINE void store_tile(const V* columns, std::size_t part, T* first, std::ptrdiff_t stride) {
@@ -143,24 +162,26 @@ private:
 
     template <std::size_t Width>
     static XLOSS_INLINE void load_packed(const T* first, V* columns) {
-        for (std::size_t p = 0; p < V::parts; ++p, first += Width * moves::size) {
-            const type a = memory::load(first), b = memory::load(first + moves::size);
-            const type c = memory::load(first + (Width - 1) * moves::size);
-            columns[0].reg[p] = moves::template column_of<0, Width>(a, b, c);
-            columns[1].reg[p] = moves::template column_of<1, Width>(a, b, c);
-            if constexpr (Width == 3) columns[2].reg[p] = moves::template column_of<2, Width>(a, b, c);
-        }
+        each_part(first, Width, [&](const T* rows, std::size_t p) XLOSS_INLINE_LAMBDA {
+            type r[Width];
+            moves::gather_rows(rows, tile, r);
+            moves::to_columns(r);
+            XLOSS_UNROLL_4
+            for (std::size_t k = 0; k < Width; ++k) columns[k].reg[p] = r[k];
+        });
     }
 
     template <std::size_t Width>
     static XLOSS_INLINE void store_packed(const V* columns, T* first) {
-        for (std::size_t p = 0; p < V::parts; ++p, first += Width * moves::size) {
-            const type a = columns[0].reg[p], b = columns[1].reg[p], c = columns[Width - 1].reg[p];
-            memory::store(moves::template rows_of<0, Width>(a, b, c), first);
-            memory::store(moves::template rows_of<1, Width>(a, b, c), first + moves::size);
-            if constexpr (Width == 3)
-                memory::store(moves::template rows_of<2, Width>(a, b, c), first + 2 * moves::size);
-        }
+        each_part(first, Width, [&](T* rows, std::size_t p) XLOSS_INLINE_LAMBDA {
+            type r[Width];
+            XLOSS_UNROLL_4
+            for (std::size_t k = 0; k < Width; ++k) r[k] = columns[k].reg[p];
+            moves::to_rows(r);
+            XLOSS_UNROLL_4
+            for (std::size_t k = 0; k < Width; ++k)
+                moves::scatter_blocks(r[k], rows + k * tile, Width * tile);
+        });
     }
 
     template <class S>
@@ -178,34 +199,45 @@ private:
 
 }  // namespace detail
 
-/// Sets lane r of `columns[c]` to `first[r * stride + c]`, for r < `rows` <= `V::size` and
-/// c < `width` <= `max_columns`. Lanes past `rows` become 0. No other element is read.
+/// Sets lane r of `columns[c]` to `first[r * stride + c]`, for c < `width` <= `max_columns`. Each further
+/// `V::size` rows fill the next `width` columns. Lanes past `rows` become 0. No other element is read.
 template <loadable S, any_lanes V>
-XLOSS_INLINE void load_columns(const S* first, std::ptrdiff_t stride, std::size_t rows, std::size_t width,
-                               V* columns) {
-    if (rows == V::size) {
-        if (width == 1 && stride == 1) {
-            columns[0] = V::load(first);
-            return;
-        }
-        if constexpr (std::same_as<S, typename V::value_type>) {
-            return detail::transposer<V>::load_full(first, stride, width, columns);
-        }
+[[gnu::noinline]] void load_columns(const S* first, std::ptrdiff_t stride, std::size_t rows,
+                                    std::size_t width, V* columns) {
+    using T = typename V::value_type;
+    std::size_t done = 0;
+    if (width == 1 && stride == 1) {
+        for (; done + V::size <= rows; done += V::size)
+            V::load(first + done).store(reinterpret_cast<T*>(columns) + done);
+    } else if constexpr (std::same_as<S, T>) {
+        done = rows - rows % V::size;
+        detail::transposer<V>::load_full(first, stride, done, width, columns);
     }
-    detail::transposer<V>::load_staged(first, stride, rows, width, columns);
+    for (; done < std::max<std::size_t>(rows, 1); done += V::size) {
+        detail::transposer<V>::load_staged(first + static_cast<std::ptrdiff_t>(done) * stride, stride,
+                                           std::min(V::size, rows - done), width,
+                                           columns + done / V::size * width);
+    }
 }
 
 /// The inverse of `load_columns`. Lanes past `rows` are dropped, and no other element is read or written.
 template <storable S, any_lanes V>
-XLOSS_INLINE void store_columns(const V* columns, S* first, std::ptrdiff_t stride, std::size_t rows,
-                                std::size_t width) {
-    if (rows == V::size) {
-        if (width == 1 && stride == 1) return columns[0].store(first);
-        if constexpr (std::same_as<S, typename V::value_type>) {
-            return detail::transposer<V>::store_full(columns, first, stride, width);
-        }
+[[gnu::noinline]] void store_columns(const V* columns, S* first, std::ptrdiff_t stride, std::size_t rows,
+                                     std::size_t width) {
+    using T = typename V::value_type;
+    std::size_t done = 0;
+    if (width == 1 && stride == 1) {
+        for (; done + V::size <= rows; done += V::size)
+            V::load(reinterpret_cast<const T*>(columns) + done).store(first + done);
+    } else if constexpr (std::same_as<S, T>) {
+        done = rows - rows % V::size;
+        detail::transposer<V>::store_full(columns, first, stride, done, width);
     }
-    detail::transposer<V>::store_staged(columns, first, stride, rows, width);
+    for (; done < rows; done += V::size) {
+        detail::transposer<V>::store_staged(columns + done / V::size * width,
+                                            first + static_cast<std::ptrdiff_t>(done) * stride, stride,
+                                            std::min(V::size, rows - done), width);
+    }
 }
 
 }  // namespace xloss::simd::XLOSS_ISA

@@ -13,20 +13,20 @@
 namespace xloss::simd::XLOSS_ISA {
 namespace detail {
 
-/// Up to 256 values, summed in double without any rounding.
+/// Up to 1024 values, summed in double without any rounding.
 ///
-/// Let them be at most 2^top in magnitude and multiples of 2^bottom. If top - bottom <= 45, a plain sum is
-/// exact. Otherwise adding them to 1.5 * 2^(top + 9) rounds each to a multiple of 2^(top - 43) and sums those
-/// exactly, and what each rounding drops is the same problem with a top that is 44 lower.
+/// Let them be at most 2^top in magnitude and multiples of 2^bottom. If top - bottom <= 43, a plain sum is
+/// exact. Otherwise adding them to 1.5 * 2^(top + 11) rounds each to a multiple of 2^(top - 41) and sums
+/// those exactly, and what each rounding drops is the same problem with a top that is 42 lower.
 template <real T, class Arch>
 class exact_chunk {
     using wide = lanes<double, 2, Arch>;
     using narrow = lanes<T, sizeof(T) / 2, Arch>;
     static constexpr std::size_t step = narrow::size;
-    static constexpr int plain_bits = 45, level_bits = 44;
+    static constexpr int plain_bits = 43, level_bits = 42;
 
 public:
-    static constexpr std::size_t capacity = 256;
+    static constexpr std::size_t capacity = 1024;
 
     XLOSS_INLINE exact_chunk(const T* values, std::size_t count) : values_(values), count_(count) {
         if (count % step == 0) return;
@@ -37,12 +37,12 @@ public:
     template <std::invocable<double> Sink>
     XLOSS_INLINE void emit(Sink& sink) const {
         narrow high(0), low(std::numeric_limits<T>::max());
-        for (std::size_t i = 0; i < count_; i += step) {
-            const narrow magnitude = abs(narrow::load(at(i)));
+        each_step([&](const T* values) XLOSS_INLINE_LAMBDA {
+            const narrow magnitude = abs(narrow::load(values));
             high = larger(magnitude, high);
             // One less than the bits of 0 is a NaN, which `smaller` skips.
             low = smaller(magnitude.bits_plus(~typename narrow::word{0}), low);
-        }
+        });
         // These ignore a NaN, which reaches the sink through the sums.
         const int top = exponent(fold_lanes(high, [](auto a, auto b) { return larger(a, b); })) + 1;
         const int bottom = exponent(fold_lanes(low, [](auto a, auto b) { return smaller(a, b); })) -
@@ -64,7 +64,14 @@ private:
         return static_cast<int>(std::bit_cast<std::uint64_t>(magnitude) >> 52) - 1023;
     }
 
-    XLOSS_INLINE const T* at(std::size_t i) const { return i + step <= count_ ? values_ + i : tail_; }
+    template <class F>
+    XLOSS_INLINE void each_step(F f) const {
+        const T *next = values_, *end = values_ + count_ / step * step;
+        for (bool tail_is_due = count_ % step != 0;; tail_is_due = false, next = tail_, end = tail_ + step) {
+            for (; next != end; next += step) f(next);
+            if (!tail_is_due) return;
+        }
+    }
 
     /// a - b, on the multiplier's ports: the adder's are busy.
     static XLOSS_INLINE wide minus(const wide& a, const wide& b) {
@@ -78,7 +85,7 @@ private:
         ladder<Levels - 1> below;
 
         XLOSS_INLINE explicit ladder(int top)
-            : offset(1.5 * std::bit_cast<double>(static_cast<std::uint64_t>(top + 9 + 1023) << 52)),
+            : offset(1.5 * std::bit_cast<double>(static_cast<std::uint64_t>(top + 11 + 1023) << 52)),
               total(offset),
               below(top - level_bits) {}
 
@@ -110,10 +117,16 @@ private:
     template <int Levels, std::invocable<double> Sink>
     XLOSS_INLINE void sum(int top, Sink& sink) const {
         ladder<Levels> totals(top);
-        for (std::size_t i = 0; i < count_; i += step) {
-            totals.add(wide::load(at(i)));
-            totals.add(wide::load(at(i) + wide::size));
-        }
+        wide others(0);  // a plain sum would wait for its own additions
+        each_step([&](const T* values) XLOSS_INLINE_LAMBDA {
+            totals.add(wide::load(values));
+            if constexpr (Levels == 0) {
+                others = others + wide::load(values + wide::size);
+            } else {
+                totals.add(wide::load(values + wide::size));
+            }
+        });
+        if constexpr (Levels == 0) totals.add(others);
         totals.emit(sink);
     }
 
@@ -124,8 +137,8 @@ private:
 
 }  // namespace detail
 
-/// Gives `sink` doubles whose exact sum is that of `values`: at most four for every 256 values, unless those
-/// hold an infinity or span more than 177 bits.
+/// Gives `sink` doubles whose exact sum is that of `values`: at most four for every 1024 values, unless those
+/// hold an infinity or span more than 169 bits.
 template <class Arch = default_arch, real T, std::invocable<double> Sink>
 [[gnu::noinline]] void exact_parts(const T* values, std::size_t count, Sink sink) {
     using chunk = detail::exact_chunk<T, Arch>;

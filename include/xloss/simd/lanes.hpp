@@ -5,6 +5,7 @@
 
 #include <xloss/simd/convert.hpp>
 #include <xloss/simd/native.hpp>
+#include <xloss/simd/shuffle.hpp>
 
 namespace xloss::simd::XLOSS_ISA {
 namespace detail {
@@ -16,6 +17,9 @@ struct part_indices {
 };
 
 }  // namespace detail
+
+/// In bytes. It is what `malloc` gives.
+inline constexpr std::size_t stream_alignment = 16;
 
 /// One truth value for each lane of `lanes<T, U, Arch>`.
 template <real T, std::size_t U = 1, class Arch = default_arch,
@@ -34,6 +38,7 @@ struct lane_mask<T, U, Arch, std::index_sequence<I...>> {
     }
     friend XLOSS_INLINE lane_mask operator!(const lane_mask& a) { return {{inverse(a.reg[I])...}}; }
     friend XLOSS_INLINE bool any(const lane_mask& a) { return xsimd::any((a.reg[I] | ...)); }
+    friend XLOSS_INLINE bool all(const lane_mask& a) { return xsimd::all((a.reg[I] & ...)); }
 
     // A function, because nvcc drops the expansion of a pack under an overloaded unary operator.
     static XLOSS_INLINE auto inverse(typename detail::native<T, Arch>::flags m) { return ~m; }
@@ -85,6 +90,12 @@ struct lanes<T, U, Arch, std::index_sequence<I...>> {
     template <storable S>
     XLOSS_INLINE void store(S* target) const {
         (detail::convert<T, Arch>::store(reg[I], target + I * native::size), ...);
+    }
+
+    /// Writes `size` elements past the caches, at a multiple of `stream_alignment`. `finish_streams` must
+    /// follow before another thread reads them.
+    XLOSS_INLINE void stream(T* target) const {
+        (detail::shuffle<T, Arch>::stream(reg[I], target + I * native::size), ...);
     }
 
     /// One of the registers. The value stays out of memory only if `index` is a constant.

@@ -28,6 +28,20 @@ constexpr bool has_fma = true;
 constexpr bool has_fma = false;
 #endif
 
+/// How many vector registers there are.
+#if defined(__AVX512F__) || defined(__aarch64__)
+constexpr int register_count = 32;
+#else
+constexpr int register_count = 16;
+#endif
+
+/// Orders this thread's streaming stores before its later stores.
+XLOSS_INLINE void finish_streams() {
+#if !defined(__aarch64__)
+    _mm_sfence();
+#endif
+}
+
 /// The types that lanes compute in.
 template <class T>
 concept real = std::same_as<T, float> || std::same_as<T, double>;

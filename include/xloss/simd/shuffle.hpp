@@ -49,26 +49,34 @@ struct shuffle<T, Arch, std::index_sequence<L...>> {
         }
     }
 
-    /// Column `Column` of rows of `Width` (2 or 3) elements that lie end to end in a, b and c.
-    template <std::size_t Column, std::size_t Width>
-    static XLOSS_INLINE type column_of(type a, type b, [[maybe_unused]] type c) {
-        const type early = pick<((L * Width + Column) % (2 * size))...>(a, b);
+    /// In each block of floats: from four rows of two or three that lie end to end, to their columns.
+    template <std::size_t Width>
+    static XLOSS_INLINE void to_columns(type (&r)[Width]) {
+        const type a = r[0], b = r[1];
         if constexpr (Width == 2) {
-            return early;
+            r[0] = mix<0, 2, 0, 2>(a, b);
+            r[1] = mix<1, 3, 1, 3>(a, b);
         } else {
-            return pick<(L * 3 + Column < 2 * size ? L : L * 3 + Column - size)...>(early, c);
+            const type late_xy = mix<2, 3, 1, 2>(b, r[2]), early_yz = mix<1, 2, 0, 1>(a, b);
+            r[0] = mix<0, 3, 0, 2>(a, late_xy);
+            r[1] = mix<0, 2, 1, 3>(early_yz, late_xy);
+            r[2] = mix<1, 3, 0, 3>(early_yz, r[2]);
         }
     }
 
-    /// The inverse of `column_of`: register `Index` of the rows whose columns are a, b and c.
-    template <std::size_t Index, std::size_t Width>
-    static XLOSS_INLINE type rows_of(type a, type b, [[maybe_unused]] type c) {
-        constexpr std::size_t first = Index * size;
-        const type early = pick<((first + L) % Width % 2 * size + (first + L) / Width)...>(a, b);
+    /// The inverse of `to_columns`.
+    template <std::size_t Width>
+    static XLOSS_INLINE void to_rows(type (&r)[Width]) {
+        const type x = r[0], y = r[1];
         if constexpr (Width == 2) {
-            return early;
+            r[0] = pick<(L % 2 * size + L / 4 * 4 + L % 4 / 2)...>(x, y);
+            r[1] = pick<(L % 2 * size + L / 4 * 4 + L % 4 / 2 + 2)...>(x, y);
         } else {
-            return pick<((first + L) % 3 < 2 ? L : size + (first + L) / 3)...>(early, c);
+            const type xy = mix<0, 2, 0, 2>(x, y), yz = mix<1, 3, 1, 3>(y, r[2]),
+                       zx = mix<0, 2, 1, 3>(r[2], x);
+            r[0] = mix<0, 2, 0, 2>(xy, zx);
+            r[1] = mix<0, 2, 1, 3>(yz, xy);
+            r[2] = mix<1, 3, 1, 3>(zx, yz);
         }
     }
 
@@ -96,14 +104,25 @@ struct shuffle<T, Arch, std::index_sequence<L...>> {
         }
     }
 
+    /// Pieces of one block that lie `stride` apart, dealt out in turn: piece i goes to register i % `Count`.
+    template <std::size_t Count>
+    static XLOSS_INLINE void gather_rows(const T* first, std::ptrdiff_t stride, type (&r)[Count]) {
+        constexpr auto count = static_cast<std::ptrdiff_t>(Count);
+        XLOSS_UNROLL_4
+        for (std::ptrdiff_t k = 0; k < count; ++k) r[k] = gather_blocks(first + k * stride, count * stride);
+    }
+
+    template <bool PastCache = false>
     static XLOSS_INLINE void scatter_blocks(type a, T* first, [[maybe_unused]] std::ptrdiff_t step) {
-        write<0>(a, first);
-        if constexpr (size >= 2 * block) write<1>(a, first + step);
+        write<0, PastCache>(a, first);
+        if constexpr (size >= 2 * block) write<1, PastCache>(a, first + step);
         if constexpr (size == 4 * block) {
-            write<2>(a, first + 2 * step);
-            write<3>(a, first + 3 * step);
+            write<2, PastCache>(a, first + 2 * step);
+            write<3, PastCache>(a, first + 3 * step);
         }
     }
+
+    static XLOSS_INLINE void stream(type a, T* target) { scatter_blocks<true>(a, target, block); }
 
 private:
     /// The lanes `I` of a and b laid end to end.
@@ -117,6 +136,13 @@ private:
 #endif
     }
 
+    /// In each block of floats: the lanes `A0` and `A1` of a, and then `B0` and `B1` of b.
+    template <std::size_t A0, std::size_t A1, std::size_t B0, std::size_t B1>
+    static XLOSS_INLINE type mix(type a, type b) {
+        constexpr std::size_t from[] = {A0, A1, size + B0, size + B1};
+        return pick<(L / 4 * 4 + from[L % 4])...>(a, b);
+    }
+
     static XLOSS_INLINE vector<float, 4> read(const T* source) {
         vector<float, 4> bytes;
         std::memcpy(&bytes, source, sizeof bytes);
@@ -125,17 +151,22 @@ private:
 
 #if defined(__AVX__)
     static XLOSS_INLINE __m256 read_two(const T* first, std::ptrdiff_t step) {
-        return _mm256_insertf128_ps(_mm256_castps128_ps256(read(first)), read(first + step), 1);
+        // Both halves come straight from the loads, which leaves the shuffle ports free.
+        const __m256 high = _mm256_broadcast_ps(reinterpret_cast<const __m128*>(first + step));
+        return _mm256_blend_ps(_mm256_castps128_ps256(read(first)), high, 0xf0);
     }
 #endif
 
-    template <std::size_t K>
+    template <std::size_t K, bool PastCache>
     static XLOSS_INLINE void write(type a, T* target) {
         const auto bytes = vector<float, sizeof(type) / 4>(a);
         auto piece = __builtin_shufflevector(bytes, bytes, 4 * K, 4 * K + 1, 4 * K + 2, 4 * K + 3);
 #if defined(__AVX__)
         // g++ 12 would swap the blocks first.
         if constexpr (sizeof(type) == 32 && K == 1) piece = _mm256_extractf128_ps(bytes, 1);
+#endif
+#if !defined(__aarch64__)
+        if constexpr (PastCache) return _mm_stream_ps(reinterpret_cast<float*>(target), piece);
 #endif
         std::memcpy(target, &piece, sizeof piece);
     }

@@ -7,3 +7,4 @@
 #include <xloss/simd/log.hpp>
 #include <xloss/simd/scratch.hpp>
 #include <xloss/simd/strict.hpp>
+#include <xloss/simd/sum_rows.hpp>
