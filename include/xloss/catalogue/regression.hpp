@@ -30,11 +30,18 @@ struct huber_term {
 
 /// With u = exp|e| - 1, cosh e is 1 + u² / (2u + 2), which keeps a tiny e from cancelling.
 struct log_cosh_term {
+    static constexpr auto growth(auto e) {
+        return detail::raw<detail::op::expm1_small>(minimum(detail::saturation, abs(e)));
+    }
     static constexpr auto value(auto e) {
-        const auto u = detail::growth(e);
+        const auto u = growth(e);
         return log1p(square(u) / (2 * u + 2)) + relu(abs(e) - detail::saturation);
     }
-    static constexpr auto derivative(auto e) { return tanh(e); }
+    // tanh e, from the same exponential.
+    static constexpr auto derivative(auto e) {
+        const auto v = growth(e) * (growth(e) + 2);
+        return detail::raw<detail::op::copysign>(v / (v + 2), e);
+    }
 };
 
 }  // namespace ops

@@ -17,11 +17,8 @@ constexpr auto decay(auto x) { return raw<op::exp_nonpositive>(-abs(x)); }
 /// Past this, tanh is ±1 and cosh is exp / 2 in double precision.
 inline constexpr double saturation = 20;
 
-/// exp(|x|) - 1 up to saturation: the one exponential behind tanh and log cosh.
-constexpr auto growth(auto x) { return raw<op::expm1_small>(minimum(saturation, abs(x))); }
-
-/// exp(2|x|) - 1 up to saturation.
-constexpr auto double_growth(auto x) { return growth(x) * (growth(x) + 2); }
+/// exp(2|x|) - 1 up to saturation: the one exponential behind tanh.
+constexpr auto double_growth(auto x) { return raw<op::expm1_small>(2 * minimum(saturation, abs(x))); }
 
 }  // namespace detail
 

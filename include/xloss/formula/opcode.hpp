@@ -33,7 +33,7 @@ enum class op : std::uint8_t {
     sqrt,
     exp,
     exp_nonpositive,  ///< for x <= 0; subnormal results are 0
-    expm1_small,      ///< for x in [0, 20]
+    expm1_small,      ///< for x in [0, 40]
     log,
     log1p,
     log1p_unit,  ///< for x in [0, 1]

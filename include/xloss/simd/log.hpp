@@ -4,6 +4,7 @@
 #include <limits>
 #include <numbers>
 
+#include <xloss/simd/fold.hpp>
 #include <xloss/simd/lanes.hpp>
 #include <xloss/simd/polynomial.hpp>
 
@@ -39,8 +40,9 @@ XLOSS_INLINE V log1p_series(const V& f, const typename V::value_type (&fit)[N]) 
     return fma(s, fma(z, polynomial(z, fit), -f), f);
 }
 
-/// x = 2^n (1 + f), with 1 + f in [sqrt(1/2), sqrt(2)). Where log x is infinite or NaN, so is n.
-template <any_lanes V>
+/// x + `Shift` = 2^n (1 + f), with 1 + f in [sqrt(1/2), sqrt(2)). Where the logarithm is infinite or NaN, so
+/// is n.
+template <any_lanes V, bool Shift>
 struct log_split {
     using T = typename V::value_type;
     using word = typename V::word;
@@ -49,31 +51,47 @@ struct log_split {
 
     V n, f;
 
-    /// A positive normal lane gets the same bits from either branch.
+    /// A lane that needs no scaling gets the same bits from either branch.
     XLOSS_INLINE explicit log_split(const V& x) {
-        if (any(!((x >= V(limits::min())) & (x <= V(limits::max()))))) [[unlikely]] {
-            const auto subnormal = x < V(limits::min());
-            split_normal(select(subnormal, x * V(form::integers), x));
-            const V finite = n - keep(subnormal, V(T(form::fraction_bits)));
-            const V outside = select(x == V(0), V(-form::infinity), V(limits::quiet_NaN()));
-            n = select(x > V(0), finite + keep(x == V(form::infinity), x), outside);
-        } else {
+        using part = typename V::part_type;
+        constexpr T most = limits::max() / form::integers;
+        const V y = shifted(x);
+        const part least = fold_parts(y, [](part a, part b) XLOSS_INLINE_LAMBDA { return smaller(a, b); });
+        // Unlike a maximum, a sum keeps a NaN.
+        const part total = fold_parts(y, [](part a, part b) XLOSS_INLINE_LAMBDA { return a + b; });
+        if (all((least >= part(limits::min())) & (total <= part(most)))) [[likely]] {
             split_normal(x);
+            return;
+        }
+        const auto tiny = y<V(limits::min()), huge = y> V(most);
+        const auto regular = (y > V(0)) & (y < V(form::infinity));
+        split_normal(
+            keep(regular, x * select(tiny, V(form::integers), select(huge, V(1 / form::integers), V(1)))));
+        const V bits(T{form::fraction_bits});
+        const V outside = select(y > V(0), y, select(y == V(0), V(-form::infinity), V(limits::quiet_NaN())));
+        n = select(regular, n + (keep(huge, bits) - keep(tiny, bits)), outside);
+    }
+
+    static XLOSS_INLINE V shifted(const V& x) { return Shift ? x + V(1) : x; }
+
+    XLOSS_INLINE void split_normal(const V& x) {
+        constexpr word one = std::bit_cast<word>(T(1)),
+                       lowest = std::bit_cast<word>(std::numbers::sqrt2_v<T> / 2);
+        constexpr word fraction = (word{1} << form::fraction_bits) - 1;
+        const V moved = shifted(x).bits_plus(one - lowest);
+        const V biased = moved.template bits_right<form::fraction_bits>();
+        n = biased.bits_plus(std::bit_cast<word>(form::integers)) - V(form::integers + form::bias);
+        if constexpr (Shift) {  // from x itself, since the sum has been rounded
+            const V scale = V(std::bit_cast<T>(2 * one)).bits_minus(moved.bits_and(~fraction));
+            f = fma(x, scale, scale - V(1));
+        } else {
+            f = moved.bits_and(fraction).bits_plus(lowest) - V(1);
         }
     }
 
-    XLOSS_INLINE void split_normal(const V& x) {
-        constexpr word lowest = std::bit_cast<word>(std::numbers::sqrt2_v<T> / 2);
-        const V moved = x.bits_plus(std::bit_cast<word>(T(1)) - lowest);
-        const V biased = moved.template bits_right<form::fraction_bits>();
-        n = biased.bits_plus(std::bit_cast<word>(form::integers)) - V(form::integers + form::bias);
-        f = moved.bits_and((word{1} << form::fraction_bits) - 1).bits_plus(lowest) - V(1);
-    }
-
-    XLOSS_INLINE V log_of_fraction() const { return log1p_series(f, log_fit<T>::near_one); }
-
-    /// n log 2 + `rest`
-    XLOSS_INLINE V exponent_plus(const V& rest) const {
+    XLOSS_INLINE V logarithm() const {
+        const V rest = log1p_series(f, log_fit<T>::near_one);
+        if constexpr (has_fma && form::single) return fma(n, V(std::numbers::ln2_v<T>), rest);
         return fma(n, V(form::ln2_high), fma(n, V(form::ln2_low), rest));
     }
 };
@@ -83,18 +101,13 @@ struct log_split {
 /// log x for any x, subnormals included: -inf at 0, NaN below, exactly 0 at 1. Within 1.5 ulp.
 template <any_lanes V>
 XLOSS_INLINE V log(const V& x) {
-    const detail::log_split<V> split(x);
-    return split.exponent_plus(split.log_of_fraction());
+    return detail::log_split<V, false>(x).logarithm();
 }
 
 /// log(1 + x) for any x: -inf at -1, NaN below. Within 2 ulp, however small x is.
 template <any_lanes V>
 XLOSS_INLINE V log1p(const V& x) {
-    const V sum = x + V(1);
-    const detail::log_split<V> split(sum);
-    // What rounding the sum took from the logarithm. The bound replaces the NaN at x = -1 and x = inf.
-    const V lost = smaller((x - (sum - V(1))) / sum, V(1));
-    return split.exponent_plus(split.log_of_fraction() + lost);
+    return detail::log_split<V, true>(x).logarithm();
 }
 
 /// log(1 + x) for x in [0, 1] or NaN. Within 2 ulp, however small x is.
