@@ -11,6 +11,12 @@ using xloss::bfloat16, xloss::float16, xloss::simd::lanes;
 
 namespace {
 
+/// Of either sign. Most fit in 32 bits, and some just fail to.
+std::uint64_t near_32_bits(std::mt19937_64& random) {
+    const std::uint64_t magnitude = random() >> (random() % 16 == 0 ? 31 : 33);
+    return random() % 8 == 0 ? ~magnitude : magnitude;
+}
+
 template <class V, class S>
 bool loads_as_casts() {
     std::mt19937_64 random(2);
@@ -19,7 +25,9 @@ bool loads_as_casts() {
     S* source = buffer.get() + 1;
     for (int round = 0; round < 20'000; ++round) {
         for (std::size_t l = 0; l < V::size; ++l) {
-            const std::uint64_t bits = std::same_as<S, bool> ? random() % 2 : random();
+            const std::uint64_t bits = std::same_as<S, bool> ? random() % 2
+                                       : round % 2 == 0      ? random()
+                                                             : near_32_bits(random);
             std::memcpy(static_cast<void*>(source + l), &bits, sizeof(S));
         }
         const auto loaded = unpack(V::load(source));

@@ -6,6 +6,7 @@
 #include <type_traits>
 
 #include <xloss/simd/native.hpp>
+#include <xloss/simd/shuffle.hpp>
 #include <xloss/support/half.hpp>
 
 namespace xloss::simd::XLOSS_ISA {
@@ -38,6 +39,12 @@ struct convert {
         } else if constexpr (std::same_as<S, float>) {
             return from_floats(read<floats>(source));
         } else {
+#if defined(__AVX2__) && !defined(__AVX512DQ__)
+            if constexpr (std::integral<S> && sizeof(S) == 8 && size == 8 && std::same_as<T, float>) {
+                if (ints small; load_small(source, small)) [[likely]]
+                    return __builtin_convertvector(small, type);
+            }
+#endif
             vector<S, size> values;
             std::memcpy(&values, source, sizeof values);
             return __builtin_convertvector(values, type);
@@ -85,6 +92,19 @@ private:
         return __builtin_convertvector(a, type);
     }
 
+#if defined(__AVX2__)
+    /// Loads 64-bit integers if all fit in 32 bits. Only those convert a register at a time.
+    template <class S>
+    static XLOSS_INLINE bool load_small(const S* source, ints& small) {
+        const ints a = read<ints>(source), b = read<ints>(source + size / 2);
+        const auto low = ints(shuffle<float, Arch>::template unzip<0, 1, 4>(floats(a), floats(b)));
+        const auto high = ints(shuffle<float, Arch>::template unzip<1, 1, 4>(floats(a), floats(b)));
+        const auto excess = __m256i(std::is_signed_v<S> ? high ^ (low >> 31) : high | (low >> 31));
+        small = ints(_mm256_permute4x64_epi64(__m256i(low), 0xd8));
+        return _mm256_testz_si256(excess, excess) != 0;
+    }
+#endif
+
     /// Loads elements of one or two bytes as 32-bit integers.
     template <class S>
     static XLOSS_INLINE ints load_widened(const S* source) {
@@ -117,6 +137,13 @@ private:
             if constexpr (size == 16) return _mm512_maskz_cvtph_ps(0xffff, __m256i(read<halves>(source)));
 #endif
         }
+#if defined(__AVX2__)
+        if constexpr (std::same_as<S, bfloat16> && size == 8) {  // one shuffle widens and shifts
+            const auto both = _mm256_broadcastsi128_si256(read<__m128i>(source));
+            const ints spread = ints{0, 1, 2, 3, 4, 5, 6, 7} * 0x02020000 + 0x01008080;
+            return floats(_mm256_shuffle_epi8(both, __m256i(spread)));
+        }
+#endif
         return S::format::template decode<floats>(words(load_widened(source)));
     }
 
@@ -144,7 +171,14 @@ private:
         } else
 #endif
         {
-            return __builtin_convertvector(S::format::template encode<words>(a), halves);
+            const words wide = S::format::template encode<words>(a);
+#if defined(__AVX2__)
+            if constexpr (size == 8) {
+                const auto x = __m256i(wide);
+                return halves(_mm_packus_epi32(_mm256_castsi256_si128(x), _mm256_extracti128_si256(x, 1)));
+            }
+#endif
+            return __builtin_convertvector(wide, halves);
         }
     }
 };

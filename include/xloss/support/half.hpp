@@ -46,7 +46,7 @@ struct bfloat16_format {
     static constexpr XLOSS_INLINE Bits encode(Real value) {
         const Bits bits = __builtin_bit_cast(Bits, value);
         const Bits rounded = bits + 0x7fffu + (bits >> 16 & 1u);
-        return (value == value ? rounded : bits | 0x400000u) >> 16;
+        return (value == value ? rounded : ~Bits{}) >> 16;
     }
 };
 
@@ -59,42 +59,28 @@ constexpr XLOSS_INLINE Real round_to_odd(Real value) {
     return __builtin_bit_cast(Real, (bits | ((bits & dropped) + dropped)) & ~dropped);
 }
 
+/// A 16-bit float, for storage only. Construction rounds to nearest even; conversion to float is exact.
 template <class Format>
-constexpr std::uint16_t encode_half(float value) {
-    return static_cast<std::uint16_t>(Format::template encode<std::uint32_t>(value));
-}
+struct half_float {
+    using format = Format;
 
-template <class Format>
-constexpr std::uint16_t encode_half(double value) {
-    return encode_half<Format>(static_cast<float>(round_to_odd<std::uint64_t>(value)));
-}
+    std::uint16_t bits;
+
+    half_float() = default;
+    constexpr explicit half_float(float value)
+        : bits(static_cast<std::uint16_t>(Format::template encode<std::uint32_t>(value))) {}
+    constexpr explicit half_float(double value)
+        : half_float(static_cast<float>(round_to_odd<std::uint64_t>(value))) {}
+    constexpr operator float() const { return Format::template decode<float>(std::uint32_t{bits}); }
+};
 
 }  // namespace detail
 
-/// IEEE binary16, for storage only. Construction rounds to nearest even; conversion to float is exact.
-struct float16 {
-    using format = detail::float16_format;
+/// IEEE binary16.
+using float16 = detail::half_float<detail::float16_format>;
 
-    std::uint16_t bits;
-
-    float16() = default;
-    constexpr explicit float16(float value) : bits(detail::encode_half<format>(value)) {}
-    constexpr explicit float16(double value) : bits(detail::encode_half<format>(value)) {}
-    constexpr operator float() const { return format::decode<float>(std::uint32_t{bits}); }
-};
-
-/// The upper half of a float, for storage only. Construction rounds to nearest even; conversion to float is
-/// exact.
-struct bfloat16 {
-    using format = detail::bfloat16_format;
-
-    std::uint16_t bits;
-
-    bfloat16() = default;
-    constexpr explicit bfloat16(float value) : bits(detail::encode_half<format>(value)) {}
-    constexpr explicit bfloat16(double value) : bits(detail::encode_half<format>(value)) {}
-    constexpr operator float() const { return format::decode<float>(std::uint32_t{bits}); }
-};
+/// The upper half of a float.
+using bfloat16 = detail::half_float<detail::bfloat16_format>;
 
 namespace detail {
 
