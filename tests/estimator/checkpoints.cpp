@@ -60,6 +60,9 @@ void train_with_everything(const job& settings, const xl::train_length& length, 
         run.variable<float>("temperature")() =
             1 + static_cast<float>(run.remember("total", 1) += run.values()["loss"]) / 100;
     };
+    meddler.on_before = [](xl::training& run) {
+        if (run.step() >= 4) run.remember("total") += run.values()["loss"] - run.metrics()["accuracy"];
+    };
     meddler.on_end = [](xl::training& run) { ++run.variable<std::int64_t>("marks")(); };
     auto stopper = xl::stop_if_no_decrease("loss", 8, {.min_delta = 0.3, .restore_best = true});
     on_threads(settings)->train_and_evaluate(length, {&stopper, &meddler, extra});
@@ -138,6 +141,35 @@ TEST_CASE("killed at random moments, the same command ends with the bits of an u
     attempt();
     check_same_files(broken, unbroken);
     CHECK_THAT(broken.log.str(), !Contains("damaged"));
+}
+
+TEST_CASE("run again, a program's first call leaves the checkpoint of its second alone") {
+    const int second_length = GENERATE(20, 100);
+    const auto program = [&](const trial& t, std::uint64_t fatal) {
+        auto stopper = xl::stop_if_lower("loss", 1e9, {.min_steps = 3, .restore_best = true});
+        t->train({.max_steps = 100}, {&stopper});
+        scripted breaker;
+        breaker.on_before = [&](xl::training& run) {
+            if (run.step() == fatal) throw std::runtime_error("broken off");
+        };
+        t->train({.max_steps = second_length}, {&breaker});
+        return contents(t.checkpoint(t.checkpoints().back()));
+    };
+    trial unbroken, broken;
+    broken.config.checkpoint_steps = 15;
+    CHECK_THROWS_WITH(program(broken, 16), "broken off");
+    CHECK((program(broken, 0) == program(unbroken, 0)));
+}
+
+TEST_CASE("an export goes to a file or a folder, and never in the place of a checkpoint") {
+    trial t;
+    t->train({.steps = 1});
+    const std::filesystem::path& root = t.folder.path();
+    CHECK(t->export_weights() == t.config.model_dir / "export/model.safetensors");
+    CHECK(t->export_weights(xl::latest, root) == root / "model.safetensors");
+    CHECK(t->export_weights(xl::latest, root / "new/") == root / "new/model.safetensors");
+    CHECK(t->evaluate(t->export_weights(t.checkpoint(1), root / "best.safetensors")) == t->evaluate());
+    CHECK_THROWS_WITH(t->export_weights(xl::latest, t.checkpoint(1)), Contains("name of a checkpoint"));
 }
 
 TEST_CASE("a damaged newest checkpoint is reported, kept and passed over") {

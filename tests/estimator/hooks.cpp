@@ -134,6 +134,28 @@ TEST_CASE("early stopping prefers the evaluation's metric, with patience in trai
     CHECK_THROWS_WITH(t->train_and_evaluate({.max_steps = 30}, {&misspelt}), Contains("accuracy"));
 }
 
+TEST_CASE("early stopping keeps a record apart for each source and each set of options") {
+    trial t;
+    auto watcher = xl::stop_if_no_decrease("loss", 1);
+    const std::uint64_t stopped = t->train({.max_steps = 30}, {&watcher});
+    REQUIRE(stopped < 20);
+    t->train_and_evaluate({.max_steps = 30}, {&watcher});
+    const std::uint64_t stopped_again = t.checkpoints().back();
+    CHECK(stopped_again > stopped + 4);
+    auto later = xl::stop_if_no_decrease("loss", 1, {.min_steps = 40});
+    CHECK(t->train({.max_steps = 35}, {&later}) == 35);
+}
+
+TEST_CASE("a fault in the held-out data is found before any training") {
+    trial t;
+    t.fault.kind = fault::held_out_label;
+    scripted witness;
+    bool stepped = false;
+    witness.on_before = [&](xl::training&) { stepped = true; };
+    CHECK_THROWS_WITH(t->train_and_evaluate({.epochs = 1}, {&witness}), Contains("label"));
+    CHECK_FALSE(stepped);
+}
+
 TEST_CASE("log_values prints each period and each evaluation") {
     trial t;
     std::ostringstream out;

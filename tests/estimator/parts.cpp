@@ -104,12 +104,17 @@ TEST_CASE("variables that could not be trained or saved are refused") {
 
     any_model shallow{[&](auto& visit) { visit("one/a", a), visit("two/b", b); }};
     const xl::detail::variable_list all = check(shallow);
-    CHECK_THROWS_WITH(xl::detail::gradient_copy(shallow, all), Contains("shares the variable \"one/a\""));
+    CHECK_THROWS_WITH(check_unshared(all, check(shallow)), Contains("shares the variable \"one/a\""));
 
     const xl::detail::phase_scope one{"one", {"one/"}}, misspelt{"tow", {"tow/"}};
     CHECK_THROWS_WITH(check_all_trained(all, {&one}), Contains("no phase trains the variable \"two/b\""));
     CHECK_THROWS_WITH(check_all_trained(all, {&one, &misspelt}),
                       Contains("\"tow/\"") && Contains("one/a, two/b"));
+}
+
+template <class Term, class Batch, class Outputs>
+auto call_of(const Term& loss, const xl::batch_part& part, const Batch& batch, const Outputs& /*outputs*/) {
+    return xl::detail::term_call<Term, Batch, Outputs>(loss, part, batch);
 }
 
 TEST_CASE("the arrays of a data set must have as many examples as each other, and as their part") {
@@ -119,13 +124,35 @@ TEST_CASE("the arrays of a data set must have as many examples as each other, an
 
     const auto loss = xl::head("", xl::mean_squared_error(xl::truth, xl::pred));
     const xl::bundle batch(xl::truth = four);
-    using outputs = decltype(xl::bundle(xl::pred = four));
     const xl::batch_part part = xl::batch_plan(9, xl::global_batch_size(2))[0].whole();
     xl::detail::tally total;
-    CHECK_THROWS_WITH((xl::detail::term_call<std::remove_const_t<decltype(loss)>,
-                                             std::remove_const_t<decltype(batch)>, outputs>(loss, part, batch)
-                           .count(total)),
+    CHECK_THROWS_WITH(call_of(loss, part, batch, xl::bundle(xl::pred = four)).count(total),
                       Contains("the input function gave truth the shape [4] for a part of 2"));
+}
+
+TEST_CASE("a batch of arrays in memory holds its entries, and any number that was given") {
+    const xt::xarray<int, xt::layout_type::column_major> rows{{0, 1}, {2, 3}, {4, 5}};
+    const auto data = xl::in_memory(xl::global_batch_size(2), xl::label = rows, xl::ignore_label = -100);
+    const xl::batch_part part = data.single_pass()[1].whole();
+    const auto batch = data.load(xl::detail::step_contexts{}.for_input(part));
+    CHECK((batch[xl::label] == xt::xarray<int>{{4, 5}}));
+    CHECK(batch[xl::ignore_label] == -100);
+}
+
+TEST_CASE("outputs with more rows than the batch tells of are named as the cause") {
+    const auto loss = xl::head("", mean(xl::pred));
+    const xl::bundle outputs(xl::pred = xt::xarray<float>(xt::ones<float>({2, 3, 1})));
+    const xl::batch_part part = xl::batch_plan(2, xl::global_batch_size(2))[0].whole();
+    const auto differentiate = [&](const xt::xarray<int>& mask) {
+        const xl::bundle batch(xl::mask = mask);
+        const auto call = call_of(loss, part, batch, outputs);
+        xl::detail::tally total;
+        call.count(total);
+        auto gradients = outputs;
+        return call.differentiate(xl::detail::basis::of(total), outputs, gradients).value();
+    };
+    CHECK(differentiate({{1, 1, 0}, {1, 0, 0}}) == 1);
+    CHECK_THROWS_WITH(differentiate({1, 1}), Contains("6 rows for 2 examples"));
 }
 
 }  // namespace

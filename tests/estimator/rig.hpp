@@ -37,7 +37,8 @@ struct rig {
     virtual xl::named_values train_and_evaluate(const xl::train_length& length, const hooks& all = {}) = 0;
     virtual xl::named_values evaluate(const xl::saved_weights& weights = xl::latest) = 0;
     virtual table predict(const xl::saved_weights& weights = xl::latest) = 0;
-    virtual std::filesystem::path export_weights(const xl::saved_weights& weights = xl::latest) = 0;
+    virtual std::filesystem::path export_weights(const xl::saved_weights& weights = xl::latest,
+                                                 const std::filesystem::path& to = {}) = 0;
     virtual net trained_model(const xl::saved_weights& weights = xl::latest) = 0;
     virtual table variable_value(const std::string& name) = 0;
     virtual std::vector<std::string> variable_names() = 0;

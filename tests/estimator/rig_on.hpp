@@ -28,14 +28,18 @@ public:
         : settings_(settings),
           replicas_(of_strategy...),
           data_(settings.count),
-          estimator_(make_estimator(replicas_, settings)) {}
+          held_out_(settings.count),
+          estimator_(make_estimator(replicas_, settings)) {
+        if (settings.fault.kind == fault::held_out_label) held_out_.labels.back() = classes;
+    }
 
     std::uint64_t train(const xl::train_length& length, const hooks& all) override {
         return estimator_.train(batches(), length, as_one(all));
     }
 
     xl::named_values train_and_evaluate(const xl::train_length& length, const hooks& all) override {
-        return estimator_.train_and_evaluate(batches(), batches(), length, accuracy(), as_one(all), sum());
+        return estimator_.train_and_evaluate(batches(), held_out_.batches(settings_.batch, settings_.order),
+                                             length, accuracy(), as_one(all), sum());
     }
 
     xl::named_values evaluate(const xl::saved_weights& weights) override {
@@ -48,8 +52,9 @@ public:
         return estimator_.predict(weights, unlabelled, xl::logits);
     }
 
-    std::filesystem::path export_weights(const xl::saved_weights& weights) override {
-        return estimator_.export_weights(weights);
+    std::filesystem::path export_weights(const xl::saved_weights& weights,
+                                         const std::filesystem::path& to) override {
+        return estimator_.export_weights(weights, to);
     }
     net trained_model(const xl::saved_weights& weights) override { return estimator_.trained_model(weights); }
     table variable_value(const std::string& name) override { return estimator_.variable_value(name); }
@@ -58,11 +63,12 @@ public:
 private:
     auto batches() const { return data_.batches(settings_.batch, settings_.order); }
     static auto accuracy() {
-        return xl::metric("accuracy", xl::top_score(xl::label, xl::logits), xl::ignore_label = -1);
+        return xl::metric("accuracy", xl::metric("renamed", xl::accuracy()), xl::ignore_label = -1);
     }
     static auto sum() { return xl::metric("feature_sum", feature_sum{}); }
 
-    static scripted as_one(const hooks& all) {
+    /// It is const, so the estimator calls a copy.
+    static const scripted as_one(const hooks& all) {
         const auto each = [&all](void (xl::hook::*point)(xl::training&)) {
             return [&all, point](xl::training& run) {
                 for (xl::hook* one : all) (one->*point)(run);
@@ -79,7 +85,7 @@ private:
 
     job settings_;
     Strategy replicas_;
-    examples data_;
+    examples data_, held_out_;
     decltype(make_estimator(replicas_, settings_)) estimator_;
 };
 

@@ -21,7 +21,7 @@ inline constexpr xl::input<"saved"> saved{};
 
 /// What goes wrong in one phase of one step, counted from 1.
 struct fault {
-    enum { none, nan_loss, infinite_gradient, wrong_shape } kind = none;
+    enum { none, nan_loss, infinite_gradient, wrong_shape, held_out_label } kind = none;
     std::uint64_t step = 0;
     std::string phase = "body";
 };

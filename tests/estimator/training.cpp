@@ -154,10 +154,21 @@ TEST_CASE("a step that is not finite stops training, or is skipped whole on all 
     t.config.non_finite = xl::on_non_finite::skip;
     CHECK(t->train({.max_steps = 5}) == 5);
     CHECK_THAT(t.log.str(), Contains("skipped step 3") && Contains(cause));
-    // The tensors follow the header, and hold the optimizers' state too.
+    // All but the step's values, of which the one that is not finite must be missing.
     const auto tensors = [&](std::uint64_t step) {
-        const std::string file = contents(t.checkpoint(step));
-        return file.substr((file.find("\t}") + 2 + 7) / 8 * 8);
+        const xl::detail::weights_file file(t.checkpoint(step));
+        std::vector<std::byte> all;
+        for (const xl::detail::tensor_header& header : file.tensors()) {
+            xl::detail::owned_tensor tensor(header);
+            file.read(tensor.ref());
+            const std::span<std::byte> bytes = tensor.ref().bytes();
+            if (header.name.starts_with("xloss.value/")) {
+                CHECK(std::isfinite(*reinterpret_cast<const double*>(bytes.data())));
+            } else {
+                all.insert(all.end(), bytes.begin(), bytes.end());
+            }
+        }
+        return all;
     };
     CHECK((tensors(3) == tensors(2)));
     CHECK((tensors(4) != tensors(3)));

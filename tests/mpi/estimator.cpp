@@ -63,6 +63,10 @@ TEST_CASE("the chief's errors, and a step that is not finite, are thrown on all 
     trial t;
     t.config.micro_batches = 2 * uneven_replicas();
     CHECK_THROWS_WITH(on_ranks(t).evaluate(xl::latest), Contains("nothing has been trained"));
+    CHECK_THROWS_AS(on_ranks(t).evaluate(XLOSS_TEST_DATA "/edges.json"), xl::damaged_file);
+    CHECK_THROWS_AS(on_ranks(t).evaluate(XLOSS_TEST_DATA "/none"), std::system_error);
+    CHECK_THROWS_WITH(on_ranks(t).evaluate(XLOSS_TEST_DATA "/none"),
+                      Catch::EndsWith("none\": No such file or directory"));
     t.fault = {fault::infinite_gradient, 2};
     CHECK_THROWS_WITH(on_ranks(t).train({.max_steps = 3}, {}), Contains("at step 2 the gradient"));
     t.config.non_finite = xl::on_non_finite::skip;

@@ -45,9 +45,9 @@ TEST_CASE("checkpoints are listed and pruned by step, and other files are left a
     for (const auto step : steps{9, 100, 0, 20, 10}) files::put(folder.path_of(step), "");
     CHECK(steps_in(path) == steps{100, 20, 10, 9, 0});
     CHECK(checkpoints_in(path).front().second == path / "checkpoint-100.safetensors");
-    folder.keep_newest(2, steps{9, 100, 55});
-    CHECK(steps_in(path) == steps{100, 20, 9});
-    folder.keep_newest(0, {});
+    folder.keep_newest(3);
+    CHECK(steps_in(path) == steps{100, 20, 10});
+    folder.keep_newest(0);
     CHECK(files::names_in(path) == others);
 
     CHECK_THROWS_WITH(checkpoints_in(path / "5.safetensors"), Contains("Not a directory"));
@@ -63,7 +63,7 @@ TEST_CASE("a file that is set aside is never listed, overwritten or pruned") {
         aside.push_back(folder.set_aside(folder.path_of(5)));
     }
     CHECK(checkpoints_in(root.path()).empty());
-    folder.keep_newest(0, {});
+    folder.keep_newest(0);
     for (std::size_t i = 0; i < aside.size(); ++i) CHECK(files::contents(aside[i]) == std::to_string(i));
 }
 
@@ -115,7 +115,7 @@ TEST_CASE("after kill -9 at any moment, every checkpoint is whole and none is lo
             const steps values(size, save / 2);
             xloss::detail::write_safetensors(folder.path_of(save / 2),
                                              std::vector{files::tensor("w", {size}, values)}, {});
-            folder.keep_newest(1, {});
+            folder.keep_newest(1);
             if (save == first) ready();
         }
     };

@@ -41,23 +41,17 @@ bool all_finite(const tensor_ref& tensor) {
     return std::count_if(elements.begin(), elements.end(), [](T x) { return !std::isfinite(x); }) == 0;
 }
 
-inline tensor_ref metric_tensor(const std::string& name, double& value) {
-    return {metric_prefix + name, dtype_of<double>, {}, reinterpret_cast<std::byte*>(&value)};
-}
-
 /// Throws rather than save weights that an overflow or a hook has spoilt.
-inline void write_checkpoint(const std::filesystem::path& path, run_state& state, named_values metrics = {}) {
+inline void write_checkpoint(const std::filesystem::path& path, run_state& state) {
     for (const variable& v : state.variables) {
         if (v.role.treatment == variable_role::kept) continue;
         if (v.type == dtype_of<float> ? all_finite<float>(v) : all_finite<double>(v)) continue;
         fail<non_finite_error>("after step ", state.at.steps_done, " the variable \"", v.name,
                                "\" is not finite, so no checkpoint was written");
     }
-    std::vector<tensor_ref> tensors = state.tensors();
-    for (auto& [name, value] : metrics) tensors.push_back(metric_tensor(name, value));
     metadata meta;
     for (const auto& [key, field] : progress_fields) meta[key] = std::to_string(state.at.*field);
-    write_tensors(path, tensors, std::move(meta));
+    write_tensors(path, state.tensors(), std::move(meta));
 }
 
 inline void read_checkpoint(const weights_file& file, run_state& state) {
@@ -73,16 +67,14 @@ inline void read_checkpoint(const weights_file& file, run_state& state) {
     file.check_variables(state.variables);
     file.check_holds(state.optimizer, "optimizer",
                      [](const std::string& name) { return name.starts_with(optimizer_prefix); });
-    for (const tensor_header& each : file.tensors()) {
-        if (each.name.starts_with(hook_prefix)) state.of_hooks.emplace(each.name, each);
-    }
+    for (const tensor_header& each : file.tensors()) state.admit(each);
     for (const tensor_ref& each : state.tensors()) file.read(each);
 }
 
 /// The value of a metric at a checkpoint that was kept for its evaluation.
 inline std::optional<double> read_metric(const weights_file& file, const std::string& name) {
     double value = 0;
-    const tensor_ref tensor = metric_tensor(name, value);
+    const tensor_ref tensor = number_tensor(metric_prefix + name, value);
     if (std::count(file.tensors().begin(), file.tensors().end(), tensor.header()) == 0) return std::nullopt;
     file.read(tensor);
     return value;
@@ -92,14 +84,13 @@ inline std::optional<double> read_metric(const weights_file& file, const std::st
 inline void broadcast_state(const processes& hosts, run_state& state) {
     if (hosts.count() == 1) return;
     state.at = hosts.chiefs(state.at);
-    auto next = state.of_hooks.begin();
-    for (std::size_t left = hosts.chiefs(state.of_hooks.size()); left > 0; --left) {
-        const tensor_header mine = hosts.is_chief() ? next++->second.ref().header() : tensor_header{};
-        const tensor_header theirs{hosts.from(0, mine.name), hosts.chiefs(mine.type),
-                                   hosts.from(0, mine.shape)};
-        state.of_hooks.try_emplace(theirs.name, theirs);
+    const std::vector<tensor_ref> ours = state.tensors();
+    const std::size_t count = hosts.chiefs(ours.size());
+    for (std::size_t i = state.variables.size() + state.optimizer.size(); i < count; ++i) {
+        const tensor_header mine = hosts.is_chief() ? ours[i].header() : tensor_header{};
+        state.admit({hosts.from(0, mine.name), hosts.chiefs(mine.type), hosts.from(0, mine.shape)});
     }
-    for (const tensor_ref& each : state.tensors()) hosts.broadcast(each.bytes());
+    hosts.share(state.tensors());
 }
 
 }  // namespace xloss::detail

@@ -7,7 +7,6 @@
 #include <iostream>
 #include <limits>
 #include <optional>
-#include <stdexcept>
 #include <string>
 #include <utility>
 
@@ -20,8 +19,8 @@ struct objective {
     std::string name;
     bool rising = false;
 
-    /// The value that anything finite improves on.
-    double worst() const { return (rising ? -1 : 1) * std::numeric_limits<double>::infinity(); }
+    /// The value that any other finite one improves on.
+    double worst() const { return (rising ? -1 : 1) * std::numeric_limits<double>::max(); }
 
     /// False for a tie, and for NaN.
     bool improves(double value, double on, double by = 0) const {
@@ -34,11 +33,6 @@ inline objective highest(std::string name) { return {std::move(name), true}; }
 
 /// What becomes of a step whose loss or gradient is infinite or NaN. It never reaches the weights.
 enum class on_non_finite { stop, skip };
-
-/// What training then throws. It names the step.
-struct non_finite_error : std::runtime_error {
-    using runtime_error::runtime_error;
-};
 
 /// A count that may be left out. It is signed so that a negative one can be refused.
 using optional_count = std::optional<std::int64_t>;
@@ -136,9 +130,8 @@ inline bool falls_on(const optional_count& period, std::uint64_t step) {
     return period && step % static_cast<std::uint64_t>(*period) == 0;
 }
 
-template <class... Parts>
-void notify(const run_config& config, const Parts&... parts) {
-    if (config.log) ((*config.log << "xloss: ") << ... << parts) << std::endl;
+void notify(const run_config& config, const auto&... parts) {
+    if (config.log) (*config.log << ... << parts) << std::endl;
 }
 
 }  // namespace detail

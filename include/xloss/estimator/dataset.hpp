@@ -14,7 +14,7 @@
 namespace xloss {
 
 struct dataset_options {
-    /// Evaluation and prediction take each example once, so for them anything but `keep` means `pad`.
+    /// Evaluation and prediction take each example once, so for them `drop` and `repeat` mean `keep`.
     xloss::remainder remainder = xloss::remainder::keep;
 
     /// Whether training takes each epoch in another order, drawn from the estimator's seed.
@@ -60,8 +60,8 @@ public:
 
     /// Each example once, in order.
     batch_plan single_pass() const {
-        const bool ragged = options_.remainder == remainder::keep;
-        return {examples_, batch_, {.remainder = ragged ? remainder::keep : remainder::pad}};
+        const bool pads = options_.remainder == remainder::pad;
+        return {examples_, batch_, {.remainder = pads ? remainder::pad : remainder::keep}};
     }
 
     auto load(context given) const {

@@ -3,7 +3,7 @@
 #include <cmath>
 #include <concepts>
 #include <cstdint>
-#include <limits>
+#include <locale>
 #include <optional>
 #include <sstream>
 #include <string>
@@ -13,8 +13,7 @@
 #include <xloss/estimator/hook.hpp>
 
 // Hooks that end training. Each watches a metric of the evaluation or, if that has none of the name, a value
-// of the training steps. A run that one has stopped stays stopped, until the hook is removed or made more
-// lenient.
+// of the training steps. A run that one has stopped stays stopped, until the hook is removed or changed.
 
 namespace xloss {
 
@@ -39,23 +38,33 @@ public:
             detail::fail("min_delta is ", options.min_delta, ", but it cannot be negative");
         if (threshold && std::isnan(*threshold))
             detail::fail("the threshold for \"", goal_.name, "\" is NaN");
-        key_ = std::string(patience ? "stop_if_no_" : "stop_if_") +
-               (patience       ? goal_.rising ? "increase/" : "decrease/"
-                : goal_.rising ? "higher/"
-                               : "lower/") +
-               goal_.name;
     }
 
     void begin(training& run) override {
-        found_ = false;
+        watches_evaluation_ = run.metrics().contains(goal_.name);
+        // All that shapes the record is in its key, so hooks share a record only if they would keep the same.
+        std::ostringstream key;
+        key.imbue(std::locale::classic());
+        key << (goal_.rising ? "highest(" : "lowest(") << goal_.name
+            << (watches_evaluation_ ? ",evaluation," : ",training,") << options_.min_steps << ','
+            << least_gain() << ',' << options_.restore_best << ')';
+        key_ = key.str();
         judge(run);
     }
 
     void after_step(training& run) override {
-        if (!run.metrics().contains(goal_.name)) watch(run, /*last_chance=*/run.metrics().empty());
+        if (watches_evaluation_) return;
+        if (!run.values().contains(goal_.name)) {
+            detail::fail("early stopping watches \"", goal_.name,
+                         "\", but there is no such value. Steps have: ", run.values().names(),
+                         ". Evaluations have: ", run.metrics().names());
+        }
+        watch(run);
     }
 
-    void after_evaluation(training& run) override { watch(run, /*last_chance=*/true); }
+    void after_evaluation(training& run) override {
+        if (watches_evaluation_) watch(run);
+    }
 
     /// If another hook has cut the run short, it may yet go on, and so keeps its variables.
     void end(training& run) override {
@@ -64,26 +73,22 @@ public:
     }
 
 private:
-    static constexpr double never = std::numeric_limits<double>::quiet_NaN();
+    static constexpr double never = -1;
 
-    double& best_value(training& run) const { return run.remember(key_ + ":best", goal_.worst()); }
-    double& best_step(training& run) const { return run.remember(key_ + ":best_step", never); }
-    double& seen_step(training& run) const { return run.remember(key_ + ":seen_step", never); }
+    double least_gain() const { return patience_ ? options_.min_delta : 0; }
 
-    void watch(training& run, bool last_chance) {
-        if (!run.values().contains(goal_.name)) {
-            if (!last_chance || found_) return;
-            detail::fail("early stopping watches \"", goal_.name,
-                         "\", but there are only: ", run.values().names());
-        }
-        found_ = true;
+    double& best_value(training& run) const { return run.remember(key_ + ":value", goal_.worst()); }
+    double& best_step(training& run) const { return run.remember(key_ + ":step", never); }
+    double& seen_step(training& run) const { return run.remember(key_ + ":seen", never); }
+
+    void watch(training& run) const {
         const auto step = static_cast<double>(run.step());
         if (step < static_cast<double>(options_.min_steps)) return;
 
         seen_step(run) = step;
-        if (std::isnan(best_step(run))) best_step(run) = step;  // patience runs out on NaNs too
+        if (best_step(run) == never) best_step(run) = step;  // patience runs out on NaNs too
         const double value = run.values().at(goal_.name);
-        if (goal_.improves(value, best_value(run), patience_ ? options_.min_delta : 0)) {
+        if (goal_.improves(value, best_value(run), least_gain())) {
             best_value(run) = value;
             best_step(run) = step;
             if (options_.restore_best) run.keep_variables(key_);
@@ -93,6 +98,7 @@ private:
 
     /// Asks to stop if what has been seen calls for it, and says whether it did.
     bool judge(training& run) const {
+        if (seen_step(run) == never) return false;
         const bool stalled = patience_ && seen_step(run) - best_step(run) >= static_cast<double>(*patience_);
         const bool arrived = threshold_ && goal_.improves(best_value(run), *threshold_, options_.min_delta);
         if (!stalled && !arrived) return false;
@@ -109,7 +115,7 @@ private:
     std::optional<double> threshold_;
     stopping_options options_;
     std::string key_;
-    bool found_ = false;
+    bool watches_evaluation_ = false;
 };
 
 /// Stops at the first value that comes `patience` training steps or more after the lowest.

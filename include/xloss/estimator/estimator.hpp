@@ -18,6 +18,30 @@
 #include <xloss/estimator/rules.hpp>
 #include <xloss/estimator/stepper.hpp>
 
+namespace xloss::detail {
+
+template <class T>
+concept hook_or_metric = any_hook<T> || any_metric<std::remove_cvref_t<T>>;
+
+/// A tuple of the hook to call, or an empty one.
+auto if_hook(hook_or_metric auto& extra) {
+    if constexpr (any_hook<decltype(extra)>) {
+        return std::tuple<decltype(callable(extra))>(extra);
+    } else {
+        return std::tuple();
+    }
+}
+
+auto if_metric(const hook_or_metric auto& extra) {
+    if constexpr (any_hook<decltype(extra)>) {
+        return std::tuple();
+    } else {
+        return std::tuple(extra);
+    }
+}
+
+}  // namespace xloss::detail
+
 namespace xloss::XLOSS_ISA {
 
 /// Trains, evaluates and runs a model on a strategy. It keeps only the untrained model: each call starts from
@@ -52,34 +76,32 @@ public:
     std::uint64_t train(const dataset<Load>& data, const train_length& length = {}, Hooks&&... hooks) const {
         if constexpr (passes(check_training<Load>{})) {
             workplace place(crew_, config_, initial_);
-            return run_loop(place, data, length, {&hooks...}, nullptr, {}).first;
+            const auto run = [&](auto&&... each) {
+                return run_loop(place, data, length, {&each...}, nullptr, {});
+            };
+            return run(detail::callable(hooks)...).first;
         }
         return 0;
     }
 
+    /// For one epoch.
+    template <class Load, detail::any_hook... Hooks>
+    requires(sizeof...(Hooks) > 0) std::uint64_t train(const dataset<Load>& data, Hooks&&... hooks)
+    const { return train(data, {}, hooks...); }
+
     /// Trains, and evaluates on the way and at the end. `extras` are metrics and hooks. Returns the
     /// evaluation of the last checkpoint.
-    template <class Load, class EvalLoad, class... Extras>
-    requires((detail::any_hook<Extras> || detail::any_metric<std::remove_cvref_t<Extras>>)&&...) named_values
-        train_and_evaluate(const dataset<Load>& data, const dataset<EvalLoad>& held_out,
-                           const train_length& length, Extras&&... extras)
-    const {
-        std::vector<hook*> hooks;
-        const auto sort_out = [&]<class Extra>(Extra& extra) {
-            if constexpr (detail::any_hook<Extra>) {
-                hooks.push_back(&extra);
-                return std::tuple();
-            } else {
-                return std::tuple(extra);
-            }
-        };
-        const std::tuple sorted{std::tuple(), std::tuple(), sort_out(extras)...};
-        const auto metrics = std::apply([](const auto&... each) { return std::tuple_cat(each...); }, sorted);
+    template <class Load, class EvalLoad, detail::hook_or_metric... Extras>
+    named_values train_and_evaluate(const dataset<Load>& data, const dataset<EvalLoad>& held_out,
+                                    const train_length& length, Extras&&... extras) const {
+        auto hooks = std::tuple_cat(detail::if_hook(extras)...);
+        const auto metrics = std::tuple_cat(detail::if_metric(extras)...);
         using of_evaluation = check_evaluation<EvalLoad, std::remove_const_t<decltype(metrics)>>;
         if constexpr (passes(detail::first_flaw<check_training<Load>, of_evaluation>{})) {
             workplace place(crew_, config_, initial_);
             auto measure = evaluator_of(place, held_out, metrics);
-            auto result = run_loop(place, data, length, hooks, std::ref(measure), measure.values()).second;
+            const auto all = std::apply([](auto&... each) { return std::vector<hook*>{&each...}; }, hooks);
+            auto result = run_loop(place, data, length, all, std::ref(measure), measure.values()).second;
             if (result) return std::move(*result);
             restore(place, latest);
             return measure();
@@ -149,27 +171,35 @@ public:
         return value;
     }
 
-    /// Writes the variables alone, by default to export/model.safetensors in the model directory, and returns
-    /// the path.
+    /// Writes the variables alone, and returns the path. `to` is a file, or a folder for model.safetensors:
+    /// by default export/ in the model directory.
     std::filesystem::path export_weights(const saved_weights& weights = latest,
-                                         std::filesystem::path to = {}) const {
-        if (to.empty()) to = config_.model_dir / "export" / detail::export_name;
+                                         const std::filesystem::path& to = {}) const {
+        std::string target;
         crew_.hosts().on_chief([&] {
             const workplace place(crew_, config_, initial_);
-            detail::write_export(detail::find_weights(config_, weights), place.variables, to);
+            target = detail::export_path(config_, to);
+            detail::write_export(detail::find_weights(config_, weights), place.variables, target);
         });
-        return to;
+        return crew_.hosts().from(0, target);
+    }
+
+    template <std::convertible_to<std::filesystem::path> Path>
+    std::filesystem::path export_weights(const Path& /*unclear*/) const {
+        static_assert(
+            detail::never<Path>,
+            "a lone path could be the source or the target. Write export_weights(xl::latest, target), or "
+            "export_weights(source, target)");
+        return {};
     }
 
 private:
     estimator(detail::team<Strategy> crew, Model model, run_config config, Phases... phases)
-        : crew_(std::move(crew)),
-          initial_(std::move(model)),
-          config_(std::move(config)),
-          phases_(std::move(phases)...) {
+        : crew_(std::move(crew)), initial_(model), config_(std::move(config)), phases_(std::move(phases)...) {
         if constexpr (sound) {
             detail::check_config(config_, crew_.where().replicas());
             const detail::variable_list all = detail::variables_of(initial_);
+            detail::check_unshared(detail::variables_of(model), all);
             std::apply([&](const auto&... each) { detail::check_all_trained(all, {&each.scope...}); },
                        phases_);
             names_ = detail::names_of(all);
@@ -209,7 +239,7 @@ private:
             file.read_variables(place.variables);
             step = file.number(detail::step_key);
         });
-        for (const detail::variable& each : place.variables) crew_.hosts().broadcast(each.bytes());
+        crew_.hosts().share(place.variables);
         return crew_.hosts().chiefs(step);
     }
 

@@ -46,7 +46,7 @@ inline weights_file find_weights(const run_config& config, const saved_weights& 
     }
     if (wanted.chosen == choice::path && !is_directory(where)) return weights_file(where);
     auto file = newest_sound(where, [&](const auto&, const damaged_file& damage) {
-        if (config.log) *config.log << damage.what() << ". It is passed over" << std::endl;
+        notify(config, damage.what(), ". It is passed over");
     });
     if (file) return std::move(*file);
     if (wanted.chosen == choice::path && exists(where / export_name))
@@ -54,6 +54,18 @@ inline weights_file find_weights(const run_config& config, const saved_weights& 
     fail<std::runtime_error>(
         "nothing has been trained: ", where,
         " holds no sound checkpoint. Call train first, or pass the path of a checkpoint or an export");
+}
+
+/// Where an export goes. It never takes the place of a checkpoint.
+inline std::filesystem::path export_path(const run_config& config, const std::filesystem::path& to) {
+    if (to.empty()) return config.model_dir / "export" / export_name;
+    if (!to.has_filename() || is_directory(to)) return to / export_name;
+    const bool beside_checkpoints = !checkpoints_in(folder_of(to)).empty();
+    if (beside_checkpoints && (to.filename() == best_name || step_of_checkpoint(to))) {
+        fail(to,
+             " is the name of a checkpoint, and an export has no optimizer to resume with. Choose another");
+    }
+    return to;
 }
 
 }  // namespace detail

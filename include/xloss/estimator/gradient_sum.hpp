@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <concepts>
 #include <cstddef>
 #include <cstring>
@@ -18,16 +17,8 @@ namespace xloss::detail::XLOSS_ISA {
 template <has_variables Model>
 class gradient_copy {
 public:
-    gradient_copy(const Model& original, const variable_list& all) : model(original), all_(all) {
-        for (const variable& own : variables_of(model)) memory.push_back(own.data);
-        for (std::size_t v = 0; v < std::min(all.size(), memory.size()); ++v) {
-            if (all[v].role.treatment == variable_role::kept || all[v].data == nullptr ||
-                memory[v] != all[v].data)
-                continue;
-            fail("a copy of the model shares the variable \"", all[v].name,
-                 "\" with the original, so it cannot hold a gradient. Make the array a member that owns its "
-                 "elements");
-        }
+    gradient_copy(const Model& original, const variable_list& all)
+        : model(original), memory(all.size()), all_(all) {
         locate();
     }
 
@@ -36,7 +27,7 @@ public:
         std::size_t next = 0;
         variable_visitor visit(
             [this, &next](std::string_view, dtype, const layout& where, std::byte* data, variable_role) {
-                if (next < std::min(all_.size(), memory.size())) {
+                if (next < all_.size()) {
                     check_layout(all_[next], where);
                     memory[next] = data;
                 }

@@ -35,14 +35,14 @@ public:
     /// Whether this is the process that writes the files.
     bool is_chief() const { return chief_; }
 
-    /// In `after_evaluation`, the metrics. Elsewhere, the values of the last step that this call took.
+    /// In `after_evaluation`, the metrics. Elsewhere, the values of the last step.
     const named_values& values() const { return *shown_; }
 
     /// Adds to `values()`, for the later hooks and the summaries.
     void report(const std::string& name, double value) { shown_->insert_or_assign(name, value); }
 
-    /// The last evaluation of this call, with NaN before the first. Empty under plain `train`.
-    const named_values& metrics() const { return metrics_; }
+    /// The last evaluation, with NaN before the first. Empty under plain `train`.
+    const named_values& metrics() const { return state_.metrics; }
 
     std::vector<std::string> variable_names() const { return detail::names_of(state_.variables); }
 
@@ -103,8 +103,7 @@ private:
     detail::run_state& state_;
     batch_plan plan_;
     bool chief_;
-    named_values values_, metrics_;
-    named_values* shown_ = &values_;
+    named_values* shown_ = &state_.values;
     bool changed_ = false, stopping_ = false;
     std::string stop_reason_;
 };
@@ -126,10 +125,14 @@ struct hook {
 
 namespace detail {
 
-/// A hook, or a reference through which one can be changed.
 template <class T>
-concept any_hook = std::convertible_to < std::remove_reference_t<T>
-*, hook* > ;
+concept any_hook = std::derived_from<std::remove_cvref_t<T>, hook>;
+
+/// A hook to call: itself, or a copy if it is const.
+template <any_hook Hook>
+std::conditional_t<std::is_const_v<Hook>, std::remove_const_t<Hook>, Hook&> callable(Hook& given) {
+    return given;
+}
 
 }  // namespace detail
 }  // namespace xloss

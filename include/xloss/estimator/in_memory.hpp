@@ -16,7 +16,7 @@ namespace xloss {
 namespace detail {
 
 /// An array whose first axis numbers the examples. `A` is a reference, or the type of a temporary to keep.
-template <class Key, array A>
+template <class Key, class A>
 class example_array {
 public:
     explicit example_array(A&& whole) : whole_(std::forward<A>(whole)), staged_(stage_input(whole_)) {
@@ -47,21 +47,39 @@ private:
     matrix<const element> rows_{};
 };
 
+/// A number, such as `ignore_label`, which each batch has.
+template <class Key, arithmetic A>
+class example_array<Key, A> {
+public:
+    explicit example_array(A&& number) : number_(number) {}
+
+    static std::size_t examples() { return 0; }
+    auto take(std::span<const std::size_t> /*chosen*/) const { return keyword<Key>{} = number_; }
+
+private:
+    std::remove_cvref_t<A> number_;
+};
+
+template <class A>
+concept array_or_number = array<A> || arithmetic<A>;
+
 }  // namespace detail
 
 /// The dataset of arrays that hold all examples along their first axis, such as `features = x, label = y`. It
 /// refers to a variable and keeps a temporary. Its batches hold row-major `xt::xarray`s.
-template <class... Keys, array... Arrays>
+template <class... Keys, detail::array_or_number... Arrays>
 requires(sizeof...(Keys) > 0) auto in_memory(global_batch_size batch, const dataset_options& options,
                                              argument<Keys, Arrays>... named) {
     const auto join = [&](auto... whole) {
         const std::size_t examples = std::max({whole->examples()...});
-        const auto check = [&](const char* name, std::size_t entries) {
-            if (entries == examples) return;
-            detail::fail(name, " has ", entries, " examples, but another array of the dataset has ",
-                         examples);
+        const auto check = [&]<class Key, class A>(Key, const detail::example_array<Key, A>& each) {
+            if constexpr (array<A>) {
+                if (each.examples() == examples) return;
+                detail::fail(Key::text, " has ", each.examples(),
+                             " examples, but another array of the dataset has ", examples);
+            }
         };
-        (check(Keys::text, whole->examples()), ...);
+        (check(Keys{}, *whole), ...);
         const auto load = [whole...](const batch_part& part) {
             const std::vector<std::size_t> chosen = part.examples();
             return bundle(whole->take(chosen)...);
@@ -72,7 +90,7 @@ requires(sizeof...(Keys) > 0) auto in_memory(global_batch_size batch, const data
         std::make_shared<const detail::example_array<Keys, Arrays>>(std::forward<Arrays>(named.value))...);
 }
 
-template <class... Keys, array... Arrays>
+template <class... Keys, detail::array_or_number... Arrays>
 auto in_memory(global_batch_size batch, argument<Keys, Arrays>... named) {
     return in_memory(batch, dataset_options{}, std::move(named)...);
 }

@@ -40,13 +40,9 @@ public:
           work_(std::move(work)),
           hooks_(hooks),
           run_(state, plan, hosts.is_chief()) {
-        if (work_.evaluate) {
-            run_.metrics_ = work_.metric_names;
-            for (auto& [name, value] : run_.metrics_) value = std::numeric_limits<double>::quiet_NaN();
-            if (!run_.metrics_.contains(config.best.name)) {
-                fail("the best checkpoint is picked by \"", config.best.name,
-                     "\", but the evaluation has only: ", run_.metrics_.names());
-            }
+        if (work_.evaluate && !work_.metric_names.contains(config.best.name)) {
+            fail("the best checkpoint is picked by \"", config.best.name,
+                 "\", but the evaluation has only: ", work_.metric_names.names());
         }
         state.at = {plan.position()};
         hosts.on_chief([&] { folder_.emplace(config, state); });
@@ -57,9 +53,11 @@ public:
     /// Trains to `last_step`, or for `steps` if that is not 0.
     void operator()(std::uint64_t steps, std::uint64_t last_step) {
         progress& at = state_.at;
-        const bool broken_off = step() != 0 && at.finished == 0;
-        // The same call again goes on to the step that it was heading for.
-        if (steps != 0) last_step = broken_off && at.steps_asked == steps ? at.last_step : step() + steps;
+        // Whether the checkpoint is from this very call, which was broken off. It may be from a later call of
+        // a program that is run again.
+        const bool resumes = step() != 0 && at.finished == 0 && at.steps_asked == steps &&
+                             (steps != 0 || at.last_step == last_step);
+        if (steps != 0) last_step = resumes ? at.last_step : step() + steps;
         if (step() >= last_step) return say(config_.model_dir, " is already at step ", step());
         if (step() != 0) say("resuming ", config_.model_dir, " from step ", step());
         at.finished = 0;
@@ -67,11 +65,13 @@ public:
         at.last_step = last_step;
 
         const std::uint64_t first_step = summarised_ = step();
+        complete_values();
         call(&hook::begin);
+        const bool has_begun = goes_on();
         while (goes_on() && (call(&hook::before_step), goes_on())) take_step();
 
-        // A finished run that takes no step must stay as it is: its hooks have had their `end`.
-        const bool has_news = broken_off || step() != first_step;
+        // A call that takes no step leaves the checkpoint as it is, unless all that it had missed is its end.
+        const bool has_news = step() != first_step || (resumes && has_begun);
         if (has_news && work_.evaluate && !evaluation_due()) evaluate();
         if (step() != summarised_) summarise();
         call(&hook::end);
@@ -82,7 +82,7 @@ public:
 
     /// The evaluation of the last checkpoint, if the loop has made it.
     std::optional<named_values> final_metrics() const {
-        return metrics_are_current_ ? std::optional(run_.metrics_) : std::nullopt;
+        return metrics_are_current_ ? std::optional(state_.metrics) : std::nullopt;
     }
 
 private:
@@ -96,6 +96,20 @@ private:
                                         : run_.plan()[step() - 1].ends_epoch();
     }
 
+    /// What the checkpoint has no number for is NaN. Such metrics get a trial, so that a fault in them costs
+    /// no training.
+    void complete_values() {
+        const auto complete = [](named_values& saved, const named_values& names) {
+            const std::size_t before = saved.size();
+            for (const auto& each : names)
+                saved.emplace(each.first, std::numeric_limits<double>::quiet_NaN());
+            return saved.size() != before;
+        };
+        complete(state_.values, work_.step_values);
+        if (!work_.evaluate) state_.metrics.clear();
+        if (complete(state_.metrics, work_.metric_names)) work_.evaluate();
+    }
+
     void take_step() {
         const std::string fault = work_.step(run_.plan()[step()]);
         if (!fault.empty() && config_.non_finite == on_non_finite::stop) {
@@ -105,7 +119,7 @@ private:
         ++state_.at.steps_done;
         if (!fault.empty()) say("skipped step ", step(), ": ", fault);
         metrics_are_current_ = false;
-        run_.values_ = work_.step_values;
+        state_.values = work_.step_values;
 
         const bool late =
             config_.checkpoint_seconds && seconds_since(saved_at_) >= *config_.checkpoint_seconds;
@@ -123,24 +137,24 @@ private:
                            (std::exchange(run_.changed_, false) ? changed : 0U));
         if (votes & stop) run_.request_stop("a hook of another process asked to stop");
         if (votes & changed) {
-            for (const variable& each : state_.variables) hosts_.broadcast(each.bytes());
+            hosts_.share(state_.variables);
             metrics_are_current_ = false;
         }
         return votes;
     }
 
     void evaluate() {
-        run_.metrics_ = work_.evaluate();
+        state_.metrics = work_.evaluate();
         metrics_are_current_ = true;
-        hosts_.on_chief([&] { folder_->keep_if_best(run_.metrics_); });
-        run_.shown_ = &run_.metrics_;
+        hosts_.on_chief([&] { folder_->keep_if_best(); });
+        run_.shown_ = &state_.metrics;
         call(&hook::after_evaluation);
-        run_.shown_ = &run_.values_;
-        hosts_.on_chief([&] { folder_->summarise_evaluation(run_.metrics_); });
+        run_.shown_ = &state_.values;
+        hosts_.on_chief([&] { folder_->summarise_evaluation(); });
     }
 
     void summarise() {
-        named_values values = run_.values_;
+        named_values values = state_.values;
         values.emplace("steps_per_second",
                        static_cast<double>(step() - summarised_) / seconds_since(summarised_at_));
         hosts_.on_chief([&] { folder_->summarise_step(values); });
@@ -159,7 +173,7 @@ private:
 
     template <class... Parts>
     void say(const Parts&... parts) const {
-        if (hosts_.is_chief()) notify(config_, parts...);
+        if (hosts_.is_chief()) notify(config_, "xloss: ", parts...);
     }
 
     const run_config& config_;

@@ -31,8 +31,8 @@ concept has_backward = requires(const Model& model, const Batch& batch, outputs_
 ///     auto forward(const Batch&, xl::context&) const;           // returns xl::bundle(xl::logits = ...)
 ///     void backward(const Batch&, const auto& outputs, const Gradients&, Model& gradient) const;
 ///
-/// `backward` sets or adds to the variables of `gradient`, a copy of the model in which they start at 0.
-/// Replicas call `forward` and `backward` on one object at the same time.
+/// `backward` sets or adds to the variables of `gradient`, a copy of the model. Those being trained start at
+/// 0. Replicas call `forward` and `backward` on one object at the same time.
 template <class Model, class Batch, class Gradients>
 concept trainable_model = std::copy_constructible<Model> && detail::has_variables<Model> &&
     detail::has_forward<Model, Batch> && detail::has_backward<Model, Batch, Gradients>;

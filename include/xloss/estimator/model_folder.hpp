@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
@@ -20,7 +19,7 @@ inline void summarise_apart(const run_config& config, std::uint64_t step, const 
     if (config.summary_steps)
         event_writer(config.model_dir / "evaluate", std::nullopt).scalars(step, metrics);
 } catch (const std::system_error& error) {
-    if (config.log) *config.log << error.what() << ". The evaluation has no summary" << std::endl;
+    notify(config, error.what(), ". The evaluation has no summary");
 }
 
 /// The chief's hold on the model directory, for the length of one call of `train`.
@@ -45,22 +44,20 @@ public:
             if (*events) (*events)->sync();
         }
         write_checkpoint(folder_.path_of(state_.at.steps_done), state_);
-        folder_.keep_newest(static_cast<std::size_t>(config_.keep_checkpoints), {});
+        folder_.keep_newest(static_cast<std::size_t>(config_.keep_checkpoints));
     }
 
     void summarise_step(const named_values& values) {
         summarise(training_events_, config_.model_dir, values);
     }
 
-    void summarise_evaluation(const named_values& metrics) {
-        summarise(evaluation_events_, config_.model_dir / "eval", metrics);
-    }
+    void summarise_evaluation() { summarise(evaluation_events_, config_.model_dir / "eval", state_.metrics); }
 
-    void keep_if_best(const named_values& metrics) {
-        const double value = metrics.at(config_.best.name);
+    void keep_if_best() {
+        const double value = state_.metrics.at(config_.best.name);
         if (!best_) best_ = saved_best();
         if (!config_.best.improves(value, *best_)) return;
-        write_checkpoint(config_.model_dir / best_name, state_, metrics);
+        write_checkpoint(config_.model_dir / best_name, state_);
         best_ = value;
     }
 
@@ -68,9 +65,7 @@ private:
     damage_handler setting_aside() const {
         return [this](const std::filesystem::path& path, const damaged_file& damage) {
             const std::filesystem::path aside = folder_.set_aside(path);
-            if (config_.log)
-                *config_.log << damage.what() << ". It is kept as " << aside << ", and passed over"
-                             << std::endl;
+            notify(config_, damage.what(), ". It is kept as ", aside, ", and passed over");
         };
     }
 
@@ -80,8 +75,7 @@ private:
         const auto file = exists(path) ? open_if_sound(path, setting_aside()) : std::nullopt;
         if (!file) return config_.best.worst();
         file->check_variables(state_.variables);
-        const std::optional<double> value = read_metric(*file, config_.best.name);
-        return value && !std::isnan(*value) ? *value : config_.best.worst();
+        return read_metric(*file, config_.best.name).value_or(config_.best.worst());
     }
 
     void summarise(std::optional<event_writer>& events, const std::filesystem::path& folder,

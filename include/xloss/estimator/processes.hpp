@@ -5,11 +5,11 @@
 #include <exception>
 #include <functional>
 #include <span>
-#include <stdexcept>
 #include <string>
 #include <type_traits>
 #include <vector>
 
+#include <xloss/estimator/errors.hpp>
 #include <xloss/strategy/peers.hpp>
 
 namespace xloss::detail {
@@ -74,16 +74,24 @@ public:
         exchange_(sends, receives);
     }
 
-    /// The chief alone does `work`. If that throws, all processes do, with the same message.
+    /// The chief alone does `work`. If that throws, all processes throw the same.
     void on_chief(const std::function<void()>& work) const {
         try {
             if (is_chief()) work();
         } catch (const std::exception& error) {
             any(1);
+            chiefs(error_kind(error));
             from(0, std::string(error.what()));
             throw;
         }
-        if (any(0) != 0) throw std::runtime_error(from(0, std::string()));
+        if (any(0) == 0) return;
+        const error_kind kind = chiefs(error_kind());
+        kind.raise(from(0, std::string()));
+    }
+
+    /// Gives all processes the chief's values of some tensors.
+    void share(const auto& tensors) const {
+        for (const auto& each : tensors) broadcast(each.bytes());
     }
 
 private:

@@ -1,17 +1,20 @@
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 #include <map>
 #include <string>
 #include <vector>
 
 #include <xloss/batch/position.hpp>
+#include <xloss/estimator/values.hpp>
 #include <xloss/estimator/variables.hpp>
 
 namespace xloss::detail {
 
 inline constexpr char optimizer_prefix[] = "xloss.optimizer/";
 inline constexpr char hook_prefix[] = "xloss.hook/";
+inline constexpr char value_prefix[] = "xloss.value/";
 inline constexpr char metric_prefix[] = "xloss.metric/";
 
 /// How far training has come.
@@ -26,13 +29,30 @@ struct run_state {
     const variable_list& variables;
     const std::vector<tensor_ref>& optimizer;
     std::map<std::string, owned_tensor> of_hooks{};
+    named_values values{}, metrics{};  ///< of the last step, and of the last evaluation
     progress at{};
 
     std::vector<tensor_ref> tensors() {
         std::vector<tensor_ref> all(variables.begin(), variables.end());
         all.insert(all.end(), optimizer.begin(), optimizer.end());
         for (auto& [name, tensor] : of_hooks) all.push_back(tensor.ref());
+        const auto add_finite = [&](const char* prefix, named_values& numbers) {
+            for (auto& [name, value] : numbers) {
+                if (std::isfinite(value)) all.push_back(number_tensor(prefix + name, value));
+            }
+        };
+        add_finite(value_prefix, values);
+        add_finite(metric_prefix, metrics);
         return all;
+    }
+
+    /// Makes room for a saved tensor, if it is one that the model and the optimizers do not settle.
+    void admit(const tensor_header& saved) {
+        if (saved.name.starts_with(hook_prefix)) of_hooks.emplace(saved.name, saved);
+        if (saved.type != dtype_of<double> || !saved.shape.empty()) return;
+        const std::string name = saved.name.substr(saved.name.find('/') + 1);
+        if (saved.name.starts_with(value_prefix)) values.emplace(name, 0);
+        if (saved.name.starts_with(metric_prefix)) metrics.emplace(name, 0);
     }
 };
 

@@ -67,6 +67,12 @@ private:
     }
 };
 
+/// One number as a tensor.
+template <storable T>
+tensor_ref number_tensor(std::string name, T& number) {
+    return {std::move(name), dtype_of<T>, {}, reinterpret_cast<std::byte*>(&number)};
+}
+
 /// A row-major tensor that owns its elements, which start at 0.
 class owned_tensor {
 public:

@@ -20,6 +20,11 @@ struct loss_term {
     std::string name;
     Formula row_formula;
     Options options;
+
+    template <any_bundle Others>
+    loss_term<Formula, Reduction, Others> with(std::string new_name, Others others) const {
+        return {std::move(new_name), row_formula, std::move(others)};
+    }
 };
 
 template <class T>
@@ -31,7 +36,7 @@ inline constexpr bool is_term<loss_term<Formula, Reduction, Options>> = true;
 using refused_term = loss_term<rejected, reduction::SUM, bundle<>>;
 
 template <class Term>
-concept accepted = !std::is_same_v<Term, refused_term>;
+concept accepted = !std::is_same_v<typename Term::formula_type, rejected>;
 
 template <class T>
 concept made_loss = requires(const T& loss) {
@@ -42,11 +47,15 @@ concept made_loss = requires(const T& loss) {
 
 namespace xloss::detail::XLOSS_ISA {
 
-/// The term of a loss, or of a formula under the reduction `Default`.
+/// The term of a loss, of a formula under the reduction `Default`, or of a term with more options.
 template <reduction_policy Default, class Loss, class... Options>
 auto make_term(std::string name, const Loss& loss, Options&&... options) {
-    if constexpr (is_term<Loss> && sizeof...(Options) == 0) {
-        return loss;
+    if constexpr (is_term<Loss>) {
+        return [&]<class... Keys>(mp::mp_list<Keys...>) {
+            return loss.with(name.empty() ? loss.name : name,
+                             bundle((keyword<Keys>{} = loss.options[keyword<Keys>{}])...,
+                                    std::forward<Options>(options)...));
+        }(typename Loss::options_type::keys{});
     } else if constexpr (formula<Loss>) {
         return make_term<Default>(std::move(name), make_loss<Default>(loss),
                                   std::forward<Options>(options)...);

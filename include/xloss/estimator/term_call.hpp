@@ -48,7 +48,7 @@ public:
                 step, outputs,
                 (add_grad(node<Keys>{}) = gradients[keyword<typename wires::template name_for<Keys>>{}])...);
         }(typename wires::output_keys{});
-        if (!wires::batch_tells_rows && step.rows && part.rows != entries_) {
+        if (wires::reads_only_outputs && step.rows && part.rows > counted_rows()) {
             fail("the outputs have ", part.rows, " rows for ", entries_,
                  " examples, and nothing in the batch says so. Give it a mask with a number for each row");
         }
@@ -57,6 +57,12 @@ public:
 
 private:
     view<const std::uint8_t> rows_that_count() const { return {mask_.data(), mask_shape_}; }
+
+    std::size_t counted_rows() const {
+        tally counted;
+        count(counted);
+        return counted.rows;
+    }
 
     template <class A>
     void copy_mask(const A& given) {

@@ -34,8 +34,7 @@ public:
 
     /// What a checkpoint keeps of it. A slot is laid out as its variable is.
     std::vector<tensor_ref> state() {
-        std::vector<tensor_ref> tensors{
-            {prefix_ + "updates", dtype_of<std::int64_t>, {}, reinterpret_cast<std::byte*>(&updates_)}};
+        std::vector<tensor_ref> tensors{number_tensor(prefix_ + "updates", updates_)};
         for (std::size_t v = 0; v < slots_.size(); ++v) {
             for (std::size_t s = 0; s < slots_[v].size(); ++s) {
                 tensors.push_back({prefix_ + slot_names_[s] + '/' + all_[v].name, all_[v].type, all_[v].where,

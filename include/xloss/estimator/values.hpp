@@ -1,10 +1,11 @@
 #pragma once
 
 #include <map>
+#include <stdexcept>
 #include <string>
-#include <string_view>
 
-#include <xloss/estimator/variables.hpp>
+#include <xloss/support/fail.hpp>
+#include <xloss/support/list_names.hpp>
 
 namespace xloss {
 

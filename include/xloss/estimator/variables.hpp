@@ -15,6 +15,7 @@
 #include <xloss/estimator/tensor_ref.hpp>
 #include <xloss/formula/node.hpp>
 #include <xloss/strategy/all_reduce.hpp>
+#include <xloss/support/list_names.hpp>
 
 namespace xloss {
 
@@ -115,21 +116,20 @@ variable_list variables_of(Model& model) {
     return all;
 }
 
+/// Throws unless a model and its copy have variables of their own.
+inline void check_unshared(const variable_list& original, const variable_list& copy) {
+    for (std::size_t v = 0; v < std::min(original.size(), copy.size()); ++v) {
+        if (copy[v].data == nullptr || copy[v].data != original[v].data) continue;
+        fail("a copy of the model shares the variable \"", copy[v].name,
+             "\" with the original. Make the array a member that owns its elements, or if it never changes, "
+             "do not visit it");
+    }
+}
+
 inline std::vector<std::string> names_of(const variable_list& all) {
     std::vector<std::string> names;
     for (const variable& each : all) names.push_back(each.name);
     return names;
-}
-
-/// The names of some things, for an error.
-std::string list_names(const auto& named, auto name_of_one) {
-    constexpr std::size_t most = 20;
-    std::string names;
-    for (std::size_t listed = 0; const auto& each : named) {
-        if (listed == most) return names + ", ...";
-        names += (listed++ == 0 ? "" : ", ") + std::invoke(name_of_one, each);
-    }
-    return names.empty() ? "none" : names;
 }
 
 inline const variable& find_variable(const variable_list& all, std::string_view name) {

@@ -60,8 +60,7 @@ struct wiring {
     using reads = mp::mp_transform<name_for, output_keys>;
 
     static constexpr bool has_mask = is_found<key::mask>::value;
-    static constexpr bool batch_tells_rows =
-        has_mask || mp::mp_size<output_keys>::value < mp::mp_size<inputs>::value;
+    static constexpr bool reads_only_outputs = std::is_same_v<output_keys, inputs>;
 
     /// `outputs` may be null for an argument that is not one.
     template <class Key>

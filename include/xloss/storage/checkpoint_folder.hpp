@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <cstdio>
 #include <filesystem>
-#include <span>
+#include <optional>
 #include <stdexcept>
 #include <string>
 #include <string_view>
@@ -24,19 +24,23 @@ inline std::string checkpoint_name(std::uint64_t step) {
     return "checkpoint-" + std::to_string(step) + ".safetensors";
 }
 
+/// Nothing unless the file is named as a checkpoint.
+inline std::optional<std::uint64_t> step_of_checkpoint(const std::filesystem::path& path) {
+    const std::string stem = path.stem();
+    const auto step = parse_decimal(std::string_view(stem).substr(stem.find('-') + 1));
+    return step && path.filename() == checkpoint_name(*step) ? step : std::nullopt;
+}
+
 /// The steps and paths of the files that are named as checkpoints, newest first. Nothing if there is no such
 /// folder. It needs no lock, but then a trainer may delete a file before it is opened.
 inline std::vector<std::pair<std::uint64_t, std::filesystem::path>> checkpoints_in(
     const std::filesystem::path& folder) {
     std::vector<std::pair<std::uint64_t, std::filesystem::path>> found;
     for (const auto& path : entries_of(folder)) {
-        const std::string stem = path.stem();
-        const auto step = parse_decimal(std::string_view(stem).substr(stem.find('-') + 1));
+        const auto step = step_of_checkpoint(path);
         // One that cannot be examined is listed, so that opening it reports why.
         std::error_code ignored;
-        if (step && path.filename() == checkpoint_name(*step) && !is_directory(path, ignored)) {
-            found.emplace_back(*step, path);
-        }
+        if (step && !is_directory(path, ignored)) found.emplace_back(*step, path);
     }
     std::sort(found.rbegin(), found.rend());
     return found;
@@ -67,12 +71,11 @@ public:
         return aside;
     }
 
-    /// Deletes the checkpoints that are neither among the newest `count` nor at a step in `also_keep`.
-    void keep_newest(std::size_t count, std::span<const std::uint64_t> also_keep) const {
+    /// Deletes the checkpoints that are not among the newest `count`.
+    void keep_newest(std::size_t count) const {
         const auto checkpoints = checkpoints_in(folder_);
         for (std::size_t i = count; i < checkpoints.size(); ++i) {
-            const auto& [step, checkpoint] = checkpoints[i];
-            if (std::find(also_keep.begin(), also_keep.end(), step) != also_keep.end()) continue;
+            const std::filesystem::path& checkpoint = checkpoints[i].second;
             if (::unlink(checkpoint.c_str()) != 0 && errno != ENOENT) fail_to("delete", checkpoint);
         }
     }
