@@ -44,7 +44,9 @@ torch.set_num_threads(1)
 results: dict[str, list[tuple[float, float]]] = {}
 for _ in range(5):
     with tempfile.TemporaryDirectory() as folder:
-        ours, by_hand, our_loss, hand_loss = map(float, subprocess.check_output([sys.argv[1], folder]).split())
+        ours, by_hand, our_loss, hand_loss = map(
+            float, subprocess.check_output([sys.argv[1], folder]).split()
+        )
     results.setdefault("estimator", []).append((ours, our_loss))
     results.setdefault("hand-written C++ loop", []).append((by_hand, hand_loss))
     for name, with_optimizer in ("PyTorch, torch.optim.SGD", True), ("PyTorch, update by hand", False):

@@ -11,7 +11,7 @@
 
 namespace {
 
-using namespace tiny;
+using namespace toy;
 using Catch::Contains;
 using steps = std::vector<std::uint64_t>;
 

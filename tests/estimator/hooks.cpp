@@ -6,7 +6,7 @@
 
 namespace {
 
-using namespace tiny;
+using namespace toy;
 using Catch::Contains;
 
 constexpr double no_number = std::numeric_limits<double>::quiet_NaN();

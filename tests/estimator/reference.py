@@ -52,7 +52,7 @@ mean = torch.zeros(5).double()
 steps = []
 for step in range(STEPS):
     batch = slice(step % 4 * BATCH, step % 4 * BATCH + BATCH)
-    values = {}
+    values: dict[str, float] = {}
     for name, optimizer, schedule, clip_norm in phases:
         ours = {key: loss for key, loss in losses(batch).items() if key.startswith(name)}
         optimizer.zero_grad()

@@ -1,9 +1,9 @@
 #include "rig_on.hpp"
 
-namespace tiny {
+namespace toy {
 
 std::unique_ptr<rig> on_threads(const job& settings) {
     return std::make_unique<rig_on<xl::strategy::mirrored>>(settings, settings.replicas);
 }
 
-}  // namespace tiny
+}  // namespace toy

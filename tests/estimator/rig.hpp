@@ -13,7 +13,7 @@
 #include "temporary_folder.hpp"
 #include "tiny_net.hpp"
 
-namespace tiny {
+namespace toy {
 
 using files::contents;
 
@@ -26,7 +26,7 @@ struct job {
     double dropout = 0.2;
     xl::adam body{.learning_rate = 0.05};
     xl::sgd top{.learning_rate = 0.1, .momentum = 0.9};
-    tiny::fault fault{};
+    toy::fault fault{};
 };
 
 using hooks = std::vector<xl::hook*>;
@@ -87,4 +87,4 @@ struct scripted : xl::hook {
     void end(xl::training& run) override { run_if_set(on_end, run); }
 };
 
-}  // namespace tiny
+}  // namespace toy

@@ -4,7 +4,7 @@
 
 #include "rig.hpp"
 
-namespace tiny {
+namespace toy {
 
 inline auto make_estimator(auto& replicas, const job& settings) {
     constexpr auto entropy = xl::sparse_categorical_crossentropy(xl::label, xl::logits);
@@ -89,4 +89,4 @@ private:
     decltype(make_estimator(replicas_, settings_)) estimator_;
 };
 
-}  // namespace tiny
+}  // namespace toy

@@ -4,7 +4,7 @@
 #include <limits>
 #include <random>
 
-namespace tiny {
+namespace toy {
 namespace {
 
 float wave(std::size_t i, std::size_t j, double phase) {
@@ -93,4 +93,4 @@ examples::examples(std::size_t count)
     }
 }
 
-}  // namespace tiny
+}  // namespace toy

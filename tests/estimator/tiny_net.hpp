@@ -10,7 +10,7 @@
 
 #include <xloss/estimator.hpp>
 
-namespace tiny {
+namespace toy {
 
 namespace xl = xloss;
 using table = xt::xarray<float>;
@@ -59,7 +59,7 @@ struct net {
     std::int64_t marks = 0;
 
     double dropout = 0;
-    tiny::fault fault;
+    toy::fault fault;
 };
 
 /// Rows have weights, some labels are ignored, and only some rows have a size to predict.
@@ -88,4 +88,4 @@ struct feature_sum {
     double value() const { return total; }
 };
 
-}  // namespace tiny
+}  // namespace toy

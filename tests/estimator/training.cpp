@@ -5,7 +5,7 @@
 
 namespace {
 
-using namespace tiny;
+using namespace toy;
 using Catch::Contains;
 
 void check_close(const table& found, const std::vector<double>& expected) {

@@ -55,7 +55,9 @@ with tempfile.TemporaryDirectory() as root:
     assert curves(broken / "eval") == curves(unbroken / "eval")
     assert [step for step, _ in curves(broken / "eval")["accuracy"]] == [EPOCH, 2 * EPOCH]
 
-    printed = re.findall(r"test accuracy ([\d.]+)%", subprocess.check_output(command(broken, 7, 1), text=True))
+    printed = re.findall(
+        r"test accuracy ([\d.]+)%", subprocess.check_output(command(broken, 7, 1), text=True)
+    )
     accuracy = accuracy_of(broken / "export/model.safetensors")
     assert accuracy >= 0.87, accuracy
     assert abs(accuracy - float(printed[0]) / 100) < 3e-4, (accuracy, printed)

@@ -38,6 +38,7 @@ TEST_CASE("one axis is N rows only for a plain mean or sum of elements") {
     const floats flat{1, 2, 4}, column = xt::view(floats{1, 2, 6}, xt::all(), xt::newaxis());
     floats g = flat;
     CHECK(xl::make_loss<SUM>(squares)(truth = flat, pred = column, grad(pred) = g) == 4);
+    CHECK(xl::make_loss<SUM>(squares)(truth = column, pred = flat, xl::example_axes = 0) == 4);
     CHECK((g == floats{0, 0, 4}));
     CHECK_THROWS_WITH(xl::make_loss(entropy)(label = ints{0}, logits = flat),
                       Contains("logits") && Contains("[1, N]") && Contains("[N, 1]"));

@@ -25,6 +25,15 @@ struct foreign_strategy {
 };
 extern foreign_strategy::replica foreign_replica;
 
+struct scaled_by_truth {
+    static constexpr auto value(auto x) { return truth * x; }
+    static constexpr auto derivative(auto /*x*/) { return truth; }
+};
+struct scaled {
+    static constexpr auto value(auto x, auto factor) { return factor * x; }
+    static constexpr auto derivative(auto x, auto factor) { return xl::partials(factor, x); }
+};
+
 // Models that lack a piece, and one that is whole.
 struct nameless {};
 struct only_variables {

@@ -8,7 +8,7 @@
 
 namespace {
 
-using namespace tiny;
+using namespace toy;
 using Catch::Contains;
 
 rig_on<world::multi_worker> on_ranks(const job& settings, std::size_t threads = world::uneven_threads()) {

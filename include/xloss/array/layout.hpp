@@ -77,4 +77,14 @@ constexpr layout row_major(const shape& lengths) {
     return dense;
 }
 
+/// Whether elements that do not repeat fill the memory from the origin on, in any order of the axes.
+inline bool is_dense(const layout& a) {
+    std::ptrdiff_t last = 0;
+    for (std::size_t axis = 0; axis < a.shape.rank(); ++axis) {
+        if (a.strides[axis] < 0) return false;
+        last += (a.extent(axis) - 1) * a.strides[axis];
+    }
+    return static_cast<std::size_t>(last) + 1 == a.shape.count();
+}
+
 }  // namespace xloss::detail

@@ -9,6 +9,8 @@ template <class T>
 struct matrix {
     T* data;
     std::ptrdiff_t stride;
+
+    T* row(std::size_t index) const { return data + static_cast<std::ptrdiff_t>(index) * stride; }
 };
 
 }  // namespace xloss::detail

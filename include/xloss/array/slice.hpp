@@ -35,7 +35,7 @@ auto slice(A&& a, std::size_t first, std::size_t size) {
         return xt::view(std::forward<A>(a), xt::range(begin, end));  // takes ownership of a temporary
     } else if constexpr (!outlives_call<A>) {
         static_assert(outlives_call<A>,
-                      "xloss: a shard of a temporary array would dangle. Keep the array in a variable, and "
+                      "a shard of a temporary array would dangle. Keep the array in a variable, and "
                       "pass that to of()");
     } else if constexpr (contiguous_sequence<plain>) {
         return std::span(source<plain>::origin(a) + begin, size);
@@ -49,7 +49,7 @@ auto slice(A&& a, std::size_t first, std::size_t size) {
         return view(data, part.shape, std::span(part.strides.data(), part.shape.rank()));
     } else {
         static_assert(strided_array<A>,
-                      "xloss: this array has no strides, so a shard cannot refer to it. Evaluate it into a "
+                      "this array has no strides, so a shard cannot refer to it. Evaluate it into a "
                       "matrix, and pass that to of()");
     }
 }

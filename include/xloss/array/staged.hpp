@@ -24,7 +24,7 @@ public:
     template <strided_array A>
     explicit staged(A& a) : footprint_{source<A>::layout_of(a)} {
         static_assert(sizeof(typename source<A>::element) == sizeof(T),
-                      "xloss: element_traits must name a type of the same size");
+                      "element_traits must name a type of the same size");
         if (shape().count() != 0) footprint_.place(source<A>::origin(a), sizeof(T));
     }
 

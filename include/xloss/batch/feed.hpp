@@ -67,10 +67,10 @@ template <class Feed, class Where, class Input>
 constexpr bool can_feed() {
     constexpr bool outside_run = !mere_replica<Where>, fits = input_for<Input, Feed>;
     static_assert(outside_run,
-                  "xloss: per_host and per_replica load for a whole host, so on a replica they would load "
+                  "per_host and per_replica load for a whole host, so on a replica they would load "
                   "everything once a replica. Give them the strategy, or use xl::feed_for(size, replica).");
     static_assert(fits || !outside_run,
-                  "xloss: per_host calls its input function with an xl::host_feed, and per_replica with an "
+                  "per_host calls its input function with an xl::host_feed, and per_replica with an "
                   "xl::replica_feed. Their batch sizes differ: take the one that matches.");
     return outside_run && fits;
 }

@@ -2,7 +2,6 @@
 
 #include <unistd.h>
 
-#include <cstdint>
 #include <cstdlib>
 #include <iostream>
 #include <sstream>
@@ -10,7 +9,7 @@
 #include <string_view>
 #include <utility>
 
-#include <xloss/estimator/values.hpp>
+#include <xloss/estimator/hook.hpp>
 
 namespace xloss {
 
@@ -51,15 +50,27 @@ private:
 
 namespace detail {
 
-/// As "step 100: accuracy 0.8, loss 0.5".
-inline std::string describe(const char* event, std::uint64_t step, const named_values& values) {
+/// Has the chief print the values, as "step 100: accuracy 0.8, loss 0.5".
+inline void print_values(const console& out, const char* event, const training& run) {
+    if (!run.is_chief()) return;
     std::ostringstream text;
-    text << event << ' ' << step;
-    for (const char* separator = ": "; const auto& [name, value] : values) {
+    text << event << ' ' << run.step();
+    for (const char* separator = ": "; const auto& [name, value] : run.values()) {
         text << std::exchange(separator, ", ") << name << ' ' << value;
     }
-    return text.str();
+    out.line(text.str());
 }
+
+/// A hook that prints each evaluation.
+class printing_hook : public hook {
+public:
+    explicit printing_hook(console out) : out_(out) {}
+
+    void after_evaluation(training& run) override { print_values(out_, "evaluation at step", run); }
+
+protected:
+    console out_;
+};
 
 }  // namespace detail
 }  // namespace xloss

@@ -79,8 +79,15 @@ public:
             const auto run = [&](auto&&... each) {
                 return run_loop(place, data, length, {&each...}, nullptr, {});
             };
-            return run(detail::callable(hooks)...).first;
+            return run(detail::callable(hooks)...).step;
         }
+        return 0;
+    }
+
+    template <class Load, std::integral Count, detail::any_hook... Hooks>
+    std::uint64_t train(const dataset<Load>& /*data*/, Count /*unclear*/, Hooks&&... /*hooks*/) const {
+        static_assert(detail::never<Count>,
+                      "say what the number counts: {.epochs = n}, {.max_steps = n} or {.steps = n}");
         return 0;
     }
 
@@ -99,9 +106,9 @@ public:
         using of_evaluation = check_evaluation<EvalLoad, std::remove_const_t<decltype(metrics)>>;
         if constexpr (passes(detail::first_flaw<check_training<Load>, of_evaluation>{})) {
             workplace place(crew_, config_, initial_);
-            auto measure = evaluator_of(place, held_out, metrics);
+            detail::evaluator measure(place, held_out, phases_, metrics);
             const auto all = std::apply([](auto&... each) { return std::vector<hook*>{&each...}; }, hooks);
-            auto result = run_loop(place, data, length, all, std::ref(measure), measure.values()).second;
+            auto result = run_loop(place, data, length, all, std::ref(measure), measure.values()).metrics;
             if (result) return std::move(*result);
             restore(place, latest);
             return measure();
@@ -116,7 +123,8 @@ public:
         if constexpr (passes(check_evaluation<Load, std::tuple<Metrics...>>{})) {
             workplace place(crew_, config_, initial_);
             const std::optional<std::uint64_t> step = restore(place, weights);
-            named_values result = evaluator_of(place, data, std::tuple<Metrics...>(metrics...))();
+            named_values result =
+                detail::evaluator(place, data, phases_, std::tuple<Metrics...>(metrics...))();
             if (step && weights.chosen == saved_weights::choice::latest && crew_.hosts().is_chief()) {
                 detail::summarise_apart(config_, *step, result);
             }
@@ -206,19 +214,15 @@ private:
         }
     }
 
-    template <class Load>
-    auto evaluator_of(const workplace& place, const dataset<Load>& data, const auto& metrics) const {
-        auto measures =
-            std::apply([&](const auto&... each) { return std::tuple_cat(each.terms..., metrics); }, phases_);
-        return detail::evaluator<Model, Strategy, Load, decltype(measures)>(place, data, phases_,
-                                                                            std::move(measures));
-    }
+    struct outcome {
+        std::uint64_t step;
+        std::optional<named_values> metrics;  ///< of the last checkpoint, if the loop has evaluated that
+    };
 
     template <class Load>
-    std::pair<std::uint64_t, std::optional<named_values>> run_loop(
-        workplace& place, const dataset<Load>& data, const train_length& length,
-        const std::vector<hook*>& hooks, std::function<const named_values&()> measure,
-        const named_values& metric_names) const {
+    outcome run_loop(workplace& place, const dataset<Load>& data, const train_length& length,
+                     const std::vector<hook*>& hooks, std::function<const named_values&()> measure,
+                     const named_values& metric_names) const {
         detail::check_length(length);
         detail::stepper step(place, data, phases_);
         detail::run_state state{place.variables, step.optimizer_state()};

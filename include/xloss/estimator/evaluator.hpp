@@ -35,25 +35,28 @@ struct term_total {
     }
 };
 
-/// Measures the losses of all phases, and some metrics, on each example of a dataset once.
-template <class Model, class Strategy, class Load, class Measures>
+/// A tuple of the phases' terms, and then the metrics.
+auto measures_of(const auto& phases, const auto& metrics) {
+    return std::apply([&](const auto&... each) { return std::tuple_cat(each.terms..., metrics); }, phases);
+}
+
+/// Measures the losses of a tuple of phases, and a tuple of metrics, on each example of a dataset once.
+template <class Model, class Strategy, class Load, class Phases, class Metrics>
 class evaluator {
     using batch_type = batch_of<Load>;
     using outputs_type = outputs_of<Model, batch_type>;
+    using measure_list = decltype(measures_of(std::declval<Phases>(), std::declval<Metrics>()));
 
 public:
-    /// `measures` is a tuple of the phases' terms and then the metrics.
-    evaluator(const workplace<Model, Strategy>& place, const dataset<Load>& data, const auto& phases,
-              Measures measures)
-        : place_(place), data_(data), measures_(std::move(measures)), loss_(add_value(values_, "loss")) {
-        std::size_t terms = 0;
-        mp::tuple_for_each(phases, [&](const auto& phase) {
-            phases_.emplace_back(values_, phase);
-            terms += phases_.back().size();
-        });
-        mp::tuple_for_each(measures_, [&, seen = std::size_t{0}](const auto& each) mutable {
-            if (seen++ >= terms) metrics_.push_back(&add_value(values_, each.name));
-        });
+    evaluator(const workplace<Model, Strategy>& place, const dataset<Load>& data, const Phases& phases,
+              const Metrics& metrics)
+        : place_(place),
+          data_(data),
+          measures_(measures_of(phases, metrics)),
+          loss_(add_value(values_, "loss")) {
+        mp::tuple_for_each(phases, [&](const auto& phase) { phases_.emplace_back(values_, phase); });
+        mp::tuple_for_each(metrics,
+                           [&](const auto& each) { metrics_.push_back(&add_value(values_, each.name)); });
     }
 
     evaluator(const evaluator&) = delete;
@@ -94,7 +97,7 @@ public:
 
 private:
     static void for_each_measure(auto visit) {
-        mp::mp_for_each<mp::mp_iota<std::tuple_size<Measures>>>(visit);
+        mp::mp_for_each<mp::mp_iota<std::tuple_size<measure_list>>>(visit);
     }
 
     template <class Measure>
@@ -133,7 +136,7 @@ private:
 
     const workplace<Model, Strategy>& place_;
     const dataset<Load>& data_;
-    Measures measures_;
+    measure_list measures_;
     named_values values_;
     double& loss_;
     std::vector<loss_values> phases_;

@@ -33,8 +33,7 @@ public:
         tensor<element> taken = make_tensor<element>(lengths);
         const std::size_t width = lengths.count() / chosen.size();
         for (std::size_t entry = 0; width != 0 && entry < chosen.size(); ++entry) {
-            const auto* const row = rows_.data + static_cast<std::ptrdiff_t>(chosen[entry]) * rows_.stride;
-            std::memcpy(taken.data() + entry * width, row, width * sizeof(element));
+            std::memcpy(taken.data() + entry * width, rows_.row(chosen[entry]), width * sizeof(element));
         }
         return keyword<Key>{} = std::move(taken);
     }
@@ -93,6 +92,12 @@ requires(sizeof...(Keys) > 0) auto in_memory(global_batch_size batch, const data
 template <class... Keys, detail::array_or_number... Arrays>
 auto in_memory(global_batch_size batch, argument<Keys, Arrays>... named) {
     return in_memory(batch, dataset_options{}, std::move(named)...);
+}
+
+template <std::integral Size, class... Keys, class... Arrays>
+auto in_memory(Size batch, argument<Keys, Arrays>... named) {
+    static_assert(detail::never<Size>, "a batch size says what it counts: write xl::global_batch_size{n}");
+    return in_memory(global_batch_size(batch), std::move(named)...);
 }
 
 }  // namespace xloss

@@ -58,7 +58,9 @@ public:
         const bool resumes = step() != 0 && at.finished == 0 && at.steps_asked == steps &&
                              (steps != 0 || at.last_step == last_step);
         if (steps != 0) last_step = resumes ? at.last_step : step() + steps;
-        if (step() >= last_step) return say(config_.model_dir, " is already at step ", step());
+        if (step() >= last_step)
+            return say(config_.model_dir, " is already at step ", step(),
+                       ". Ask for more steps, or use a new folder");
         if (step() != 0) say("resuming ", config_.model_dir, " from step ", step());
         at.finished = 0;
         at.steps_asked = steps;

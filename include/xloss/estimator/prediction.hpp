@@ -59,7 +59,7 @@ public:
         const matrix<const T> rows = output.as_matrix(lengths.rank() - 1);
         for (std::size_t entry = 0; entry < mine.size && all_.size() != 0; ++entry) {
             const std::span<std::byte> row = bytes_of({mine.first + entry, 1});
-            std::memcpy(row.data(), rows.data + static_cast<std::ptrdiff_t>(entry) * rows.stride, row.size());
+            std::memcpy(row.data(), rows.row(entry), row.size());
         }
         if (ours_.empty() || ours_.back().first + ours_.back().size != mine.first)
             ours_.push_back({mine.first, 0});

@@ -17,12 +17,12 @@ namespace xloss {
 
 /// Has the chief show the step, the recent loss, the rate and the time left, and print each evaluation. On a
 /// terminal it redraws one line ten times a second. Elsewhere it prints a plain line every ten seconds.
-class progress_bar : public hook {
+class progress_bar : public detail::printing_hook {
     using clock = std::chrono::steady_clock;
 
 public:
     explicit progress_bar(console out = std::clog, std::optional<double> every_seconds = std::nullopt)
-        : out_(out), period_(every_seconds.value_or(out.is_terminal() ? 0.1 : 10)) {}
+        : printing_hook(out), period_(every_seconds.value_or(out.is_terminal() ? 0.1 : 10)) {}
 
     void begin(training& run) override {
         first_step_ = shown_step_ = run.step();
@@ -38,10 +38,6 @@ public:
         out_.status(text(run));
         shown_ = clock::now();
         shown_step_ = run.step();
-    }
-
-    void after_evaluation(training& run) override {
-        if (run.is_chief()) out_.line(detail::describe("evaluation at step", run.step(), run.values()));
     }
 
     void end(training& run) override {
@@ -69,7 +65,6 @@ private:
         return line.str();
     }
 
-    console out_;
     std::chrono::duration<double> period_;
     std::uint64_t first_step_ = 0, shown_step_ = 0;
     clock::time_point started_, shown_;

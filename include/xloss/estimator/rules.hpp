@@ -68,8 +68,7 @@ constexpr bool passes(verdict<Found, About> /*found*/) {
         "to the loss: xl::head(name, loss, xl::class_weight = w)");
     static_assert(Found != flaw::unwired,
                   "a loss or metric reads an input that neither forward returns nor the batch holds (the "
-                  "notes name it). "
-                  "Labels, masks and weights belong in the batch");
+                  "notes name it). Labels, masks and weights belong in the batch");
     static_assert(Found != flaw::borrowed_output,
                   "an output that a loss reads must be an array that owns its elements, not a view or a lazy "
                   "expression. Evaluate it into a matrix, and move that into the bundle");

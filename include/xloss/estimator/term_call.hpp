@@ -72,8 +72,7 @@ private:
             mask_shape_ = staged_mask.shape();
             const auto elements = staged_mask.as_matrix(0);
             mask_.resize(mask_shape_.count());
-            for (std::ptrdiff_t i = 0; auto& counts : mask_)
-                counts = elements.data[i++ * elements.stride] != 0;
+            for (std::size_t i = 0; i < mask_.size(); ++i) mask_[i] = *elements.row(i) != 0;
         } else {
             report<key::mask, misuse_of_value<key::mask, const A&>()>();
         }

@@ -14,7 +14,6 @@
 #include <xloss/array/array.hpp>
 #include <xloss/estimator/tensor_ref.hpp>
 #include <xloss/formula/node.hpp>
-#include <xloss/strategy/all_reduce.hpp>
 #include <xloss/support/list_names.hpp>
 
 namespace xloss {

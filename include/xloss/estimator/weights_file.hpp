@@ -37,9 +37,9 @@ inline void write_tensors(const std::filesystem::path& path, std::span<const ten
 /// A checkpoint or an export, found to be sound.
 class weights_file {
 public:
-    explicit weights_file(std::filesystem::path path) : path_(std::move(path)), reader_(path_) {}
+    explicit weights_file(const std::filesystem::path& where) : reader_(where) {}
 
-    const std::filesystem::path& path() const { return path_; }
+    const std::filesystem::path& path() const { return reader_.path(); }
     const std::vector<tensor_header>& tensors() const { return reader_.tensors(); }
 
     /// A number in the metadata.
@@ -52,7 +52,7 @@ public:
     template <std::derived_from<tensor_ref> Tensor>
     void check_holds(const std::vector<Tensor>& wanted, const char* owner, auto belongs) const {
         const auto refuse = [&](const auto&... why) {
-            fail<std::runtime_error>(path_, " is from another ", owner, ": ", why...,
+            fail<std::runtime_error>(path(), " is from another ", owner, ": ", why...,
                                      ". Nothing was changed");
         };
         std::map<std::string_view, const tensor_header*> unused;
@@ -93,7 +93,6 @@ private:
         return std::string(name_of(tensor.type)) + '[' + joined_extents(tensor) + ']';
     }
 
-    std::filesystem::path path_;
     safetensors_reader reader_;
 };
 

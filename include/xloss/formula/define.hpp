@@ -45,6 +45,19 @@ constexpr bool is_complete(mp::mp_list<Slots...> /*arguments*/) {
     }
 }
 
+/// Whether a body of a complete definition names an input, for which `derivative` has no place.
+template <class Definition, class... Slots>
+constexpr bool names_an_input(mp::mp_list<Slots...> /*arguments*/) {
+    if constexpr (!any_rejected<Slots...>) {
+        if constexpr (has_formula<Definition, Slots...>) {
+            using value = lifted<decltype(Definition::value(Slots{}...))>;
+            using derivative = lifted<decltype(Definition::derivative(Slots{}...))>;
+            return !mp::mp_empty<mp::mp_append<inputs_of<value>, inputs_of<derivative>>>::value;
+        }
+    }
+    return false;
+}
+
 }  // namespace detail
 
 /// Names terms, so that each is computed once however often the body uses it:
@@ -69,15 +82,21 @@ struct primitive {
     template <class... Operands>
     requires detail::any_formula<Operands...>
     constexpr auto operator()(const Operands&... operands) const {
-        constexpr bool complete =
-            detail::is_complete<Definition>(detail::slots_for<detail::lifted<Operands>...>{});
-        static_assert(complete,
-                      "a primitive takes one to three arguments, and needs static functions value(x...) and "
-                      "derivative(x...) that both take them all");
-        if constexpr (complete) {
-            return detail::make<Definition>(operands...);
-        } else {
+        using slots = detail::slots_for<detail::lifted<Operands>...>;
+        if constexpr (!detail::is_complete<Definition>(slots{})) {
+            static_assert(
+                detail::never<slots>,
+                "a primitive takes one to three arguments, and needs static functions value(x...) and "
+                "derivative(x...) that both take them all");
             return detail::rejected{};
+        } else if constexpr (detail::names_an_input<Definition>(slots{})) {
+            static_assert(
+                detail::never<slots>,
+                "a primitive's value and derivative cannot name an input, which would get no gradient. "
+                "Pass it as an argument");
+            return detail::rejected{};
+        } else {
+            return detail::make<Definition>(operands...);
         }
     }
 };

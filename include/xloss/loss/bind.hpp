@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <limits>
@@ -49,7 +50,9 @@ bound_input<typename Types::real> bind_input([[maybe_unused]] const geometry& ba
     bound_input<T> bound{.name = Input::text, .per_element = Input::per_element};
     if constexpr (Input::per_element) {
         const auto bind = [&](auto& array, operand& rows, std::size_t& size) {
-            const auto typed = array.as_matrix(array.shape().rank() - batch.leading.rank());
+            // [N] may stand for [N, 1], and so have fewer axes than count the rows.
+            const std::size_t rank = array.shape().rank();
+            const auto typed = array.as_matrix(rank - std::min(rank, batch.leading.rank()));
             rows = erase(typed);
             size = sizeof *typed.data;
         };

@@ -49,8 +49,7 @@ auto in_double(Arg& arg) {
         const auto elements = source.as_matrix(0);
         for (std::size_t i = 0; i < copy.size(); ++i) {
             element_t<typename Arg::value_type> element;
-            std::memcpy(&element, elements.data + static_cast<std::ptrdiff_t>(i) * elements.stride,
-                        sizeof element);
+            std::memcpy(&element, elements.row(i), sizeof element);
             copy.data()[i] = static_cast<double>(element);
         }
         return std::tuple(argument<Key, tensor<double>>{std::move(copy)});

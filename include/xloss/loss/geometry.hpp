@@ -108,7 +108,9 @@ inline void check_shape(const array_argument& a, const array_argument& model, co
     };
     switch (a.spans) {
         case extent::elements:
-            if (!shapes_agree(found, model.shape(), plain)) mismatch("the same: nothing broadcasts");
+            if (!shapes_agree(found, model.shape(), plain))
+                mismatch(a.written ? "the same: size the buffer before the call"
+                                   : "the same: nothing broadcasts");
             break;
         case extent::rows:
             if (found != batch.leading) mismatch(batch.leading, ": one number a row");

@@ -83,9 +83,9 @@ public:
     }
 
     /// The step of a batch that takes several calls, found in one collective. The arguments are either the
-    /// labels, masks and weights of all of it, by name, or a function that passes each micro-batch's to its
-    /// argument: `loss.count(replica, [&](auto add) { for (auto& m : parts) add(label = m.y, mask = m.real);
-    /// })`.
+    /// labels, masks and weights of all of it, by name, or a function that passes on each micro-batch's:
+    ///
+    ///     loss.count(replica, [&](auto add) { for (auto& m : parts) add(label = m.y, mask = m.real); })
     template <detail::place Place, class... Args>
     auto count(Place&& where, Args&&... args) const {
         static_assert(std::is_lvalue_reference_v<Place>,
@@ -98,8 +98,7 @@ private:
         if (Reduction::divides_by == detail::divisor::one || !detail::inside_run()) return;
         detail::fail<std::logic_error>(
             "an averaging one_device loss was called inside run, where it would average over this replica's "
-            "rows "
-            "alone. Write make_loss<reduction::SUM_OVER_GLOBAL_BATCH, strategy::mirrored> and pass the "
+            "rows alone. Write make_loss<reduction::SUM_OVER_GLOBAL_BATCH, strategy::mirrored> and pass the "
             "replica");
     }
 

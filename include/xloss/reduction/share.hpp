@@ -51,8 +51,7 @@ public:
             fail<std::logic_error>(
                 "these shares were counted apart, so their sum would be a sum of means. Write step = "
                 "loss.count(replica, ...) over all the micro-batches, and give that step to each call. "
-                "Reduce the "
-                "shares of different losses one by one");
+                "Reduce the shares of different losses one by one");
         }
         part_ += other.part_;
         count_ = other.count_;
@@ -65,7 +64,7 @@ public:
 
     operator double() const {
         static_assert(Allowed,
-                      "xloss: a share is one replica's part of the loss, not a number to convert, compare or "
+                      "a share is one replica's part of the loss, not a number to convert, compare or "
                       "print. Write replica.reduce(share) to get the loss.");
         return 0;
     }
@@ -95,7 +94,7 @@ public:
 private:
     static refusal scale() {
         static_assert(Allowed,
-                      "xloss: a share does not scale, because the factor would miss the gradient. Put the "
+                      "a share does not scale, because the factor would miss the gradient. Put the "
                       "factor in the formula, then write replica.reduce(share).");
         return {};
     }
@@ -114,7 +113,7 @@ namespace detail {
 template <class T>
 concept no_share = !std::derived_from<T, share>;
 
-/// Gives `reduce` to a class whose `total(part)` adds a partial loss over all replicas.
+/// Gives `reduce` to a class whose `sum(part)` adds a partial loss over all replicas.
 template <class Derived>
 class reducer {
 public:
@@ -133,14 +132,14 @@ public:
     double reduce(const NoShare& /*value*/) const {
         static_assert(
             std::derived_from<NoShare, refused_share<share>>,
-            "xloss: replica.reduce takes the share that a loss returns on a replica. A number is "
+            "replica.reduce takes the share that a loss returns on a replica. A number is "
             "already reduced, and reducing it again would count it once a replica: use it as it is.");
         return 0;
     }
 
 private:
     partial_loss whole(const share& mine) const {
-        return static_cast<const Derived&>(*this).total(mine.part());
+        return static_cast<const Derived&>(*this).sum(mine.part());
     }
 };
 

@@ -56,7 +56,7 @@ struct lanes;
 
 template <real T, std::size_t U, class Arch, std::size_t... I>
 struct lanes<T, U, Arch, std::index_sequence<I...>> {
-    static_assert(U == 1 || U == 2 || U == 4, "xloss: lanes hold 1, 2 or 4 registers");
+    static_assert(U == 1 || U == 2 || U == 4, "lanes hold 1, 2 or 4 registers");
 
     using value_type = T;
     using arch = Arch;

@@ -56,8 +56,6 @@ public:
         remove_abandoned_temporaries(folder_, 2);
     }
 
-    const std::filesystem::path& path() const { return folder_; }
-
     std::filesystem::path path_of(std::uint64_t step) const { return folder_ / checkpoint_name(step); }
 
     /// Renames a file to a name that is never listed, overwritten or pruned, and returns that.

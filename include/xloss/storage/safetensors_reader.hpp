@@ -42,6 +42,8 @@ public:
         check_contents(header.is_ours);
     }
 
+    const std::filesystem::path& path() const { return file_.path(); }
+
     /// In order of name.
     const std::vector<tensor_header>& tensors() const { return tensors_; }
 

@@ -32,7 +32,7 @@ concept gradient_exchange = std::same_as<T, summed> || std::same_as<T, averaged>
 ///
 /// The strategy is its own replica: give it to a loss and call its `reduce`, from one thread at a time.
 template <gradient_exchange Exchange>
-class external : public detail::placement, public detail::basic_replica<external<Exchange>> {
+class external : public detail::placement, public detail::reducer<external<Exchange>> {
 public:
     static constexpr bool replicated = true;
     using strategy_type = external;
@@ -55,6 +55,7 @@ public:
     /// All `total` rows that this process holds, since it has one replica.
     xloss::shard shard(std::size_t total) const { return xloss::shard(total, 0, 1); }
 
+    /// What a loss multiplies this replica's gradients by, so that their exchange gives the global gradient.
     double gradient_factor() const {
         return std::same_as<Exchange, averaged> ? static_cast<double>(count()) : 1;
     }
@@ -82,7 +83,7 @@ public:
     void all_reduce(Buffer&& /*buffer*/) const {
         constexpr bool offered = sizeof(Buffer) == 0;
         static_assert(offered,
-                      "xloss: an external replica has no all_reduce, because its framework exchanges the "
+                      "an external replica has no all_reduce, because its framework exchanges the "
                       "gradients. Hand them to the framework as they are: the loss has already scaled them.");
     }
 

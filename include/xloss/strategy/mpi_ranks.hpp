@@ -21,7 +21,7 @@ namespace xloss::detail::mpi {
 template <class T>
 MPI_Datatype datatype() {
     if constexpr (std::integral<T>) {
-        static_assert(sizeof(T) == 4 || sizeof(T) == 8, "xloss: MPI cannot add integers of this size");
+        static_assert(sizeof(T) == 4 || sizeof(T) == 8, "MPI cannot add integers of this size");
         return sizeof(T) == 4 ? MPI_UINT32_T : MPI_UINT64_T;
     } else {
         return std::same_as<T, float> ? MPI_FLOAT : std::same_as<T, double> ? MPI_DOUBLE : MPI_LONG_DOUBLE;

@@ -23,16 +23,4 @@ inline constexpr const char* collective_name = std::is_same_v<T, partial_loss> ?
                                                : std::is_same_v<T, tally> ? "a loss's count of its divisor"
                                                                           : "sum";
 
-/// What every replica builds on its one small collective, `sum`.
-template <class Derived>
-class basic_replica : public reducer<Derived> {
-public:
-    /// What a loss multiplies this replica's gradients by, so that their exchange gives the global gradient.
-    static constexpr double gradient_factor() { return 1; }
-
-    partial_loss total(const partial_loss& part) const {
-        return static_cast<const Derived&>(*this).sum(part);
-    }
-};
-
 }  // namespace xloss::detail

@@ -16,7 +16,7 @@ namespace xloss::detail {
 /// One thread's handle on a run. `reduce`, `all_reduce` and `sum` are collectives: every replica must call
 /// the same ones in the same order, or the run fails. Each gives the same bits on all replicas.
 template <class Strategy, class Peers>
-class thread_replica : public placement, public basic_replica<thread_replica<Strategy, Peers>> {
+class thread_replica : public placement, public reducer<thread_replica<Strategy, Peers>> {
 public:
     using strategy_type = Strategy;
 
@@ -25,6 +25,9 @@ public:
 
     thread_replica(const thread_replica&) = delete;
     thread_replica& operator=(const thread_replica&) = delete;
+
+    /// `all_reduce` adds the gradients, so a loss does not scale them.
+    static constexpr double gradient_factor() { return 1; }
 
     /// Among the replicas of all processes.
     std::size_t index() const { return first_replica() + member_; }
@@ -40,10 +43,9 @@ public:
         if constexpr (in_place) {
             detail::all_reduce(meeting_, member_, peers_, stage_output(std::forward<Buffer>(buffer)));
         } else {
-            static_assert(
-                in_place,
-                "xloss: all_reduce sums in place, so it cannot take a const array, a temporary or an "
-                "expression. Pass a variable, or a view of one.");
+            static_assert(in_place,
+                          "all_reduce sums in place, so it cannot take a const array, a temporary or an "
+                          "expression. Pass a variable, or a view of one.");
         }
     }
 
