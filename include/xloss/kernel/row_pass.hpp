@@ -129,8 +129,7 @@ private:
         part columns = run.first_columns;
         const std::size_t wide_end = finite ? run.wide_end : column;
         for (; column != wide_end; column += wide::size, columns = columns + part(wide::size)) {
-            // A later pass that streams has its inputs in the cache, and so time to fetch the next block's.
-            if constexpr (Pass == prefetching_pass<P> || (Streams && Pass != 0)) prefetch(column);
+            if constexpr (Pass == prefetching_pass<P>) prefetch(column);
             const part numbers[] = {columns, columns + part(part::size), columns + part(2 * part::size),
                                     columns + part(3 * part::size)};
             step(column, wide::join(numbers), total);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <cstring>
 #include <utility>
 
@@ -122,7 +123,15 @@ struct shuffle<T, Arch, std::index_sequence<L...>> {
         }
     }
 
-    static XLOSS_INLINE void stream(type a, T* target) { scatter_blocks<true>(a, target, block); }
+    static XLOSS_INLINE void stream(type a, T* target) {
+#if defined(__AVX__)
+        if constexpr (sizeof(type) == 32) {
+            if (reinterpret_cast<std::uintptr_t>(target) % 32 == 0)
+                return _mm256_stream_ps(reinterpret_cast<float*>(target), __m256(a));
+        }
+#endif
+        scatter_blocks<true>(a, target, block);
+    }
 
 private:
     /// The lanes `I` of a and b laid end to end.
