@@ -106,8 +106,11 @@ public:
 
     template <int Pass>
     XLOSS_INLINE void sweep(const Frame& call, std::size_t first, std::size_t rows, waiting_values& waiting) {
-        using V = std::conditional_t<Single, tile, pass_lanes<P, T, Pass>>;
         using reductions = members<P, group::reductions, Pass>;
+        // Here each register of elements has totals of its own, which must leave room for the arithmetic.
+        constexpr bool crowded = 2 * reductions::size() + 4 >= simd::register_count;
+        using V = std::conditional_t<Single, tile,
+                                     std::conditional_t<crowded, simd::lanes<T>, pass_lanes<P, T, Pass>>>;
         std::size_t lane = 0;
         do {
             totals<P, Pass, V> sums;
