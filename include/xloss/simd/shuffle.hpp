@@ -160,9 +160,7 @@ private:
 
 #if defined(__AVX__)
     static XLOSS_INLINE __m256 read_two(const T* first, std::ptrdiff_t step) {
-        // Both halves come straight from the loads, which leaves the shuffle ports free.
-        const __m256 high = _mm256_broadcast_ps(reinterpret_cast<const __m128*>(first + step));
-        return _mm256_blend_ps(_mm256_castps128_ps256(read(first)), high, 0xf0);
+        return _mm256_insertf128_ps(_mm256_castps128_ps256(read(first)), read(first + step), 1);
     }
 #endif
 
