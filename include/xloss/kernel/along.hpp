@@ -88,8 +88,8 @@ public:
     }
 
 private:
-    /// A block this large stays in the first-level cache from one pass to the next.
-    static constexpr std::size_t block_elements = 8192 / sizeof(T);
+    /// A block this large stays in the first-level cache from one pass to the next, as does its scratch.
+    static constexpr std::size_t block_elements = 32768 / std::max<std::size_t>(Frame::kept, 4) / sizeof(T);
 
     /// The columns that are added in sequence. Longer rows add such runs pairwise.
     static constexpr std::size_t run_length = 128 * part::size;
