@@ -97,7 +97,9 @@ private:
     /// A power of two, so that it fills the registers of the row values.
     static std::size_t rows_in_block(std::size_t width) {
         if (width >= 2 * run_length) return 1;
-        return std::bit_floor(std::clamp<std::size_t>(block_elements / width, 1, most_rows));
+        // Cheap passes wait for memory, which stands idle during a long run of row arithmetic.
+        constexpr std::size_t most = prefetching_pass<P> == none ? vector::size : most_rows;
+        return std::bit_floor(std::clamp<std::size_t>(block_elements / width, 1, most));
     }
 
     /// Costly arithmetic hides the price of ordinary stores, so only a program without any streams.

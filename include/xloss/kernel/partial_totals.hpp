@@ -22,6 +22,8 @@ struct partial_totals {
     /// the logarithm of the row's length. After the last run, `totals` has a number for each row, and others
     /// up to a multiple of two registers.
     [[gnu::noinline]] void take(std::size_t run, bool is_last, std::size_t rows, T* totals) {
+        if (run == 0 && is_last) [[likely]]
+            return fold(rows, totals);
         part total{by_row->reg[0]};
         std::size_t level = 0;
         for (; is_last ? run != 0 : run % 2 != 0; run /= 2, ++level) {
@@ -32,7 +34,7 @@ struct partial_totals {
     }
 
 private:
-    XLOSS_INLINE void fold(std::size_t rows, T* totals) {
+    [[gnu::noinline]] void fold(std::size_t rows, T* totals) {
         part folded(0);
         std::size_t first = 0;
         for (; first < rows; first += part::size) {
