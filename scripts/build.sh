@@ -8,12 +8,14 @@ build=${XLOSS_BUILD:-$PWD/build}
 jobs=${XLOSS_JOBS:-$(getconf _NPROCESSORS_ONLN)}
 mkdir -p "$build"
 
-# What each Meson option needs from Debian, for scripts/install-packages.
+# What each Meson option, the rest of tests/run and .ci/lint need from Debian, for scripts/install-packages.
 # shellcheck disable=SC2034  # for the scripts that source this one
 {
     estimator_packages=(nlohmann-json3-dev libprotozero-dev zlib1g-dev)
     example_packages=("${estimator_packages[@]}" libeigen3-dev libcli11-dev dataset-fashion-mnist)
     test_packages=("${example_packages[@]}" catch2)
+    check_packages=(clang cmake make git xz-utils python3-venv libopenmpi-dev openmpi-bin)
+    lint_packages=(git clang-format clang-tidy shellcheck python3-venv libbenchmark-dev libopenmpi-dev)
 }
 
 # native_flag COMPILER: clang 14 has no -march=native on Arm.

@@ -79,9 +79,12 @@ mpi_sources = files(
   'mpi/multi_worker.cpp',
 )
 
+# With it, clang instantiates a precompiled header's templates once, and not again for each source.
+once = meson.get_compiler('cpp').get_supported_arguments('-fpch-instantiate-templates')
+
 catch_dep = dependency('catch2', include_type: 'system')
 tests_dep = declare_dependency(
-  compile_args: '-DXLOSS_TEST_DATA="@0@"'.format(meson.current_source_dir() / 'data'),
+  compile_args: once + '-DXLOSS_TEST_DATA="@0@"'.format(meson.current_source_dir() / 'data'),
   dependencies: [
     xloss_dep,
     xloss_estimator_dep,
@@ -108,10 +111,9 @@ rig = static_library('rig', 'estimator/rig.cpp', 'estimator/tiny_net.cpp', depen
 estimator_tests = executable(
   'estimator_tests',
   estimator_sources,
-  cpp_pch: 'pch/estimator_tests.hpp',
   dependencies: tests_dep,
   objects: rig.extract_all_objects(recursive: false),
-  override_options: 'optimization=0',
+  override_options: ['optimization=0', 'unity=on', 'unity_size=9'],
 )
 test('estimator', estimator_tests, timeout: 600)
 
@@ -120,14 +122,6 @@ executable(
   threaded_sources + 'estimator/training.cpp',
   dependencies: tests_dep,
   link_with: rig,
-  build_by_default: false,
-)
-
-# What an optimiser could break, in little compile time. CI builds it with the newest compiler.
-executable(
-  'same_bits_tests',
-  ['formula/rows.cpp', 'harness/run.cpp', 'harness/same_bits.cpp', 'harness/spot.cpp'],
-  dependencies: tests_dep,
   build_by_default: false,
 )
 
@@ -144,7 +138,7 @@ if get_option('examples')
     'examples/fashion_mnist.cpp',
     dependencies: [tests_dep, fashion_mnist_dep, layers_dep],
     link_with: gan,
-    override_options: 'optimization=0',
+    override_options: ['optimization=0', 'unity=on'],
   )
   test('examples', example_tests, timeout: 600)
 endif

@@ -1,4 +1,6 @@
 #include <cmath>
+#include <limits>
+#include <vector>
 
 #include "catch.hpp"
 #include "harness/enrol.hpp"
@@ -92,4 +94,18 @@ TEST_CASE("at reads one column, and the others take no gradient whatever they ho
 TEST_CASE("equal infinities count as equal scores", "[formula]") {
     check_row("sum(softmax(logits) * truth)", {{1, 3, 7}, {inf, inf, 0}}, 2, {{0.5, 0.5, 0}, {-0.5, 0.5, 0}});
     check_row("logsumexp(logits) + mean(truth)", {{0, 0}, {-inf, -inf}}, -inf, {{}, {0.5, 0.5}});
+}
+
+TEST_CASE("a gradient does not change the value's bits on a wide row with an infinite maximum", "[formula]") {
+    // Only the gradient of `truth` brings the centred logits into the pass that adds up the squares.
+    const auto loss = make_loss(categorical_crossentropy(truth, logits) +
+                                sum(softmax(logits) * square(pred - sum(softmax(logits) * pred))));
+    const std::vector<float> t(200, 0.005F), z(200, -std::numeric_limits<float>::infinity());
+    std::vector<float> p(200), g(200);
+    const auto row = [](auto& values) { return xloss::view(values.data(), {1, 200}); };
+    for (int trial = 1; trial <= 20; ++trial) {
+        for (int i = 0; float& x : p) x = 100 * std::sin(static_cast<float>(trial * ++i));
+        CHECK(loss(truth = row(t), logits = row(z), pred = row(p)) ==
+              loss(truth = row(t), logits = row(z), pred = row(p), grad(truth) = row(g)));
+    }
 }

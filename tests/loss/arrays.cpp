@@ -134,12 +134,12 @@ TEST_CASE("a row input has a gradient, in any type and at any stride") {
     constexpr xl::input<"scale", xl::kind::row> scale;
     const std::size_t rows = 300, width = GENERATE(2U, 17U);
     const floats p = random_floats({rows, width}, 1), table = random_floats({rows, 2}, 2);
-    xt::xarray<double> by_scale = xt::ones<double>({rows, std::size_t{3}});
+    xt::xarray<double> by_scale = 0.1 * xt::ones<double>({rows, std::size_t{3}});
     const auto loss = xl::make_loss<SUM>(scale * sum(pred));
     CHECK(loss(pred = p, scale = xt::col(table, 1), add_grad(scale) = xt::col(by_scale, 2)) ==
           xt::sum(xt::sum(p, {1}) * xt::col(table, 1))());
-    CHECK((xt::col(by_scale, 2) == 1 + xt::sum(p, {1})));
-    CHECK(xt::all(xt::equal(xt::col(by_scale, 1), 1)));
+    CHECK((xt::col(by_scale, 2) == 0.1 + xt::sum(p, {1})));
+    CHECK(xt::all(xt::equal(xt::col(by_scale, 1), 0.1)));
     CHECK(xl::make_loss(square(scale))(scale = floats{1, -3}) == 5);
 }
 

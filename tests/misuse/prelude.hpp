@@ -6,7 +6,7 @@
 #include <iostream>
 #include <vector>
 
-#include <xloss/estimator.hpp>
+#include <xloss/xloss.hpp>
 
 namespace xl = xloss;
 using xl::truth, xl::pred, xl::logits, xl::probs, xl::label, xl::grad;
@@ -33,24 +33,3 @@ struct scaled {
     static constexpr auto value(auto x, auto factor) { return factor * x; }
     static constexpr auto derivative(auto x, auto factor) { return xl::partials(factor, x); }
 };
-
-// Models that lack a piece, and one that is whole.
-struct nameless {};
-struct only_variables {
-    void variables(xl::variable_visitor& visit);
-};
-struct no_backward : only_variables {
-    auto forward(const auto& /*batch*/, xl::context& /*context*/) const { return xl::bundle(logits = p); }
-};
-struct whole : no_backward {
-    void backward(const auto&, const auto&, const auto&, whole&) const {}
-};
-struct returns_view : only_variables {
-    auto forward(const auto& /*batch*/, xl::context& /*context*/) const {
-        return xl::bundle(logits = xl::view(p.data(), {1, 1}));
-    }
-};
-
-inline constexpr auto entropy = xl::sparse_categorical_crossentropy(label, logits);
-extern decltype(xl::in_memory(xl::global_batch_size{1}, xl::features = y, label = classes)) data;
-extern decltype(xl::in_memory(xl::global_batch_size{1}, xl::features = y)) unlabelled;

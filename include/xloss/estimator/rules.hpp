@@ -15,7 +15,7 @@
 namespace xloss::detail {
 
 enum class flaw {
-    none,
+    fine,
     reported,
     external_strategy,
     local_mean,
@@ -32,14 +32,14 @@ enum class flaw {
 
 /// `About` shows in the error.
 template <flaw Found, class About = void>
-struct verdict : mp::mp_bool<Found != flaw::none> {};
+struct verdict : mp::mp_bool<Found != flaw::fine> {};
 
 template <class... Verdicts>
 using first_flaw = mp::mp_front<
-    mp::mp_push_back<mp::mp_copy_if<mp::mp_list<Verdicts...>, mp::mp_to_bool>, verdict<flaw::none>>>;
+    mp::mp_push_back<mp::mp_copy_if<mp::mp_list<Verdicts...>, mp::mp_to_bool>, verdict<flaw::fine>>>;
 
 template <bool Holds, flaw Otherwise, class About = void>
-using need = verdict<Holds ? flaw::none : Otherwise, About>;
+using need = verdict<Holds ? flaw::fine : Otherwise, About>;
 
 template <flaw Found, class About>
 constexpr bool passes(verdict<Found, About> /*found*/) {
@@ -76,7 +76,7 @@ constexpr bool passes(verdict<Found, About> /*found*/) {
                   "a phase's losses read none of the outputs of forward, so they cannot train it");
     static_assert(Found != flaw::no_add,
                   "this metric needs void add(const auto& batch, const auto& outputs, std::size_t entry)");
-    return Found == flaw::none;
+    return Found == flaw::fine;
 }
 
 template <class Model, class Strategy, class... Terms>

@@ -58,7 +58,7 @@ public:
             static_assert(
                 detail::never<A>,
                 "a variable is a number or an array in memory that can be written: a member such as an "
-                "xt::xtensor, an Eigen matrix or a std::vector. Do not declare variables(visit) const");
+                "xtensor, an Eigen matrix or a std::vector. Do not declare variables(visit) const");
         }
     }
 

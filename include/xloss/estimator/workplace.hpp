@@ -9,6 +9,7 @@
 #include <xloss/estimator/config.hpp>
 #include <xloss/estimator/dataset.hpp>
 #include <xloss/estimator/team.hpp>
+#include <xloss/estimator/variables.hpp>
 
 namespace xloss::detail {
 

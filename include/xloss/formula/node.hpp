@@ -68,7 +68,7 @@ struct node<constant> {
 
 namespace detail {
 
-using number = node<constant>;
+using numeral = node<constant>;
 
 /// The leaf that stands for argument `Index` inside an op's `value` and `derivative`.
 template <std::size_t Index, level Varies, kind Holds>
@@ -110,7 +110,7 @@ constexpr auto lift(const T& operand) {
     if constexpr (formula<T>) {
         return operand;
     } else if constexpr (arithmetic<T>) {
-        return number{{static_cast<double>(operand)}};
+        return numeral{{static_cast<double>(operand)}};
     } else {
         static_assert(
             never<T>,

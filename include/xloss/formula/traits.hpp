@@ -110,7 +110,7 @@ struct traits<node<slot<Index, Varies, Holds>>> {
 };
 
 template <>
-struct traits<number> {
+struct traits<numeral> {
     static constexpr form value{};
     using inputs = mp::mp_list<>;
 };

@@ -101,14 +101,19 @@ private:
         rows_.advance(block.first);
     }
 
+    /// The answer decides the order of this pass's sums. So it also covers the centres of earlier passes,
+    /// which a gradient would bring into this one.
     template <std::size_t Rows>
     static XLOSS_INLINE bool centres_are_finite(const row_values<P, T, Rows>& values, std::size_t row) {
         bool finite = true;
-        each(ids{}, [&]<int Id>(index<Id>) XLOSS_INLINE_LAMBDA {
-            constexpr instruction step = step_of<P, Id>;
-            if constexpr (step.code == op::centre && step.per_element) {
-                finite &= std::isfinite(get<step.operands[1]>(values)[row]);
-            }
+        each(std::make_integer_sequence<int, Pass + 1>{}, [&]<int Seen>(index<Seen>) XLOSS_INLINE_LAMBDA {
+            each(members<P, group::pass, Seen>{}, [&]<int Id>(index<Id>) XLOSS_INLINE_LAMBDA {
+                constexpr instruction step = step_of<P, Id>;
+                if constexpr (step.code == op::centre && step.per_element &&
+                              (Seen == Pass || sums::ids::size() != 0)) {
+                    finite &= std::isfinite(get<step.operands[1]>(values)[row]);
+                }
+            });
         });
         return finite;
     }

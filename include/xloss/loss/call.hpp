@@ -101,6 +101,14 @@ auto call_on_host(const F& formula, Place& where, mp::mp_list<Inputs...> inputs,
     using types = call_types<F, Staged...>;
     using T = typename types::real;
     using place_type = std::remove_const_t<Place>;
+    constexpr bool narrows =
+        one_of<T, float> &&
+        ((Inputs::per_element && one_of<typename types::template element<key::add_grad<Inputs>>, double>) ||
+         ...);
+    static_assert(
+        !narrows,
+        "this call computes in float, so add_grad would round what its double buffer holds. Give it a "
+        "float buffer, or inputs in double");
     simd::require_strict_math();
     geometry batch = check_arguments<types>(args...);
     if constexpr (replica_of_any<ground_of<Place>> && !is_once<place_type>)

@@ -122,15 +122,19 @@ private:
 
     template <class S, bool Adds>
     static void convert(operand target, std::size_t first, std::size_t count, const T* from) {
-        S* const to = entry<S>(target, first);
-        row_buffer<T> sums;
-        if constexpr (Adds) {
+        [[maybe_unused]] S* const to = entry<S>(target, first);
+        if constexpr (Adds && sizeof(S) > sizeof(T)) {  // what the buffer holds must not be rounded to T
+            for (std::size_t i = 0; i < count; ++i) *entry<S>(target, first + i) += from[i];
+        } else if constexpr (Adds) {
+            row_buffer<T> sums;
             simd::load_columns(to, target.stride, count, 1, reinterpret_cast<V*>(sums.data));
             each_block<T>(count, [&](std::size_t i) {
                 (V::load(sums.data + i) + V::load(from + i)).store(sums.data + i);
             });
+            convert<S, false>(target, first, count, sums.data);
+        } else {
+            simd::store_columns(reinterpret_cast<const V*>(from), to, target.stride, count, 1);
         }
-        simd::store_columns(reinterpret_cast<const V*>(Adds ? sums.data : from), to, target.stride, count, 1);
     }
 
     operand target_;

@@ -158,7 +158,7 @@ struct lowered<node<Op, Args...>, Taped> {
 };
 
 template <bool Taped>
-struct lowered<number, Taped> {
+struct lowered<numeral, Taped> {
     static constexpr term in(lowering& state, scope& where) {
         const int index = where.numbers_read++;
         graph& code = state.instructions;

@@ -1,4 +1,0 @@
-// Precompiled for the estimator's tests. A test still includes what it uses.
-#include <xloss/estimator.hpp>
-
-#include "../catch.hpp"
