@@ -46,6 +46,11 @@ endif
 subdir('scripts/packaging')
 
 add_project_arguments('-Wconversion', '-Wshadow', language: 'cpp')
+# To save time: g++ collects its garbage less often, and clang instantiates a precompiled header's templates once.
+add_project_arguments(
+  meson.get_compiler('cpp').get_supported_arguments('--param=ggc-min-heapsize=1048576', '-fpch-instantiate-templates'),
+  language: 'cpp',
+)
 
 mpi_dep = dependency('mpi', language: 'cpp', include_type: 'system', required: get_option('mpi'))
 

@@ -79,12 +79,9 @@ mpi_sources = files(
   'mpi/multi_worker.cpp',
 )
 
-# With it, clang instantiates a precompiled header's templates once, and not again for each source.
-once = meson.get_compiler('cpp').get_supported_arguments('-fpch-instantiate-templates')
-
 catch_dep = dependency('catch2', include_type: 'system')
 tests_dep = declare_dependency(
-  compile_args: once + '-DXLOSS_TEST_DATA="@0@"'.format(meson.current_source_dir() / 'data'),
+  compile_args: '-DXLOSS_TEST_DATA="@0@"'.format(meson.current_source_dir() / 'data'),
   dependencies: [
     xloss_dep,
     xloss_estimator_dep,
