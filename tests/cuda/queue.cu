@@ -155,6 +155,23 @@ TEST_CASE("the shares of a step that the host counted add, and those counted apa
     CHECK_THROWS_WITH(mirrored{1}.run(apart), Contains("counted apart"));
 }
 
+TEST_CASE("a sum of weights is held to its step, and to what float can divide by") {
+    const batch b;
+    std::vector<xl::cuda::queue> queues;
+    xl::cuda::queue& queue = queues.emplace_back(nullptr);
+    const auto loss = xl::make_loss<xl::reduction::SUM_OVER_GLOBAL_WEIGHT>(crossentropy);
+    const std::vector<std::int64_t> labels = b.classes.read();
+    const std::vector<float> factors = b.factors.read(), by_class = b.by_class.read();
+    const auto step = loss.count(label = xl::view{labels.data(), {4, 5}},
+                                 xl::weight = xl::view{factors.data(), {4, 5}}, xl::class_weight = by_class);
+    const xl::share share = b.call(loss, step, on = queue).get();
+    CHECK(step.reduce(share) == Approx(b.call(loss, on = queue).get()));
+    CHECK_THROWS_WITH(step.reduce(share + share), Contains("add each share once"));
+
+    for (std::size_t i = 0; i < factors.size(); ++i) set(b.factors, i, 1e-35f);
+    CHECK_THROWS_WITH(b.call(loss, on = queue).get(), Contains("the weights add up to"));
+}
+
 TEST_CASE("a framework that averages gets gradients scaled by its number of ranks") {
     using framework = xl::strategy::external<xl::strategy::averaged>;
     const batch b;

@@ -49,9 +49,9 @@ public:
             step.divisor = std::bit_cast<double>(found.result.latest().marks[page::divisor]);
         }
         part.counted = call_.counted_on_device ? counted.value() : static_cast<double>(call_.batch.rows);
-        // Knowing the rows, `reduce` would hold weights that were multiplied in float to the host's count in
-        // double.
-        part.rows = call_.by == divisor::weight ? 0 : call_.batch.rows;
+        part.rows = call_.batch.rows;
+        if (call_.by == divisor::weight) part.slack = 1e-6;  // the device multiplies weights in float
+        check_divisor<float>(step.divisor);
         return {part, step};
     }
 

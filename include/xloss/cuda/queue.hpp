@@ -70,35 +70,35 @@ public:
     queue() {
         cudaStream_t created = nullptr;
         detail::gpu::check(cudaStreamCreate(&created), "creating a stream");
-        state_.own_stream.reset(created);
+        state_->own_stream.reset(created);
         prepare(created);
     }
 
     /// On a stream of the caller's, which must outlive it.
     explicit queue(cudaStream_t existing) { prepare(existing); }
 
-    cudaStream_t stream() const { return state_.stream; }
-    int device() const { return state_.device; }
+    cudaStream_t stream() const { return state_->stream; }
+    int device() const { return state_->device; }
 
-    friend detail::gpu::queue_state& state_of(queue& q) { return q.state_; }
+    friend detail::gpu::queue_state& state_of(queue& q) { return *q.state_; }
 
 private:
     void prepare(cudaStream_t chosen) {
         using namespace detail::gpu;
-        state_.stream = chosen;
-        check(cudaStreamGetDevice(chosen, &state_.device), "asking for a stream's device");
-        const device_scope here(state_.device);
+        state_->stream = chosen;
+        check(cudaStreamGetDevice(chosen, &state_->device), "asking for a stream's device");
+        const device_scope here(state_->device);
         cudaEvent_t event = nullptr;
         check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "creating an event");
-        state_.event.reset(event);
+        state_->event.reset(event);
         workspace* memory = nullptr;
         check(cudaMalloc(&memory, sizeof *memory), "allocating a queue");
-        state_.memory.reset(memory);
+        state_->memory.reset(memory);
         check(cudaMemsetAsync(memory, 0, sizeof *memory, chosen), "clearing a queue");
         check(cudaStreamSynchronize(chosen), "clearing a queue");
     }
 
-    detail::gpu::queue_state state_;
+    std::unique_ptr<detail::gpu::queue_state> state_ = std::make_unique<detail::gpu::queue_state>();
 };
 
 }  // namespace cuda

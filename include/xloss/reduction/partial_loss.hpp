@@ -19,7 +19,8 @@ struct partial_loss {
 
     exact_accumulator sum;
     std::uint64_t rows = 0;
-    double counted = 0;  ///< these rows' part of the divisor
+    double counted = 0;    ///< these rows' part of the divisor
+    double slack = 1e-11;  ///< its relative error, from rounding weights part by part
 
     // The parts must agree on these, which their extremes show.
     double least_divisor = std::numeric_limits<double>::infinity();
@@ -37,6 +38,7 @@ struct partial_loss {
         sum += other.sum;
         rows += other.rows;
         counted += other.counted;
+        slack = std::max(slack, other.slack);
         least_divisor = std::min(least_divisor, other.least_divisor);
         most_divisor = std::max(most_divisor, other.most_divisor);
         step_rows = std::min(step_rows, other.step_rows);
@@ -50,9 +52,8 @@ struct partial_loss {
             fail("reduce: one replica's share has the divisor ", least_divisor, " and another's has ",
                  most_divisor, ": all must come from the same step of a loss, with the same global_batch");
         }
-        // Weights were rounded to `counted` part by part, so they need not match to the last bit.
         if (rows > step_rows ||
-            (rows == step_rows && std::abs(counted - most_divisor) > 1e-11 * most_divisor)) {
+            (rows == step_rows && std::abs(counted - most_divisor) > slack * most_divisor)) {
             fail<std::logic_error>(
                 "reduce: the shares cover ", rows, " rows that count as ", counted, ", but their step has ",
                 step_rows, " rows that count as ", most_divisor,
