@@ -10,6 +10,7 @@
 #include <xloss/storage/safetensors_writer.hpp>
 
 #include "../temporary_folder.hpp"
+#include "copy.hpp"
 #include "files.hpp"
 
 namespace {
@@ -17,13 +18,7 @@ namespace {
 using xloss::detail::safetensors_reader;
 
 void copy(const safetensors_reader& reader, const std::filesystem::path& path) {
-    std::vector<std::vector<std::byte>> buffers;
-    std::vector<xloss::detail::stored_tensor> tensors;
-    for (const auto& header : reader.tensors()) {
-        reader.read(header.name, buffers.emplace_back(byte_count(header).value()));
-        tensors.push_back({header, buffers.back()});
-    }
-    write_safetensors(path, tensors, reader.meta());
+    save_again(reader, path);
     if (safetensors_reader(path).tensors() != reader.tensors()) std::abort();
 }
 

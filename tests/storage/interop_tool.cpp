@@ -13,6 +13,7 @@
 #include <xloss/storage/safetensors_reader.hpp>
 #include <xloss/storage/safetensors_writer.hpp>
 
+#include "copy.hpp"
 #include "files.hpp"
 
 namespace {
@@ -29,14 +30,7 @@ void write_sample(const std::string& path) {
 }
 
 void copy_tensors(const std::string& from, const std::string& to) {
-    const xloss::detail::safetensors_reader reader(from);
-    std::vector<std::vector<std::byte>> buffers;
-    std::vector<xloss::detail::stored_tensor> tensors;
-    for (const auto& header : reader.tensors()) {
-        reader.read(header.name, buffers.emplace_back(byte_count(header).value()));
-        tensors.push_back({header, buffers.back()});
-    }
-    write_safetensors(to, tensors, reader.meta());
+    save_again(xloss::detail::safetensors_reader(from), to);
 }
 
 void write_events(const std::vector<std::string>& words) {

@@ -44,6 +44,14 @@ struct context {
 
 namespace detail {
 
+/// Throws unless the array that `giver` made for a part has that part's entries along its first axis.
+inline void check_entries(const char* giver, const char* array_name, const shape& lengths,
+                          std::size_t entries) {
+    if (lengths.rank() != 0 && lengths[0] == entries) return;
+    fail(giver, " gave ", array_name, " the shape ", lengths, " for a part of ", entries,
+         " examples. The first axis must have part.size() entries");
+}
+
 /// Makes the contexts of one step.
 struct step_contexts {
     xloss::mode mode;

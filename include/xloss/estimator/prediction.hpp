@@ -49,10 +49,7 @@ public:
 
     void add(const batch_part& part, staged<const T> output) {
         shape lengths = output.shape();
-        if (lengths.rank() == 0 || lengths[0] != part.size()) {
-            fail("forward gave ", name_, " the shape ", lengths, " for a part of ", part.size(),
-                 " examples. The first axis must have part.size() entries");
-        }
+        check_entries("forward", name_, lengths, part.size());
         lengths[0] = examples_;
         take_shape(lengths);
         const run mine{part.example(0), part.size() - part.padding()};

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include <xloss/batch/part.hpp>
+#include <xloss/estimator/context.hpp>
 #include <xloss/estimator/wiring.hpp>
 
 namespace xloss::detail::XLOSS_ISA {
@@ -83,12 +84,8 @@ private:
     const auto& found(const Outputs* outputs) const {
         const auto& given = wires::template find<Key>(term_, batch_, outputs);
         if constexpr (array<decltype(given)> && !one_of<Key, key::class_weight>) {
-            const shape lengths = shape_of(given);
-            if (lengths.rank() == 0 || lengths[0] != entries_) {
-                fail(wires::template is_output<Key>::value ? "forward" : "the input function", " gave ",
-                     wires::template name_for<Key>::text, " the shape ", lengths, " for a part of ", entries_,
-                     " examples. The first axis must have part.size() entries");
-            }
+            check_entries(wires::template is_output<Key>::value ? "forward" : "the input function",
+                          wires::template name_for<Key>::text, shape_of(given), entries_);
         }
         return given;
     }
