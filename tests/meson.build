@@ -56,6 +56,7 @@ unit_sources = threaded_sources + files(
   'simd/fold.cpp',
   'simd/lanes.cpp',
   'simd/log.cpp',
+  'simd/rows.cpp',
   'support/half.cpp',
 )
 

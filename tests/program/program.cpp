@@ -46,9 +46,9 @@ TEST_CASE("a gradient that needs a row's total waits one pass") {
     CHECK_FALSE(program_of(relative).plain);
 }
 
-TEST_CASE("softmax losses take three passes and one exponential an element") {
+TEST_CASE("softmax losses take three stages and one exponential an element") {
     const auto check = [](const xl::detail::program& p) {
-        CHECK(p.plan.passes == 3);
+        CHECK(p.plan.stages == 3);
         CHECK(per_element(p, op::exp_nonpositive) == 1);
         CHECK(per_element(p, op::log) == 0);
         CHECK(per_element(p, op::divide) == 0);
@@ -60,6 +60,22 @@ TEST_CASE("softmax losses take three passes and one exponential an element") {
     check(program_of(
         let(logits * 0.5, label, [](auto z, auto y) { return logsumexp(z) - at(log_softmax(z), y); }),
         logits));
+}
+
+TEST_CASE("each exponential and logarithm of a long pass gets one of its own, and is computed once") {
+    const auto& binary = program_of(xl::binary_crossentropy(truth, logits), logits);
+    CHECK(binary.plan.stages == 1);
+    CHECK(binary.plan.passes == 3);
+    CHECK(binary.plan.lasting == 0);
+    CHECK(per_element(binary, op::exp_nonpositive) == 1);
+    CHECK(per_element(binary, op::log1p_unit) == 1);
+    CHECK(program_of(xl::sparse_categorical_crossentropy(label, logits), logits).plan.passes == 3);
+}
+
+TEST_CASE("kept values whose lives do not meet share a place") {
+    const auto& p = program_of(mean(exp(exp(exp(exp(exp(pred)))))));
+    CHECK(p.plan.passes == 5);
+    CHECK(p.plan.kept == 2);
 }
 
 TEST_CASE("a distribution is no plain sum, whatever its kind") {

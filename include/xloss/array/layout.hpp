@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <optional>
@@ -55,14 +56,19 @@ struct layout {
 
     /// Calls `visit(offset)` for each element, in row-major order.
     template <class Visit>
-    [[gnu::noinline]] void for_each_offset(Visit&& visit, std::size_t axis = 0,
-                                           std::ptrdiff_t offset = 0) const {
-        if (axis == shape.rank()) return visit(offset);
-        const std::ptrdiff_t n = extent(axis), stride = strides[axis];
-        if (axis + 1 == shape.rank()) {
+    void for_each_offset(Visit visit) const {
+        const std::size_t rank = shape.rank();
+        const std::ptrdiff_t n = rank == 0 ? 1 : extent(rank - 1), stride = rank == 0 ? 0 : strides[rank - 1];
+        stride_list position{};
+        std::ptrdiff_t offset = 0;
+        for (std::size_t left = shape.count(); left != 0; left -= static_cast<std::size_t>(n)) {
             for (std::ptrdiff_t i = 0; i < n; ++i) visit(offset + i * stride);
-        } else {
-            for (std::ptrdiff_t i = 0; i < n; ++i) for_each_offset(visit, axis + 1, offset + i * stride);
+            for (std::size_t axis = std::max<std::size_t>(rank, 1) - 1; axis-- > 0;) {
+                offset += strides[axis];
+                if (++position[axis] < extent(axis)) break;
+                offset -= position[axis] * strides[axis];
+                position[axis] = 0;
+            }
         }
     }
 };

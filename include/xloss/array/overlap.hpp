@@ -16,7 +16,7 @@ namespace xloss::detail {
 class lattice {
 public:
     /// Adds the distances of a footprint's bytes from either of its ends.
-    void add(const footprint& a) {
+    [[gnu::noinline]] void add(const footprint& a) {
         add(1, a.element_size - 1);
         for (std::size_t axis = 0; axis < a.layout.shape.rank(); ++axis) {
             add(std::abs(a.layout.strides[axis]) * a.element_size, a.layout.extent(axis) - 1);
@@ -49,7 +49,8 @@ private:
         at->steps += steps;
     }
 
-    bool search(std::size_t k, std::ptrdiff_t target, std::ptrdiff_t reach, std::size_t& budget) const {
+    [[gnu::noinline]] bool search(std::size_t k, std::ptrdiff_t target, std::ptrdiff_t reach,
+                                  std::size_t& budget) const {
         if (k == size_) return target == 0;
         const auto [stride, steps] = terms_[k];
         const std::ptrdiff_t rest = reach - stride * steps;
@@ -66,7 +67,7 @@ private:
     std::ptrdiff_t reach_ = 0;
 };
 
-inline std::vector<std::intptr_t> sorted_addresses(const footprint& a) {
+[[gnu::cold]] inline std::vector<std::intptr_t> sorted_addresses(const footprint& a) {
     std::vector<std::intptr_t> addresses;
     addresses.reserve(a.layout.shape.count());
     const auto origin = reinterpret_cast<std::intptr_t>(a.origin);
@@ -78,7 +79,7 @@ inline std::vector<std::intptr_t> sorted_addresses(const footprint& a) {
 
 /// `overlap` for footprints whose address ranges meet. It solves for a common byte, and sorts the addresses
 /// if that takes more trials than there are elements.
-[[gnu::noinline]] inline bool interleaved_overlap(const footprint& a, const footprint& b) {
+[[gnu::noinline, gnu::cold]] inline bool interleaved_overlap(const footprint& a, const footprint& b) {
     // A common byte is some distance above a's first byte and some distance below b's last.
     lattice distances;
     distances.add(a);
@@ -123,7 +124,7 @@ inline bool axes_nest(const layout& a) {
 }
 
 /// `overlaps_itself` for axes that do not nest.
-[[gnu::noinline]] inline bool repeats_an_address(const footprint& a) {
+[[gnu::noinline, gnu::cold]] inline bool repeats_an_address(const footprint& a) {
     const auto places = static_cast<std::size_t>((a.high - a.low) / a.element_size);
     if (a.layout.shape.count() > places) return true;
     const auto addresses = sorted_addresses(a);

@@ -12,6 +12,18 @@
 
 namespace xloss::detail {
 
+/// Copies the elements of a layout, in row-major order, to consecutive places, or with `Back` from them.
+template <std::size_t Size, bool Back>
+[[gnu::noinline]] void copy_in_order(const footprint& array, void* consecutive) {
+    auto* const origin = static_cast<std::byte*>(const_cast<void*>(array.origin));
+    array.layout.for_each_offset(
+        [=, next = static_cast<std::byte*>(consecutive)](std::ptrdiff_t offset) mutable {
+            std::byte* const element = origin + offset * std::ptrdiff_t{Size};
+            std::memcpy(Back ? element : next, Back ? next : element, Size);
+            next += Size;
+        });
+}
+
 /// An argument with its array type erased: the caller's memory, and a row-major copy if rows cannot be
 /// reached in place. `T` is const for an input. The array's elements must outlive it; a view of them need
 /// not.
@@ -22,7 +34,7 @@ class staged {
 public:
     /// Refers to `a`.
     template <strided_array A>
-    explicit staged(A& a) : footprint_{source<A>::layout_of(a)} {
+    [[gnu::noinline]] explicit staged(A& a) : footprint_{source<A>::layout_of(a)} {
         static_assert(sizeof(typename source<A>::element) == sizeof(T),
                       "element_traits must name a type of the same size");
         if (shape().count() != 0) footprint_.place(source<A>::origin(a), sizeof(T));
@@ -33,7 +45,8 @@ public:
     explicit staged(A& a) : footprint_{{source<A>::shape_of(a)}} {
         if (shape().count() == 0) return;
         source<A>::for_each(a, [next = allocate()](typename source<A>::element value) mutable {
-            copy_element(next++, &value);
+            // By bytes, because the caller's 16-bit type need not be ours.
+            std::memcpy(static_cast<void*>(next++), &value, sizeof(T));
         });
     }
 
@@ -58,14 +71,11 @@ public:
     /// Writes an output's copy, if it has one, back to the caller's memory.
     void commit() {
         if constexpr (!std::is_const_v<T>) {
-            if (copy_) scatter();
+            if (copy_) copy_in_order<sizeof(T), true>(footprint_, copy_.get());
         }
     }
 
 private:
-    // By bytes, because the caller's 16-bit type need not be ours.
-    static void copy_element(void* to, const void* from) { std::memcpy(to, from, sizeof(T)); }
-
     T* origin() const { return static_cast<T*>(const_cast<void*>(footprint_.origin)); }
 
     value_type* allocate() {
@@ -73,29 +83,15 @@ private:
         return copy_.get();
     }
 
-    matrix<T> irregular_rows(std::size_t leading, std::ptrdiff_t width) {
+    [[gnu::noinline]] matrix<T> irregular_rows(std::size_t leading, std::ptrdiff_t width) {
         if (!copy_ && !footprint_.empty()) {
             const layout& original = footprint_.layout;
             const auto row_stride = original.merged_stride(0, leading, width);
             if (row_stride && original.merged_stride(leading, shape().rank(), 1) == 1)
                 return {origin(), *row_stride};
-            gather();
+            copy_in_order<sizeof(T), false>(footprint_, allocate());
         }
         return {copy_.get(), width};
-    }
-
-    [[gnu::noinline]] void gather() {
-        footprint_.layout.for_each_offset(
-            [next = allocate(), first = origin()](std::ptrdiff_t offset) mutable {
-                copy_element(next++, first + offset);
-            });
-    }
-
-    [[gnu::noinline]] void scatter() {
-        footprint_.layout.for_each_offset(
-            [next = copy_.get(), first = origin()](std::ptrdiff_t offset) mutable {
-                copy_element(first + offset, next++);
-            });
     }
 
     detail::footprint footprint_;

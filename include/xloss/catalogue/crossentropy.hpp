@@ -15,8 +15,8 @@ namespace ops {
 struct logit_entropy {
     static constexpr auto slope(auto t, auto x) { return where(x < 0, 0, 1) - t; }
     static constexpr auto value(auto t, auto x) {
-        return slope(t, x) * where(slope(t, x) == 0, 0, x) +
-               detail::raw<detail::op::log1p_unit>(detail::decay(x));
+        return detail::fused(slope(t, x), where(slope(t, x) == 0, 0, x),
+                             detail::raw<detail::op::log1p_unit>(detail::decay(x)));
     }
     static constexpr auto derivative(auto t, auto x) {
         const auto tail = detail::decay(x) * (1 / (1 + detail::decay(x)));
@@ -28,7 +28,8 @@ struct logit_entropy {
 struct logit_miss {
     static constexpr auto value(auto t, auto x) {
         const auto likely = 1 / (1 + detail::decay(x));
-        return where(x < 0, t, 1 - t) * likely + where(x < 0, 1 - t, t) * (detail::decay(x) * likely);
+        return detail::fused(where(x < 0, t, 1 - t), likely,
+                             where(x < 0, 1 - t, t) * (detail::decay(x) * likely));
     }
     static constexpr auto derivative(auto t, auto x) {
         return partials(-tanh(0.5 * x), ((1 - t) - t) * logistic::derivative(x));

@@ -21,7 +21,7 @@ struct huber_term {
         return detail::raw<detail::op::smaller>(abs(e), delta);
     }
     static constexpr auto value(auto e, auto delta) {
-        return inside(e, delta) * (abs(e) - 0.5 * inside(e, delta));
+        return inside(e, delta) * detail::fused(-0.5, inside(e, delta), abs(e));
     }
     static constexpr auto derivative(auto e, auto delta) {
         return partials(detail::raw<detail::op::copysign>(inside(e, delta), e), relu(abs(e) - delta));
@@ -35,7 +35,7 @@ struct log_cosh_term {
     }
     static constexpr auto value(auto e) {
         const auto u = growth(e);
-        return log1p(square(u) / (2 * u + 2)) + relu(abs(e) - detail::saturation);
+        return log1p(square(u) / detail::fused(2, u, 2)) + relu(abs(e) - detail::saturation);
     }
     // tanh e, from the same exponential.
     static constexpr auto derivative(auto e) {

@@ -52,8 +52,8 @@ public:
         if (holds_row()) columns_.await();
 
         each(std::make_integer_sequence<int, passes + 1>{}, [&]<int Stage>(index<Stage>) {
-            evaluate<P, scalar, between_passes>(members<P, group::row_stage, Stage>{}, values_,
-                                                [&]<int Id>(index<Id>) { return leaf<Id>(scale); });
+            evaluate<between_passes>(members<P, group::row_stage, Stage>{}, values_,
+                                     [&]<int Id>(index<Id>) { return leaf<Id>(scale); });
             // A gradient may overwrite what the other threads have just read.
             if constexpr (Stage == 0) team_.sync(call_.in_place);
             if constexpr (Stage < passes) make_pass<Stage>();

@@ -52,6 +52,10 @@ struct scalar {
     friend XLOSS_DEVICE scalar log1p(scalar a)              { return scalar(log1pf(a.value)); }
     // clang-format on
 
+    friend XLOSS_DEVICE scalar fma(scalar a, scalar b, scalar c) {
+        return scalar(__fmaf_rn(a.value, b.value, c.value));
+    }
+
     /// Two instructions, within 2.5 + 1.2 |x| ulp: the error grows only as the result vanishes beside 1.
     friend XLOSS_DEVICE scalar exp_nonpositive(scalar x) {
         scalar power = x * scalar(std::numbers::log2e_v<float>);

@@ -60,7 +60,7 @@ private:
 #pragma unroll
         for (unsigned k = 0; k < Count; ++k) {
             const unsigned offset = k * team_.lanes();
-            evaluate<P, scalar, Pass, (Count > 1)>(ids{}, r[k], [&]<int Id>(index<Id>) {
+            evaluate<Pass, (Count > 1)>(ids{}, r[k], [&]<int Id>(index<Id>) {
                 if constexpr (origin_of<P, Id, Pass> == origin::row) {
                     return get<Id>(row_);
                 } else if constexpr (step_of<P, Id>.code == op::column) {

@@ -63,14 +63,14 @@ struct power {
 };
 
 struct hyperbolic_tangent {
+    /// (1 - tanh |x|) / 2, formed directly: subtracting would lose the tails.
+    static constexpr auto gap(auto x) { return 1 / (detail::double_growth(x) + 2); }
     static constexpr auto value(auto x) {
-        const auto v = detail::double_growth(x);
-        return detail::raw<detail::op::copysign>(v / (v + 2), x);
+        return detail::raw<detail::op::copysign>(detail::double_growth(x) * gap(x), x);
     }
-    // (1 + tanh)(1 - tanh), with the second factor formed directly: subtracting would lose the tails.
+    // The bound is just above the gap at saturation.
     static constexpr auto derivative(auto x) {
-        const auto v = detail::double_growth(x);
-        return where(abs(x) >= detail::saturation, 0, 2 * ((1 + v / (v + 2)) / (v + 2)));
+        return where(gap(x) < 4.25e-18, 0, 4 * (gap(x) * (1 - gap(x))));
     }
     static constexpr kind kind_of(detail::form x) { return detail::only(kind::logits, x.holds); }
 };

@@ -22,6 +22,7 @@ enum class op : std::uint8_t {
     subtract,
     centre,  ///< a - b for a row value b, and 0 where they are the same infinity
     multiply,
+    multiply_add,  ///< a b + c, rounded once where the machine can
     divide,
     negate,
     abs,
@@ -58,6 +59,9 @@ enum class op : std::uint8_t {
 constexpr bool is_leaf(op code) { return code <= op::gather; }
 constexpr bool is_condition(op code) { return code >= op::less && code <= op::invert; }
 constexpr bool is_reduction(op code) { return code >= op::sum; }
+
+/// Whether it is a long chain of machine instructions that wait for each other.
+constexpr bool is_long(op code) { return code >= op::exp && code <= op::log1p_unit; }
 
 /// Whether a result is cheaper to store between two passes over a row than to compute again.
 constexpr bool is_costly(op code) { return code == op::divide || (code >= op::sqrt && code <= op::call); }

@@ -47,6 +47,13 @@ struct choose : detail::machine<detail::op::select> {
 
 }  // namespace ops
 
+namespace detail {
+
+/// a b + c in one instruction, for a primitive that states its own derivative.
+constexpr auto fused(auto a, auto b, auto c) { return raw<op::multiply_add>(a, b, c); }
+
+}  // namespace detail
+
 template <class Op, class... Args>
 constexpr auto operator-(node<Op, Args...> x) {
     return detail::make<ops::negate>(x);

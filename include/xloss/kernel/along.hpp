@@ -1,15 +1,33 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cstddef>
-#include <cstdint>
 #include <cstring>
+#include <span>
 
+#include <xloss/kernel/check.hpp>
 #include <xloss/kernel/row_pass.hpp>
 #include <xloss/simd/simd.hpp>
 
 namespace xloss::detail::XLOSS_ISA {
+
+/// Each row's element in the column that its label names, and zeros up to a multiple of a `row_vector`.
+template <class S, class T>
+[[gnu::noinline]] void gather_along(const S* row, std::ptrdiff_t stride, std::size_t rows, const T* labels,
+                                    T* picked) {
+    using V = row_vector<T>;
+    for (std::size_t first = 0; first < rows; first += V::size) {
+        S elements[V::size]{};
+        for (std::size_t i = first; i < std::min(first + V::size, rows); ++i) {
+            std::memcpy(static_cast<void*>(elements + (i - first)),
+                        row + static_cast<std::ptrdiff_t>(i) * stride + static_cast<int>(labels[i]),
+                        sizeof(S));
+        }
+        V::load(elements).store(picked + first);
+    }
+}
 
 /// The layout for wide rows: a pass runs along each row of a block, and the block's row values lie across
 /// the lanes. The order in which a row's elements are added depends on its width alone.
@@ -20,20 +38,23 @@ class along_rows {
     using part = simd::lanes<T>;
 
 public:
-    using vector = simd::lanes<T, 2>;
+    static constexpr bool is_one_loop = false;
+    using waiting_values = row_values<P, T>;
 
-    static constexpr std::size_t most_rows = partial_totals<op::sum, T>::most_rows;
+    struct memory {
+        std::array<block_buffer<T>, Frame::kept - Frame::lasting> brief;
+    };
 
-    struct memory {};
-
-    XLOSS_INLINE along_rows(const Frame& call, const chunk<T>& rows, memory& /*buffers*/)
-        : block_rows_(rows_in_block(call.width)),
+    XLOSS_INLINE along_rows(const Frame& call, const chunk<T>& rows, memory& buffers, offence& found)
+        : memory_(buffers),
+          found_(found),
           plane_((call.width + part::size - 1) / part::size * part::size),
-          scratch_(Frame::kept == 0 ? nullptr : simd::scratch<T>(block_rows_ * Frame::kept * plane_)),
-          streams_(may_stream && rows.past_cache && can_stream(call)) {
+          streams_(may_stream && rows.past_cache && !replaces_an_input(call)),
+          block_rows_(rows_in_block()),
+          lasting_(Frame::lasting == 0 ? nullptr : simd::scratch<T>(block_rows_ * Frame::lasting * plane_)) {
         if (rows.unweighted) return;
         // The passes skip the rows that do not count.
-        Frame::each_dense_gradient([&]<int Input>(index<Input>) XLOSS_INLINE_LAMBDA {
+        each(typename Frame::dense_gradients{}, [&]<int Input>(index<Input>) XLOSS_INLINE_LAMBDA {
             using port = typename Frame::template port_of<Input>;
             if constexpr (!port::adds) {
                 clear_unweighted(call.weights, rows.rows, call.gradients[Input], call.width,
@@ -42,86 +63,92 @@ public:
         });
     }
 
-    static constexpr bool mixes_rows() { return false; }
     static XLOSS_INLINE std::size_t padded(std::size_t rows) { return rows; }
-    static XLOSS_INLINE std::size_t width(const Frame& call) { return call.width; }
 
     XLOSS_INLINE std::size_t begin(const Frame& /*call*/, std::size_t /*first*/, std::size_t left) const {
         return std::min(block_rows_, left);
     }
 
-    /// Each row's element of an input in the column that `labels` names. Lanes past `rows` hold 0.
     template <int Input>
-    static XLOSS_INLINE vector gather(const Frame& call, std::size_t first, std::size_t from,
-                                      std::size_t rows, const vector& labels) {
-        T columns[vector::size];
-        labels.store(columns);
-        typename Frame::template port_of<Input>::element picked[vector::size]{};
-        for (std::size_t lane = 0; lane < rows; ++lane) {
-            const auto* const element =
-                call.template input<Input>(first + from + lane) + static_cast<int>(columns[lane]);
-            std::memcpy(picked + lane, element, sizeof *element);
-        }
-        return vector::load(picked);
+    static XLOSS_INLINE void gather(const Frame& call, std::size_t first, std::size_t rows, const T* labels,
+                                    T* picked) {
+        gather_along(call.template input<Input>(first), call.inputs[Input].stride, rows, labels, picked);
     }
 
-    template <int Pass>
+    template <int Stage>
     XLOSS_INLINE void sweep(const Frame& call, std::size_t first, std::size_t rows,
-                            row_values<P, T, most_rows>& waiting) const {
-        using reductions = members<P, group::reductions, Pass>;
-        using pass = row_pass<Frame, Pass>;
-        using streaming = row_pass<Frame, Pass, (may_stream && Pass == Frame::passes - 1)>;
-        const auto over_block =
-            streams_ ? streaming::template over_block<most_rows> : pass::template over_block<most_rows>;
-
-        const row_block<T> block{first, rows, scratch_, plane_};
-        pass_totals<P, T, reductions> found;
+                            waiting_values& waiting) const {
+        using reductions = members<P, group::reductions, P::value.plan.first_pass[Stage + 1] - 1>;
+        pass_totals<P, T, reductions> results;
         bool is_last = false;
         for (std::size_t run = 0; !is_last; ++run) {
-            const std::size_t begin = run * run_length;
-            is_last = reductions::size() == 0 || call.width - begin < 2 * run_length;
-            over_block(call, block, begin, is_last ? call.width : begin + run_length, waiting, found);
+            const std::size_t begin = run * run_length<T>;
+            is_last = call.width - begin < 2 * run_length<T>;
+            const row_block<T> block{rows,
+                                     begin,
+                                     is_last ? call.width - begin : run_length<T>,
+                                     plane_,
+                                     Frame::lasting == 0 ? nullptr : lasting_ + begin,
+                                     memory_.brief.data()};
+            Frame arrays = call;
+            arrays.advance(first, begin);
+            if constexpr (Stage == 0) check(call, first, block);
+            each(typename Frame::template passes_of<Stage>{}, [&]<int Pass>(index<Pass>) XLOSS_INLINE_LAMBDA {
+                if constexpr (may_stream && Pass == Frame::passes - 1) {
+                    if (streams_)
+                        return row_pass<Frame, Pass, true>::over_block(arrays, block, waiting, results);
+                }
+                row_pass<Frame, Pass>::over_block(arrays, block, waiting, results);
+            });
             each(reductions{}, [&]<int Id>(index<Id>) XLOSS_INLINE_LAMBDA {
-                get<Id>(found).take(run, is_last, rows, get<Id>(waiting));
+                get<Id>(results).take(run, is_last, rows, get<Id>(waiting));
             });
         }
     }
 
 private:
-    /// A block this large stays in the first-level cache from one pass to the next, as does its scratch.
-    static constexpr std::size_t block_elements = 32768 / std::max<std::size_t>(Frame::kept, 4) / sizeof(T);
+    /// Costly arithmetic hides the price of ordinary stores, so only a light program streams its gradients.
+    static constexpr bool may_stream = simd::has_streams && is_light<P> && Frame::stores_as_computed;
 
-    /// The columns that are added in sequence. Longer rows add such runs pairwise.
-    static constexpr std::size_t run_length = 128 * part::size;
+    XLOSS_INLINE void check(const Frame& call, std::size_t first, const row_block<T>& block) const {
+        each(typename Frame::dense_inputs{}, [&]<int Input>(index<Input>) XLOSS_INLINE_LAMBDA {
+            if constexpr (Frame::template is_checked<Input>) {
+                const bool gapless = call.inputs[Input].stride == static_cast<std::ptrdiff_t>(block.columns);
+                check_input<Input>(
+                    found_, call, first, block.rows, block.first_column, block.columns,
+                    std::span(call.template input<Input>(first), gapless ? block.rows * block.columns : 0));
+            }
+        });
+    }
 
     /// A power of two, so that it fills the registers of the row values.
-    static std::size_t rows_in_block(std::size_t width) {
-        if (width >= 2 * run_length) return 1;
+    XLOSS_INLINE std::size_t rows_in_block() const {
+        // A block stays in the first-level cache from one pass to the next, as does its scratch. One that is
+        // streamed is smaller still, so that reading and writing overlap.
+        const std::size_t bytes =
+            streams_ && Frame::stages > 1 ? 4096 : 32768 / std::max<std::size_t>(Frame::kept, 4);
         // Cheap passes wait for memory, which stands idle during a long run of row arithmetic.
-        constexpr std::size_t most = prefetching_pass<P> == none ? vector::size : most_rows;
-        return std::bit_floor(std::clamp<std::size_t>(block_elements / width, 1, most));
+        constexpr std::size_t most =
+            is_light<P> ? row_vector<T>::size : partial_totals<op::sum, T>::most_rows;
+        if (plane_ >= 2 * run_length<T>) return 1;
+        return std::bit_floor(std::clamp<std::size_t>(bytes / sizeof(T) / plane_, 1, most));
     }
 
-    /// Costly arithmetic hides the price of ordinary stores, so only a program without any streams.
-    static constexpr bool may_stream = prefetching_pass<P> == none && Frame::stores_as_computed;
-
-    /// Whether every store of a gradient is aligned for streaming, and none replaces an input, which is in
-    /// the cache anyway.
-    static XLOSS_INLINE bool can_stream(const Frame& call) {
-        bool can = true;
-        Frame::each_dense_gradient([&]<int Input>(index<Input>) XLOSS_INLINE_LAMBDA {
-            const operand rows = call.gradients[Input];
-            const std::size_t offsets = reinterpret_cast<std::uintptr_t>(rows.data) |
-                                        (static_cast<std::size_t>(rows.stride) | call.width) * sizeof(T);
-            can &= offsets % simd::stream_alignment == 0 && rows.data != call.inputs[Input].data;
+    /// Such a gradient is in the cache anyway.
+    static XLOSS_INLINE bool replaces_an_input(const Frame& call) {
+        bool replaces = false;
+        each(typename Frame::dense_gradients{}, [&]<int Input>(index<Input>) XLOSS_INLINE_LAMBDA {
+            replaces |= call.gradients[Input].data == call.inputs[Input].data;
         });
-        return can;
+        return replaces;
     }
 
-    std::size_t block_rows_;
+    memory& memory_;
+    offence& found_;
     std::size_t plane_;
-    T* scratch_;
     bool streams_;
+    std::size_t block_rows_;
+    T* lasting_;
 };
 
 }  // namespace xloss::detail::XLOSS_ISA

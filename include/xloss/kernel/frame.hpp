@@ -1,6 +1,6 @@
 #pragma once
 
-#include <array>
+#include <algorithm>
 #include <cstddef>
 #include <type_traits>
 #include <utility>
@@ -15,6 +15,20 @@ template <class V>
 XLOSS_INLINE V count_in(std::size_t n) {
     return V(static_cast<typename V::value_type>(static_cast<std::ptrdiff_t>(n)));
 }
+
+template <class... Index>
+indices<static_cast<int>(Index::value)...> as_indices(mp::mp_list<Index...>);
+
+template <class Flags>
+struct is_set {
+    template <class Index>
+    using fn = mp::mp_at<Flags, Index>;
+};
+
+/// The places, from 0, of the flags that are set.
+template <bool... Flags>
+using indices_where = decltype(as_indices(
+    mp::mp_copy_if_q<mp::mp_iota_c<sizeof...(Flags)>, is_set<mp::mp_list_c<bool, Flags...>>>{}));
 
 /// How a kernel sees one input: its element type, its gradient's (`void` if there is none), and whether the
 /// gradient is added to what its buffer holds.
@@ -31,8 +45,15 @@ struct frame {
     using program = Program;
     using real = T;
 
-    static constexpr int passes = Program::value.plan.passes;
+    static constexpr int stages = Program::value.plan.stages, passes = Program::value.plan.passes;
+    static constexpr auto lasting = static_cast<std::size_t>(Program::value.plan.lasting);
     static constexpr auto kept = static_cast<std::size_t>(Program::value.plan.kept);
+
+    static constexpr bool reads_elements_alone =
+        std::all_of(Program::inputs, Program::inputs + Program::input_count,
+                    [](const input_role& role) { return role.per_element; });
+
+    static constexpr bool has_gradients = (!std::is_void_v<typename Ports::gradient> || ...);
 
     /// Whether there are gradients, and each replaces what its buffer holds with numbers of type `T`.
     static constexpr bool stores_as_computed =
@@ -52,28 +73,26 @@ struct frame {
     template <int Input>
     static constexpr bool per_element = Program::inputs[Input].per_element;
 
-    /// Calls `f(index<Input>{})` for each per-element input.
-    template <class F>
-    static XLOSS_INLINE void each_dense_input(F&& f) {
-        each(all_inputs{}, [&]<int Input>(index<Input> input) XLOSS_INLINE_LAMBDA {
-            if constexpr (per_element<Input>) f(input);
-        });
-    }
+    template <int Input>
+    static constexpr bool is_checked = Program::value.offences[Input] != none;
 
-    /// Calls `f(index<Input>{})` for each input that has a gradient for each element.
-    template <class F>
-    static XLOSS_INLINE void each_dense_gradient(F&& f) {
-        each(all_inputs{}, [&]<int Input>(index<Input> input) XLOSS_INLINE_LAMBDA {
-            if constexpr (per_element<Input> && gradient_id<Input> != none) f(input);
-        });
-    }
+    template <bool PerElement, bool Wanted, int... Input>
+    static auto inputs_where(indices<Input...>)
+        -> indices_where<(per_element<Input> == PerElement && (!Wanted || gradient_id<Input> != none))...>;
+    template <int First, int... N>
+    static auto counting_from(indices<N...>) -> indices<First + N...>;
 
-    XLOSS_INLINE explicit frame(const chunk<T>& call) : width(call.width), weights(call.weights) {
-        each(all_inputs{}, [&]<int Input>(index<Input>) XLOSS_INLINE_LAMBDA {
-            inputs[Input] = call.inputs[Input];
-            gradients[Input] = call.gradients[Input];
-        });
-    }
+    /// The per-element inputs, those of them that have a gradient, and the other inputs that have one.
+    using dense_inputs = decltype(inputs_where<true, false>(all_inputs{}));
+    using dense_gradients = decltype(inputs_where<true, true>(all_inputs{}));
+    using row_gradients = decltype(inputs_where<false, true>(all_inputs{}));
+
+    /// The passes that follow the row instructions of a stage.
+    template <int Stage, int First = Program::value.plan.first_pass[Stage]>
+    using passes_of = decltype(counting_from<First>(
+        std::make_integer_sequence<int, Program::value.plan.first_pass[Stage + 1] - First>{}));
+
+    XLOSS_INLINE explicit frame(const chunk<T>& call) : frame(call, all_inputs{}) {}
 
     template <int Input>
     XLOSS_INLINE auto* input(std::size_t row) const {
@@ -85,13 +104,15 @@ struct frame {
         return row_of<typename port_of<Input>::gradient>(gradients[Input], row);
     }
 
-    /// Makes the row `rows` further on the first.
-    XLOSS_INLINE void advance(std::size_t rows) {
-        each(all_inputs{}, [&]<int Input>(index<Input>) XLOSS_INLINE_LAMBDA {
-            inputs[Input].data = const_cast<typename port_of<Input>::element*>(input<Input>(rows));
+    /// Makes the per-element arrays and the weights start at this row and column.
+    XLOSS_INLINE void advance(std::size_t row, std::size_t column = 0) {
+        weights += row;
+        each(dense_inputs{}, [&]<int Input>(index<Input>) XLOSS_INLINE_LAMBDA {
+            inputs[Input].data = const_cast<typename port_of<Input>::element*>(input<Input>(row) + column);
         });
-        each_dense_gradient([&]<int Input>(index<Input>)
-                                XLOSS_INLINE_LAMBDA { gradients[Input].data = gradient<Input>(rows); });
+        each(dense_gradients{}, [&]<int Input>(index<Input>) XLOSS_INLINE_LAMBDA {
+            gradients[Input].data = gradient<Input>(row) + column;
+        });
     }
 
     std::size_t width;
@@ -100,6 +121,13 @@ struct frame {
     operand gradients[sizeof...(Ports)];
 
 private:
+    template <int... Input>
+    XLOSS_INLINE frame(const chunk<T>& call, indices<Input...> /*all*/)
+        : width(call.width),
+          weights(call.weights),
+          inputs{{call.inputs[Input].data, call.inputs[Input].stride}...},
+          gradients{{call.gradients[Input].data, call.gradients[Input].stride}...} {}
+
     template <class Element>
     static XLOSS_INLINE Element* row_of(operand rows, std::size_t row) {
         return static_cast<Element*>(rows.data) + static_cast<std::ptrdiff_t>(row) * rows.stride;

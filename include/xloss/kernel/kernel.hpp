@@ -1,44 +1,75 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
+#include <span>
+#include <type_traits>
 #include <utility>
 
 #include <xloss/kernel/across.hpp>
 #include <xloss/kernel/along.hpp>
+#include <xloss/kernel/check.hpp>
+#include <xloss/kernel/flat.hpp>
 #include <xloss/kernel/row_stages.hpp>
 
 namespace xloss::detail::XLOSS_ISA {
+
+/// Puts the elements that labels pick from a block among its row values.
+template <int... Ids, class Frame, class Layout>
+XLOSS_INLINE void gather(indices<Ids...> /*list*/, [[maybe_unused]] const Frame& call,
+                         [[maybe_unused]] const Layout& layout, [[maybe_unused]] std::size_t first,
+                         [[maybe_unused]] std::size_t rows,
+                         [[maybe_unused]] typename Layout::waiting_values& waiting) {
+    using P = typename Frame::program;
+    static_assert(((step_of<P, step_of<P, Ids>.operands[0]>.code == op::row_input) && ...));
+    (layout.template gather<step_of<P, Ids>.index>(
+         call, first, rows, call.template input<step_of<P, step_of<P, Ids>.operands[0]>.index>(first),
+         get<Ids>(waiting)),
+     ...);
+}
 
 /// Runs a program on a chunk, a block of rows at a time. The layout makes the passes over the elements. Each
 /// stage and each pass covers the whole block before the next begins, so the processor always has rows that
 /// do not wait for each other.
 template <class Frame, class Layout>
 [[gnu::noinline]] offence run_blocks(const chunk<typename Frame::real>& rows) {
+    using P = typename Frame::program;
     const Frame call(rows);
     typename Layout::memory buffers;
-    Layout layout(call, rows, buffers);
     offence found;
-    const row_stages<Frame, Layout> stages(rows, found);
+    Layout layout(call, rows, buffers, found);
+    typename Layout::waiting_values waiting;
+    [[maybe_unused]] const row_stages<Frame> at_width_1(rows, 1);
+    // No block is larger than the first, so what is the same for all rows is computed for that one alone.
+    const bool rows_start_alike = Frame::reads_elements_alone && Frame::stages != 0 && rows.unweighted;
 
+    each(typename Frame::all_inputs{}, [&]<int Input>(index<Input>) XLOSS_INLINE_LAMBDA {
+        if constexpr (!Frame::template per_element<Input> && Frame::template is_checked<Input>) {
+            const std::span numbers(call.template input<Input>(0), std::max(rows.rows, narrow_limit));
+            check_input<Input>(found, call, 0, rows.rows, 0, 1, numbers);
+        }
+    });
     for (std::size_t first = 0, size = 0, count = rows.rows; first < count && found.input == none;
          first += size) {
         size = layout.begin(call, first, count - first);
-        typename row_stages<Frame, Layout>::waiting_values waiting;
-        each(std::make_integer_sequence<int, Frame::passes>{},
-             [&]<int Pass>(index<Pass>) XLOSS_INLINE_LAMBDA {
-                 stages.template run<Pass>(call, layout, first, size, waiting);
-                 layout.template sweep<Pass>(call, first, size, waiting);
+        gather(members<P, group::gathers>{}, call, layout, first, size, waiting);
+        each(std::make_integer_sequence<int, Frame::stages + 1>{},
+             [&]<int Stage>(index<Stage>) XLOSS_INLINE_LAMBDA {
+                 if constexpr (Layout::is_one_loop) {
+                     at_width_1.template step<Stage, typename Layout::tile>(first, 0, waiting);
+                 } else if (Stage != 0 || first == 0 || !rows_start_alike) {
+                     row_stages<Frame>::template run<Stage>(rows, first, Layout::padded(size), waiting);
+                 }
+                 if constexpr (Stage != Frame::stages)
+                     layout.template sweep<Stage>(call, first, size, waiting);
              });
-        stages.template run<Frame::passes>(call, layout, first, size, waiting);
     }
-    if (found.input == none || !layout.mixes_rows()) return found;
-    auto again = rows;  // to find the row
-    again.unweighted = false;
-    return run_blocks<Frame, Layout>(again);
+    if (rows.past_cache) simd::finish_streams();
+    return found;
 }
 
-/// The fused kernel of a program. The width alone picks the layout, so a row's result does not depend on
-/// the rows around it.
+/// The fused kernel of a program. The formula and the width alone pick the layout, so a row's result depends
+/// neither on the rows around it nor on which gradients are wanted.
 template <class Program, class T, class... Ports>
 offence run_kernel(const chunk<T>& rows) {
 #if defined(__CUDA_ARCH__)  // nvcc's pass for the device refuses the host's vector types
@@ -46,10 +77,12 @@ offence run_kernel(const chunk<T>& rows) {
 #else
     using typed = frame<Program, T, Ports...>;
     if (rows.width >= narrow_limit) return run_blocks<typed, along_rows<typed>>(rows);
-    if constexpr (!Program::value.needs.two_classes) {
+    constexpr bool is_flat = Program::value.plain && typed::reads_elements_alone;
+    // One loop for all stages is the quicker, unless it would be a long one.
+    if constexpr (!Program::value.needs.two_classes && !(is_flat && typed::passes > 1)) {
         if (rows.width == 1) return run_blocks<typed, across_rows<typed, true>>(rows);
     }
-    return run_blocks<typed, across_rows<typed, false>>(rows);
+    return run_blocks<typed, std::conditional_t<is_flat, flat_rows<typed>, across_rows<typed, false>>>(rows);
 #endif
 }
 

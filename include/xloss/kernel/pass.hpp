@@ -11,23 +11,18 @@
 
 namespace xloss::detail::XLOSS_ISA {
 
-/// How many registers of elements a pass works on at once, which changes no bit. Four hide the latency of
-/// costly instructions that wait for each other, and the loop around a very short pass. Any other pass would
-/// spill them, unless the processor has registers to spare.
+/// Rows narrower than this are no loop of their own. It is no less than the lanes of any register.
+inline constexpr std::size_t narrow_limit = simd::max_columns + 1;
+
+/// How many registers of elements a pass works on at once, which changes no bit. Four hide the loop around a
+/// very short pass. Any other would spill them, unless the processor has registers to spare.
 constexpr std::size_t interleave(const program& p, int pass) {
-    int costly_in_series[max_instructions]{};
     int length = 0;
     for (int id = 0; id < p.code.size; ++id) {
         const instruction& step = p.code[id];
         if (p.plan.reduces(p.code, id, pass)) ++length;
-        if (!step.per_element || !p.plan.in_pass(id, pass) || origin_in(p, id, pass) != origin::computed)
-            continue;
-        ++length;
-        for (const int operand : step.operands) {
-            if (operand != none)
-                costly_in_series[id] = std::max(costly_in_series[id], costly_in_series[operand]);
-        }
-        if (is_costly(step.code) && ++costly_in_series[id] > 1) return 4;
+        if (step.per_element && p.plan.in_pass(id, pass) && origin_in(p, id, pass) == origin::computed)
+            length += is_long(step.code) ? 10 : 1;
     }
     return length <= 5 || simd::register_count > 16 ? 4 : 2;
 }
@@ -35,17 +30,40 @@ constexpr std::size_t interleave(const program& p, int pass) {
 template <class P, class T, int Pass>
 using pass_lanes = simd::lanes<T, interleave(P::value, Pass)>;
 
-/// The pass that has arithmetic to hide the memory's latency behind: the first with a costly instruction.
-template <class P>
-inline constexpr int prefetching_pass = [] {
-    const program& p = P::value;
-    for (int pass = 0; pass < p.plan.passes; ++pass) {
-        for (int id = 0; id < p.code.size; ++id) {
-            if (p.plan.in_pass(id, pass) && p.code[id].per_element && is_costly(p.code[id].code)) return pass;
-        }
+/// Whether a pass has arithmetic to hide the memory's latency behind.
+constexpr bool is_busy(const program& p, int pass) {
+    for (int id = 0; id < p.code.size; ++id) {
+        const instruction& step = p.code[id];
+        if (p.plan.in_pass(id, pass) && step.per_element && is_costly(step.code) &&
+            origin_in(p, id, pass) == origin::computed)
+            return true;
     }
-    return none;
-}();
+    return false;
+}
+
+constexpr int busy_passes_before(const program& p, int end) {
+    int count = 0;
+    for (int pass = 0; pass < end; ++pass) count += is_busy(p, pass) ? 1 : 0;
+    return count;
+}
+
+template <class P>
+inline constexpr bool is_light = busy_passes_before(P::value, P::value.plan.passes) == 0;
+
+/// Whether this pass prefetches an input, or its gradient. The busy passes take the arrays in turn, which
+/// keeps the memory at work throughout. A light program leaves them all to its last pass.
+template <class P>
+constexpr bool prefetches(int pass, int input, bool gradient) {
+    const program& p = P::value;
+    const int busy = busy_passes_before(p, p.plan.passes);
+    if (busy == 0) return pass == p.plan.passes - 1;
+    int turn = 0;
+    for (int i = 0; i < P::input_count; ++i) {
+        if (!P::inputs[i].per_element) continue;
+        turn += (gradient || i < input ? 1 : 0) + (gradient && i < input && P::inputs[i].wanted ? 1 : 0);
+    }
+    return is_busy(p, pass) && turn % std::max(busy, 1) == busy_passes_before(p, pass);
+}
 
 /// Prefetches `Count` elements. The address need not be valid.
 template <int Write, std::size_t Count, class Element>
@@ -56,11 +74,20 @@ XLOSS_INLINE void prefetch_lines(const Element* address) {
              XLOSS_INLINE_LAMBDA { __builtin_prefetch(address + i * line / sizeof(Element), Write, 3); });
 }
 
-/// The row values that wait for a pass or for a later stage, for `Rows` rows. A condition is 1 or 0.
-template <class P, class T, std::size_t Rows>
+/// The most rows in a block.
+template <class T>
+inline constexpr std::size_t most_rows = 32 * simd::lanes<T>::size;
+
+/// The row values that wait for a pass or for a later stage. A condition is 1 or 0. The odd line keeps two
+/// values out of the same cache sets.
+template <class P, class T, std::size_t Rows = most_rows<T> + 64 / sizeof(T)>
 struct alignas(64) row_values : cells<T[Rows], members<P, group::waiting>> {};
 
-/// A row value as `row_values` keeps it.
+/// The rows whose row instructions run together.
+template <class T>
+using row_vector = simd::lanes<T, 2>;
+
+/// A register as memory keeps it.
 template <class V, class Register>
 XLOSS_INLINE V as_numbers(const Register& value) {
     if constexpr (std::is_same_v<Register, V>) {
@@ -70,7 +97,7 @@ XLOSS_INLINE V as_numbers(const Register& value) {
     }
 }
 
-/// What the register of row value `Id` holds, given its numbers from `row_values`.
+/// What the register of `Id` holds, given its numbers from memory.
 template <class P, int Id, class V>
 XLOSS_INLINE auto as_register(const V& numbers) {
     if constexpr (is_condition(step_of<P, Id>.code)) {

@@ -1,9 +1,11 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstddef>
 #include <cstring>
+#include <type_traits>
 
 #include <xloss/kernel/partial_totals.hpp>
 #include <xloss/kernel/pass.hpp>
@@ -25,34 +27,49 @@ template <class T>
     }
 }
 
-/// How a pass covers the columns [begin, end), which fill a register at least: whole groups of four
-/// registers, then one at a time, and then a tail that steps back to finish at `end`.
+/// How a pass covers `length` columns, which fill a register at least: whole groups of four registers, then
+/// one at a time, and then a tail that steps back to finish with the last column.
 template <class T>
 struct column_run {
     using part = simd::lanes<T>;
 
-    XLOSS_INLINE column_run(std::size_t first, std::size_t end)
-        : begin(first),
-          wide_end(end - (end - first) % (4 * part::size)),
-          single_end(end - (end - first) % part::size),
-          tail(end - part::size),
-          has_tail(single_end != end),
+    /// `first` is the number that the first of the columns has in its row.
+    XLOSS_INLINE column_run(std::size_t first, std::size_t length)
+        : wide_end(length - length % (4 * part::size)),
+          single_end(length - length % part::size),
+          tail(length - part::size),
+          has_tail(single_end != length),
           fresh(part::iota() >= count_in<part>(single_end - tail)),
-          first_columns(part::iota() + count_in<part>(begin)),
-          tail_columns(part::iota() + count_in<part>(tail)) {}
+          first_columns(part::iota() + count_in<part>(first)),
+          tail_columns(part::iota() + count_in<part>(first + tail)) {}
 
-    std::size_t begin, wide_end, single_end, tail;
+    std::size_t wide_end, single_end, tail;
     bool has_tail;
     typename part::mask fresh;  ///< the lanes of the tail that no other register covers
     part first_columns, tail_columns;
 };
 
-/// Consecutive rows that go through the passes together.
+/// The columns that are added in sequence. A row of twice as many is worked in such runs, which are added
+/// pairwise.
+template <class T>
+inline constexpr std::size_t run_length = 128 * simd::lanes<T>::size;
+
+/// Room for a number for each element of a `row_block`.
+template <class T>
+struct alignas(64) block_buffer {
+    static constexpr std::size_t capacity = std::max(2 * run_length<T>, 8192 / sizeof(T));
+
+    T data[capacity + 256 / sizeof(T)];  // the excess keeps two buffers out of the same cache sets
+};
+
+/// What goes through a stage's passes together: consecutive rows, or one run of a long row.
 template <class T>
 struct row_block {
-    std::size_t first, rows;
-    T* scratch;         ///< for each row, a plane for each value that the passes keep
-    std::size_t plane;  ///< the width, in whole registers
+    std::size_t rows;
+    std::size_t first_column, columns;
+    std::size_t plane;       ///< the width, in whole registers
+    T* lasting;              ///< for each row, a plane for each kept value that outlives its stage
+    block_buffer<T>* brief;  ///< for each of the others, a plane for each row
 };
 
 /// One pass along one row after another. With `Streams`, its gradients go past the cache.
@@ -61,61 +78,69 @@ class row_pass {
     using P = typename Frame::program;
     using T = typename Frame::real;
     using part = simd::lanes<T>;
-    using wide = pass_lanes<P, T, Pass>;
+    using wide = std::conditional_t<Streams, simd::lanes<T, 2>, pass_lanes<P, T, Pass>>;
     using ids = members<P, group::pass, Pass>;
 
     using sums = totals<P, Pass, part>;
+    using outflows = std::array<simd::outflow<T>, Streams ? P::input_count : 0>;
     using broadcasts = members<P, group::broadcasts, Pass>;
 
+    static constexpr bool is_last = Pass == Frame::passes - 1;
+    using gradients = std::conditional_t<is_last, typename Frame::dense_gradients, indices<>>;
+
+    /// A light pass over data that are in a cache would only lose time.
+    static constexpr bool prefetches_here = Streams || is_busy(P::value, Pass);
+
 public:
-    /// Passes over the columns [begin, end) of a block's rows that count. It is not inlined, so that its loop
-    /// has all the registers.
-    template <std::size_t Rows>
-    [[gnu::noinline]] static void over_block(const Frame& call, const row_block<T>& block, std::size_t begin,
-                                             std::size_t end, const row_values<P, T, Rows>& values,
-                                             pass_totals<P, T, typename sums::ids>& results) {
-        const column_run<T> columns(begin, end);
-        const T* const weights = call.weights + block.first;
+    /// Passes over the rows that count of a block, with which `arrays` start. It is not inlined, so that its
+    /// loop has all the registers.
+    template <class Results>
+    [[gnu::noinline]] static void over_block(const Frame& arrays, const row_block<T>& block,
+                                             const row_values<P, T>& values, Results& results) {
+        const column_run<T> columns(block.first_column, block.columns);
         const std::size_t rows = block.rows;
-        row_pass pass(call, block);
+        row_pass pass(arrays, block);
         for (std::size_t row = 0; row < rows; ++row) {
             sums total;
             total.clear();
-            if (weights[row] > 0) [[likely]] {
+            if (*pass.rows_.weights > 0) [[likely]] {
                 each(broadcasts{}, [&]<int Id>(index<Id>) XLOSS_INLINE_LAMBDA {
                     get<Id>(pass.row_values_) = part(get<Id>(values)[row]);
                 });
-                pass.run(columns, centres_are_finite(values, row), total);
+                pass.run(columns, are_finite(members<P, group::centres, Pass>{}, values, row), total);
             }
             each(typename sums::ids{}, [&]<int Id>(index<Id>) XLOSS_INLINE_LAMBDA {
                 get<Id>(results).by_row[row] = get<Id>(total);
             });
             pass.rows_.advance(1);
-            pass.scratch_ += Frame::kept * pass.plane_;
+            pass.start_ += pass.plane_;
         }
     }
 
 private:
-    XLOSS_INLINE row_pass(const Frame& call, const row_block<T>& block)
-        : rows_(call), scratch_(block.scratch), plane_(block.plane), ahead_(block.rows) {
-        rows_.advance(block.first);
+    XLOSS_INLINE row_pass(const Frame& arrays, const row_block<T>& block)
+        : rows_(arrays), lasting_(block.lasting), brief_(block.brief), plane_(block.plane) {
+        if constexpr (prefetches_here) aim_prefetches(arrays, block);
     }
 
-    /// The answer decides the order of this pass's sums. So it also covers the centres of earlier passes,
-    /// which a gradient would bring into this one.
-    template <std::size_t Rows>
-    static XLOSS_INLINE bool centres_are_finite(const row_values<P, T, Rows>& values, std::size_t row) {
-        bool finite = true;
-        each(std::make_integer_sequence<int, Pass + 1>{}, [&]<int Seen>(index<Seen>) XLOSS_INLINE_LAMBDA {
-            each(members<P, group::pass, Seen>{}, [&]<int Id>(index<Id>) XLOSS_INLINE_LAMBDA {
-                constexpr instruction step = step_of<P, Id>;
-                if constexpr (step.code == op::centre && step.per_element &&
-                              (Seen == Pass || sums::ids::size() != 0)) {
-                    finite &= std::isfinite(get<step.operands[1]>(values)[row]);
-                }
-            });
+    XLOSS_INLINE void aim_prefetches(const Frame& arrays, const row_block<T>& block) {
+        // The prefetches reach into the next block. A single stage goes on with the next run of a long row.
+        const bool by_runs = Frame::stages == 1 && block.plane >= 2 * run_length<T>;
+        // A single light pass over shorter rows is quicker without.
+        const auto rows = static_cast<std::ptrdiff_t>(is_light<P> && Frame::passes == 1 ? 0 : block.rows);
+        constexpr auto run = static_cast<std::ptrdiff_t>(run_length<T>);
+        each(typename Frame::dense_inputs{}, [&]<int Input>(index<Input>) XLOSS_INLINE_LAMBDA {
+            next_inputs_[Input] = by_runs ? run : rows * arrays.inputs[Input].stride;
+            // An earlier pass than the last fetches this block's gradients.
+            next_gradients_[Input] = !is_last ? 0 : by_runs ? run : rows * arrays.gradients[Input].stride;
         });
-        return finite;
+    }
+
+    template <int... Centres>
+    static XLOSS_INLINE bool are_finite(indices<Centres...> /*list*/,
+                                        [[maybe_unused]] const row_values<P, T>& values,
+                                        [[maybe_unused]] std::size_t row) {
+        return (std::isfinite(get<Centres>(values)[row]) && ...);
     }
 
     /// Only a `finite` row takes several registers at a time, so that loop need not allow for infinities.
@@ -124,34 +149,40 @@ private:
         // computed first, and its own gradients wait.
         part waiting[P::input_count]{};
         if (run.has_tail) {
-            const auto r = elements(run.tail, run.single_end, run.tail_columns);
+            const auto r = elements(run.tail, run.tail_columns);
             total.take(r, run.fresh);
-            each_gradient([&]<int Input>(index<Input>)
-                              XLOSS_INLINE_LAMBDA { waiting[Input] = gradient<Input, part>(r, run.tail); });
+            each(gradients{}, [&]<int Input>(index<Input>) XLOSS_INLINE_LAMBDA {
+                waiting[Input] = gradient<Input, part>(r, run.tail);
+            });
         }
 
-        std::size_t column = run.begin;
+        outflows streams;
+        if constexpr (Streams) {
+            each(gradients{}, [&]<int Input>(index<Input>) XLOSS_INLINE_LAMBDA {
+                streams[Input] = simd::outflow<T>(target<Input>(0));
+            });
+        }
+
+        std::size_t column = 0;
         part columns = run.first_columns;
-        const std::size_t wide_end = finite ? run.wide_end : column;
+        const std::size_t wide_end = finite ? run.wide_end : 0;
         for (; column != wide_end; column += wide::size, columns = columns + part(wide::size)) {
-            if constexpr (Pass == prefetching_pass<P>) prefetch(column);
+            if constexpr (prefetches_here) prefetch(column);
             const part numbers[] = {columns, columns + part(part::size), columns + part(2 * part::size),
                                     columns + part(3 * part::size)};
-            step(column, wide::join(numbers), total);
+            step(column, wide::join(numbers), total, streams);
         }
         for (; column != run.single_end; column += part::size, columns = columns + part(part::size)) {
-            step(column, columns, total);
+            step(column, columns, total, streams);
         }
 
-        if (run.has_tail) {
-            each_gradient([&]<int Input>(index<Input>)
-                              XLOSS_INLINE_LAMBDA { write<Input>(waiting[Input], run.tail); });
-        }
-    }
-
-    template <class F>
-    static XLOSS_INLINE void each_gradient([[maybe_unused]] F f) {
-        if constexpr (Pass == Frame::passes - 1) Frame::each_dense_gradient(f);
+        each(gradients{}, [&]<int Input>(index<Input>) XLOSS_INLINE_LAMBDA {
+            if constexpr (Streams) {
+                streams[Input].finish(waiting[Input], run.tail + part::size - run.single_end);
+            } else if (run.has_tail) {
+                waiting[Input].store(target<Input>(run.tail));
+            }
+        });
     }
 
     template <int Input>
@@ -159,47 +190,48 @@ private:
         return rows_.template gradient<Input>(0) + column;
     }
 
-    template <int Input, class V>
-    XLOSS_INLINE void write(const V& gradient, std::size_t column) const {
-        if constexpr (Streams) {
-            gradient.stream(target<Input>(column));
+    template <class V>
+    XLOSS_INLINE void step(std::size_t column, const V& columns, sums& total, outflows& streams) const {
+        const auto r = elements(column, columns);
+        total.take_folded(r);
+        each(gradients{}, [&]<int Input>(index<Input>) XLOSS_INLINE_LAMBDA {
+            if constexpr (Streams) {
+                streams[Input].push(gradient<Input, V>(r, column));
+            } else {
+                gradient<Input, V>(r, column).store(target<Input>(column));
+            }
+        });
+    }
+
+    template <int Id>
+    XLOSS_INLINE T* kept(std::size_t column) const {
+        constexpr auto place = static_cast<std::size_t>(scratch_place<P, Id>);
+        if constexpr (place < Frame::lasting) {
+            return lasting_ + start_ * Frame::lasting + place * plane_ + column;
         } else {
-            gradient.store(target<Input>(column));
+            return brief_[place - Frame::lasting].data + start_ + column;
         }
     }
 
+    /// The pass's registers for the columns from `column`.
     template <class V>
-    XLOSS_INLINE void step(std::size_t column, const V& columns, sums& total) const {
-        const auto r = elements(column, column, columns);
-        total.take_folded(r);
-        each_gradient([&]<int Input>(index<Input>)
-                          XLOSS_INLINE_LAMBDA { write<Input>(gradient<Input, V>(r, column), column); });
-    }
-
-    /// The pass's registers for the columns from `column`, whose scratch lies at `place`.
-    template <class V>
-    XLOSS_INLINE registers<P, V, ids> elements(std::size_t column, std::size_t place,
-                                               const V& columns) const {
-        const auto kept = [&](int slot) XLOSS_INLINE_LAMBDA {
-            return scratch_ + static_cast<std::size_t>(slot) * plane_ + place;
-        };
+    XLOSS_INLINE registers<P, V, ids> elements(std::size_t column, const V& columns) const {
         registers<P, V, ids> r;
-        evaluate<P, V, Pass, (V::parts > 1)>(ids{}, r, [&]<int Id>(index<Id>) XLOSS_INLINE_LAMBDA {
+        evaluate<Pass, (V::parts > 1)>(ids{}, r, [&]<int Id>(index<Id>) XLOSS_INLINE_LAMBDA {
             constexpr instruction step = step_of<P, Id>;
             if constexpr (origin_of<P, Id, Pass> == origin::scratch) {
-                return V::load(kept(scratch_place<P, Id>));
+                return as_register<P, Id>(V::load(kept<Id>(column)));
             } else if constexpr (step.code == op::element_input) {
                 return V::load(rows_.template input<step.index>(0) + column);
             } else if constexpr (step.code == op::column) {
                 return columns;
             } else {
-                const part& value = get<Id>(row_values_);
-                const part parts[] = {value, value, value, value};
-                return as_register<P, Id>(V::join(parts));
+                return as_register<P, Id>(V::repeat(get<Id>(row_values_)));
             }
         });
-        each(members<P, group::keeps, Pass>{},
-             [&]<int Id>(index<Id>) XLOSS_INLINE_LAMBDA { get<Id>(r).store(kept(scratch_place<P, Id>)); });
+        each(members<P, group::keeps, Pass>{}, [&]<int Id>(index<Id>) XLOSS_INLINE_LAMBDA {
+            as_numbers<V>(get<Id>(r)).store(kept<Id>(column));
+        });
         return r;
     }
 
@@ -210,22 +242,22 @@ private:
         return value;
     }
 
-    XLOSS_INLINE void prefetch(std::size_t column) const {
-        each(typename Frame::all_inputs{}, [&]<int Input>(index<Input>) XLOSS_INLINE_LAMBDA {
-            if constexpr (Frame::template per_element<Input>)
-                prefetch_lines<0, wide::size>(rows_.template input<Input>(ahead_) + column);
+    XLOSS_INLINE void prefetch([[maybe_unused]] std::size_t column) const {
+        each(typename Frame::dense_inputs{}, [&]<int Input>(index<Input>) XLOSS_INLINE_LAMBDA {
+            if constexpr (prefetches<P>(Pass, Input, false))
+                prefetch_lines<0, wide::size>(rows_.template input<Input>(0) + next_inputs_[Input] + column);
+            if constexpr (!is_light<P> && P::inputs[Input].wanted && prefetches<P>(Pass, Input, true))
+                prefetch_lines<1, wide::size>(rows_.template gradient<Input>(0) + next_gradients_[Input] +
+                                              column);
         });
-        if constexpr (Pass != Frame::passes - 1) {
-            Frame::each_dense_gradient([&]<int Input>(index<Input>) XLOSS_INLINE_LAMBDA {
-                prefetch_lines<1, wide::size>(target<Input>(column));
-            });
-        }
     }
 
     Frame rows_;
-    T* scratch_;
+    T* lasting_;
+    block_buffer<T>* brief_;
+    std::ptrdiff_t next_inputs_[P::input_count], next_gradients_[P::input_count];
     std::size_t plane_;
-    std::size_t ahead_;  ///< how many rows further on the prefetches reach
+    std::size_t start_ = 0;  ///< a plane for each row before this one
     cells<part, broadcasts> row_values_;
 };
 

@@ -71,9 +71,12 @@ share share_of(const Job& work, const Counter& counter, const accounting& terms,
     local.entries = mine.size();
 
     const basis found = terms.known ? *terms.known : terms.counted(replica.sum(local));
-    partial_loss part{.sum = {}, .rows = local.rows, .counted = local.counted.value()};
+    share result(found);
+    partial_loss& part = result.part();
+    part.rows = local.rows;
+    part.counted = local.counted.value();
     work.run(rows, found.divisor, terms.grad_scale * replica.gradient_factor(), part.sum);
-    return {part, found};
+    return result;
 }
 
 /// The share of `where`. That of a strategy holds all its replicas' rows.
@@ -118,7 +121,7 @@ auto call_on_host(const F& formula, Place& where, mp::mp_list<Inputs...> inputs,
     const auto run = [&] {
         const accounting terms = account<Reduction>(where, work.rules, args...);
         // Weights are added up in double whatever the kernel's type, which `count` cannot know.
-        const share result = [&] {
+        share result = [&] {
             if constexpr (Reduction::divides_by == divisor::weight) {
                 using labels = mp::mp_copy_if<decltype(inputs), is_label>;
                 return run_on(where, work, bind_weighing<double, T>(batch, labels{}, args...), terms);

@@ -21,7 +21,11 @@
 namespace xloss::detail::XLOSS_ISA {
 
 template <class T>
-using row_lanes = simd::lanes<T, 4>;
+using row_lanes = simd::lanes<T, 2>;
+
+/// The kernels move as many rows at once, and so share the code.
+template <class T>
+using moved_lanes = simd::lanes<T, 4>;
 
 /// Calls `f(i)` for the start of each `row_lanes<T>` that covers the first `count` of a row buffer.
 template <class T, class F>
@@ -56,15 +60,7 @@ public:
     explicit operator bool() const { return read_ != nullptr; }
 
     void read(std::size_t first, std::size_t count, T* to) const {
-        if (repeat_ == 1) return read_(source_, first, count, to);
-        row_buffer<T> distinct;
-        const std::size_t begin = first / repeat_, end = (first + count - 1) / repeat_ + 1;
-        read_(source_, begin, end - begin, distinct.data);
-        std::fill_n(to + count, max_block_rows, T{0});
-        for (std::size_t i = begin; i < end; ++i) {
-            std::fill(to + (std::max(i * repeat_, first) - first),
-                      to + std::min((i + 1) * repeat_ - first, count), distinct.data[i - begin]);
-        }
+        repeat_ == 1 ? read_(source_, first, count, to) : read_repeated(first, count, to);
     }
 
     /// The same numbers, where they lie if that is possible, and else read into `spare`.
@@ -80,9 +76,20 @@ public:
 private:
     using V = row_lanes<T>;
 
+    [[gnu::noinline]] void read_repeated(std::size_t first, std::size_t count, T* to) const {
+        row_buffer<T> distinct;
+        const std::size_t begin = first / repeat_, end = (first + count - 1) / repeat_ + 1;
+        read_(source_, begin, end - begin, distinct.data);
+        std::fill_n(to + count, max_block_rows, T{0});
+        for (std::size_t i = begin; i < end; ++i) {
+            std::fill(to + (std::max(i * repeat_, first) - first),
+                      to + std::min((i + 1) * repeat_ - first, count), distinct.data[i - begin]);
+        }
+    }
+
     template <class S>
     static void convert(operand source, std::size_t first, std::size_t count, T* to) {
-        simd::load_columns(entry<const S>(source, first), source.stride, count, 1, reinterpret_cast<V*>(to));
+        simd::load_rows<moved_lanes<T>>(entry<const S>(source, first), source.stride, count, 1, to);
     }
 
     template <class S>
@@ -127,13 +134,13 @@ private:
             for (std::size_t i = 0; i < count; ++i) *entry<S>(target, first + i) += from[i];
         } else if constexpr (Adds) {
             row_buffer<T> sums;
-            simd::load_columns(to, target.stride, count, 1, reinterpret_cast<V*>(sums.data));
+            simd::load_rows<moved_lanes<T>>(to, target.stride, count, 1, sums.data);
             each_block<T>(count, [&](std::size_t i) {
                 (V::load(sums.data + i) + V::load(from + i)).store(sums.data + i);
             });
             convert<S, false>(target, first, count, sums.data);
         } else {
-            simd::store_columns(reinterpret_cast<const V*>(from), to, target.stride, count, 1);
+            simd::store_rows<moved_lanes<T>>(from, to, target.stride, count, 1);
         }
     }
 

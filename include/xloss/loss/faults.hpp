@@ -33,7 +33,7 @@ struct row_of {
 
 inline constexpr const char* weight_rule = ": a weight must be finite and not negative";
 
-[[noreturn]] inline void fail_weight(const char* name, double value, row_of row) {
+[[noreturn, gnu::cold]] inline void fail_weight(const char* name, double value, row_of row) {
     fail(name, " is ", value, " in ", row, weight_rule);
 }
 
@@ -46,16 +46,16 @@ void check_divisor(double by) {
          ", too far from 1 to divide by in this precision. Scale them all by one factor");
 }
 
-[[noreturn]] inline void fail_class_weight(double value, std::size_t of_class) {
+[[noreturn, gnu::cold]] inline void fail_class_weight(double value, std::size_t of_class) {
     fail("class_weight is ", value, " for class ", of_class, weight_rule);
 }
 
-[[noreturn]] inline void fail_label(const char* name, const std::string& value, row_of row) {
+[[noreturn, gnu::cold]] inline void fail_label(const char* name, const std::string& value, row_of row) {
     fail(name, " is ", value, " in ", row, ", which is neither the ignore_label nor one of the ",
          row.batch.classes, " classes, numbered from 0");
 }
 
-[[noreturn]] inline void fail_probability(const char* name, double value, row_of row) {
+[[noreturn, gnu::cold]] inline void fail_probability(const char* name, double value, row_of row) {
     fail(name, " holds ", value, " in ", row,
          ", but a probability lies in [0, 1]. Scores from before a softmax or sigmoid are logits");
 }

@@ -67,8 +67,9 @@ private:
         std::array<row_buffer<T>, Numbers> numbers, gradients;
     };
 
-    /// The last-level cache that a group of cores shares. A system reports that of the whole processor.
-    static constexpr std::size_t cache_bytes = std::size_t{32} << 20U;
+    /// A batch this large does not stay in the 32 MiB of last-level cache that a group of cores shares. A
+    /// system reports only the cache of the whole processor.
+    static constexpr std::size_t cache_bytes = std::size_t{20} << 20U;
 
     /// The bytes of one element in all the per-element arrays.
     std::size_t element_bytes() const {
@@ -102,7 +103,6 @@ private:
         const offence found =
             kernel({count, rules.batch.width, parameters, sources, targets, chunk.weighed.weights.data,
                     unweighted, scale, chunk.values.data, past_cache});
-        if (past_cache) simd::finish_streams();
         if (found.input != none) {
             fail_probability(inputs[static_cast<std::size_t>(found.input)].name, found.value,
                              row_of{rules.batch, first + found.row});

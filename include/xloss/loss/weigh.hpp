@@ -6,7 +6,6 @@
 #include <cstddef>
 #include <functional>
 #include <limits>
-#include <optional>
 
 #include <xloss/loss/column.hpp>
 #include <xloss/loss/faults.hpp>
@@ -29,16 +28,6 @@ struct row_range {
             f(first, std::min(chunk_rows, end - first));
     }
 };
-
-/// The first lane that holds.
-template <class V>
-XLOSS_INLINE std::size_t first_lane(const typename V::mask& lanes) {
-    typename V::value_type flags[V::size];
-    keep(lanes, V(1)).store(flags);
-    std::size_t lane = 0;
-    while (flags[lane] == 0) ++lane;
-    return lane;
-}
 
 /// All that decides how much each row of a call counts, read as `T`.
 template <class T, std::size_t Labels>
@@ -80,6 +69,7 @@ struct weighing {
         const bool masked = static_cast<bool>(mask);
         const V classes(static_cast<T>(batch.classes)), limit(most);
         V unmasked(0);
+        auto good = unmasked == V(0);
         each_block<T>(count, [&](std::size_t i) XLOSS_INLINE_LAMBDA {
             V present = masked ? V::load(marks.data + i) : V(1);
             if (count - i < V::size)
@@ -92,17 +82,16 @@ struct weighing {
             if constexpr (Counts) unmasked = unmasked + w;
             if (factors) w = drop(dead, V::load(factors + i));
             w.store(product + i);
-            if (Counts && factors) check_weights("weight", first + i, product + i, limit);
+            if constexpr (Counts) good = good & is_weight(w, limit);
 
             for (std::size_t k = 0; k != Labels; ++k) {
                 const V code = V::load(rows.labels[k].data + i);
-                const auto outside = (code < V(0)) | (code >= classes);
-                if (!any(outside)) continue;
-                drop(outside, code).store(rows.labels[k].data + i);
-                if (const auto bad = outside & (w > V(0)); Counts && any(bad))
-                    fail_label_in(k, first + i + first_lane<V>(bad));
+                const auto inside = (code >= V(0)) & (code < classes);
+                keep(inside, code).store(rows.labels[k].data + i);
+                if constexpr (Counts) good = good & (inside | (w == V(0)));
             }
         });
+        if (Counts && !all(good)) fail_in(first, count, rows);
         if (Labels != 0 && class_weight) weigh_classes(first, count, rows);
         return fold_lanes(unmasked, std::plus<>{});
     }
@@ -117,8 +106,10 @@ struct weighing {
         if (size == 0 || (Labels == 0 && !mask && !weight)) return result;
 
         if (Labels != 0 && class_weight) check_class_weights();
+        const bool labels_alone = !masks() && !weights();
         buffers chunk;
         rows.each_chunk([&](std::size_t first, std::size_t count) {
+            if (labels_alone && labels_are_classes(first, count, chunk)) return;
             const T unmasked = weigh<true>(first, count, chunk);
             if (adds_marks) result.counted.add(unmasked);
             if (adds_weights) add_exactly(result.counted, chunk.weights.data, count);
@@ -129,25 +120,42 @@ struct weighing {
 private:
     using V = row_lanes<T>;
 
-    /// The first of a block's weights that is negative, too large or NaN.
-    static XLOSS_INLINE std::optional<std::size_t> find_bad_weight(const T* block, const V& limit) {
-        const V w = V::load(block);
-        const auto good = (w >= V(0)) & (w <= limit);
-        if (all(good)) [[likely]]
-            return std::nullopt;
-        return first_lane<V>(!good);
+    template <class Number>
+    static XLOSS_INLINE auto is_weight(const Number& w, const Number& limit) {
+        return (w >= Number(0)) & (w <= limit);
     }
 
-    XLOSS_INLINE void check_weights(const char* name, std::size_t row, const T* block, const V& limit) const {
-        if (const auto bad = find_bad_weight(block, limit))
-            fail_weight(name, block[*bad], {batch, row + *bad});
+    /// The first of `count` weights that is negative, too large or NaN, or else `count`. They are followed by
+    /// zeros up to a whole `row_lanes`.
+    [[gnu::noinline]] std::size_t find_bad_weight(const T* weights, std::size_t count) const {
+        std::size_t i = 0;
+        while (i < count && all(is_weight(V::load(weights + i), V(most)))) i += V::size;
+        while (i < count && is_weight(weights[i], most)) ++i;
+        return std::min(i, count);
     }
 
-    [[noreturn, gnu::cold]] void fail_label_in(std::size_t k, std::size_t row) const {
-        fail_label(labels[k].name(), labels[k].text(row), {batch, row});
+    bool labels_are_classes(std::size_t first, std::size_t count, buffers& rows) const {
+        read_labels(first, count, rows);
+        return std::all_of(rows.labels.begin(), rows.labels.end(), [&](const row_buffer<T>& codes) {
+            return simd::all_between_0_and(static_cast<T>(batch.classes) - 1, codes.data,
+                                           std::max(count, V::size));
+        });
     }
 
-    void weigh_classes(std::size_t first, std::size_t count, buffers& rows) const {
+    /// Throws for the first bad weight or label among rows that `weigh` has found one in.
+    [[gnu::cold, gnu::noinline]] void fail_in(std::size_t first, std::size_t count, buffers& rows) const {
+        read_labels(first, count, rows);
+        for (std::size_t i = 0; i < count; ++i) {
+            const T w = rows.weights.data[i];
+            if (!is_weight(w, most)) fail_weight("weight", w, {batch, first + i});
+            for (std::size_t k = 0; k != Labels && w > 0; ++k) {
+                if (const T code = rows.labels[k].data[i]; code < 0 || code >= static_cast<T>(batch.classes))
+                    fail_label(labels[k].name(), labels[k].text(first + i), {batch, first + i});
+            }
+        }
+    }
+
+    [[gnu::noinline]] void weigh_classes(std::size_t first, std::size_t count, buffers& rows) const {
         T* const product = rows.weights.data;
         row_buffer<T> factors;
         for (const row_buffer<T>& codes : rows.labels) {
@@ -155,19 +163,18 @@ private:
             each_block<T>(count, [&](std::size_t i) {
                 const V w = V::load(product + i);
                 drop(w == V(0), w * V::load(factors.data + i)).store(product + i);
-                check_weights("weight times class_weight", first + i, product + i, V(most));
             });
+            if (const std::size_t bad = find_bad_weight(product, count); bad != count)
+                fail_weight("weight times class_weight", product[bad], {batch, first + bad});
         }
     }
 
-    void check_class_weights() const {
+    [[gnu::noinline]] void check_class_weights() const {
         row_buffer<T> values;
         row_range{0, batch.classes}.each_chunk([&](std::size_t first, std::size_t count) {
             class_weight.read(first, count, values.data);
-            each_block<T>(count, [&](std::size_t i) {
-                if (const auto bad = find_bad_weight(values.data + i, V(most)))
-                    fail_class_weight(values.data[i + *bad], first + i + *bad);
-            });
+            if (const std::size_t bad = find_bad_weight(values.data, count); bad != count)
+                fail_class_weight(values.data[bad], first + bad);
         });
     }
 };

@@ -128,7 +128,7 @@ private:
         }
 
         total = common;
-        const int sum = code_.emit(op::add, settle(a), settle(b));
+        const int sum = code_.add_fused(settle(a), settle(b));
         int& factor = code_[sum].per_element ? total.value.element : total.value.row;
         factor = join(op::multiply, factor, sum);
         if (!is_input && a.guard != split{} && b.guard != split{}) {

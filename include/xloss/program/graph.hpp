@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <cstdint>
+#include <utility>
 
 #include <xloss/formula/opcode.hpp>
 
@@ -17,9 +18,6 @@ inline constexpr int max_instructions = 1024;
 /// Not constexpr, so that reaching it ends the compilation with this name in the message.
 inline void the_formula_is_too_large_split_it_into_several_losses() {}
 
-/// The `index` of a reduction that serves only an input check.
-inline constexpr int checking = 1;
-
 struct instruction {
     op code = op::literal;
     int operands[3] = {none, none, none};
@@ -28,7 +26,8 @@ struct instruction {
     double (*function)(double, double, double) = nullptr;
 
     bool per_element = false;
-    int stage = 0;  ///< how many passes over the row come before it can be computed
+    bool seeded = false;  ///< whether it depends on the seed
+    int stage = 0;        ///< how many reductions in series come before it can be computed
 };
 
 /// Instructions in an order of evaluation. Equal instructions are one, and each is simplified as it is
@@ -63,10 +62,12 @@ struct graph {
         return insert(next);
     }
 
-    /// The peak of `x`, for an input check alone.
-    constexpr int checking_peak(int x) {
-        if (!code[x].per_element) return x;
-        return insert({.code = op::peak, .operands = {x, none, none}, .index = checking});
+    /// a + b. A product of elements among them is not rounded first.
+    constexpr int add_fused(int a, int b) {
+        const auto is_product = [&](int id) { return code[id].code == op::multiply && code[id].per_element; };
+        if (!is_product(b)) std::swap(a, b);
+        return is_product(b) ? emit(op::multiply_add, code[b].operands[0], code[b].operands[1], a)
+                             : emit(op::add, b, a);
     }
 
     /// A condition as 1 or 0; a number as it is.
@@ -108,6 +109,11 @@ private:
                 return first.code == op::negate ? inside : none;
             case op::abs: return first.code == op::negate ? emit(op::abs, inside) : none;
             case op::invert: return first.code == op::invert ? inside : none;
+            case op::both:
+            case op::either:
+                if (first.code != op::invert || code[b].code != op::invert) return none;
+                return emit(op::invert,
+                            emit(kind == op::both ? op::either : op::both, inside, code[b].operands[0]));
             case op::multiply:
                 if (is_literal(a, 1) || is_literal(b, 1)) return is_literal(a, 1) ? b : a;
                 if (negated(a) != none) return emit(op::negate, emit(kind, negated(a), b));
@@ -154,10 +160,12 @@ private:
         }
 
         next.per_element = next.code == op::element_input || next.code == op::column;
+        next.seeded = next.code == op::seed;
         next.stage = 0;
         for (const int operand : next.operands) {
             if (operand == none) continue;
             next.per_element |= code[operand].per_element;
+            next.seeded |= code[operand].seeded;
             next.stage = std::max(next.stage, code[operand].stage);
         }
         if (is_reduction(next.code)) {

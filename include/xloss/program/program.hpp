@@ -17,7 +17,10 @@ struct program {
 
     int value = none;
     int gradients[max_inputs]{};  ///< by input; `none` where not wanted
-    int offences[max_inputs]{};   ///< by input: 0, or an element of the row that is outside [0, 1]
+
+    /// By input: 0, or an element of the row that is outside [0, 1]; `none` where any number will do. The
+    /// plan leaves them out, for a kernel may have a quicker way to check.
+    int offences[max_inputs]{};
 };
 
 /// Whether the row instruction `id` is a linear function of sums over independent elements.
@@ -39,8 +42,8 @@ constexpr bool is_plain(const graph& code, int id) {
 
 /// 0 if the row of `x` lies in [0, 1], and otherwise an element that does not.
 constexpr int outside_unit_interval(graph& code, int x) {
-    const int highest = code.checking_peak(x);
-    const int lowest = code.emit(op::negate, code.checking_peak(code.emit(op::negate, x)));
+    const int highest = code.emit(op::peak, x);
+    const int lowest = code.emit(op::negate, code.emit(op::peak, code.emit(op::negate, x)));
     return code.emit(op::select, code.emit(op::less, code.literal(1), highest), highest,
                      code.emit(op::smaller, lowest, code.literal(0)));
 }
@@ -84,7 +87,7 @@ constexpr program compile_with(term (*lower)(lowering&, scope&), const input_rol
 
         const bool checked = inputs[i].holds == kind::probs || state.needs.unit_interval[i];
         result.offences[i] = checked ? outside_unit_interval(code, value) : none;
-        if (checked) result.plan.need(result.offences[i]);
+        if (checked && inputs[i].per_element) result.plan.stages = 1;
     }
     result.plan.plan(code, stored, stored_count);
     result.code = code;

@@ -1,31 +1,38 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <cstdint>
 
 #include <xloss/program/graph.hpp>
 
 namespace xloss::detail {
 
-/// When each instruction runs. A row is worked in stages: the row instructions of stage 0, pass 0 over the
-/// elements, the row instructions of stage 1, and so on. A reduction runs in the first pass that can
-/// compute its operand. Gradients are written in the last pass, so they may overwrite the inputs.
+/// When each instruction runs. A row is worked in stages: the row instructions of stage 0, passes over the
+/// elements, the row instructions of stage 1, and so on. A reduction runs in the last pass of the first stage
+/// that can compute its operand. Gradients are written in the very last, so they may overwrite the inputs.
+///
+/// A stage's other passes each compute one long instruction into the scratch. A processor overlaps the turns
+/// of a short loop, and runs it up to twice as fast as the same instructions in a long one.
 struct schedule {
-    static constexpr int max_passes = 32;
-    static constexpr int results = max_passes + 1;  ///< as a reader: they are taken in the last stage
+    static constexpr int max_stages = 32, max_passes = 64;
+    static constexpr int results = max_stages + 1;  ///< as a reader: they are taken in the last stage
 
     struct use {
         bool needed = false;
-        std::uint32_t passes = 0;   ///< a bit for each pass that has this value in a register
+        std::uint64_t passes = 0;   ///< a bit for each pass that has this value in a register
         std::uint64_t readers = 0;  ///< a bit for each stage whose row instructions or results read it
         bool kept = false;          ///< whether later passes read it from the scratch
         int place = 0;              ///< where in the scratch
     };
 
     use uses[max_instructions]{};
+    int stages = 0;  ///< those with passes. The row instructions of one more follow.
     int passes = 0;
-    int kept = 0;
-    bool has_scratch = true;  ///< without one, each pass computes all that it needs
+    int first_pass[max_stages + 1]{};  ///< by stage
+    int kept = 0;                      ///< the places in the scratch
+    int lasting = 0;                   ///< the first of them, whose values outlive a stage
+    bool has_scratch = true;  ///< without one, each stage is one pass, which computes all that it needs
 
     /// Makes an instruction one of the program's results.
     constexpr void need(int id) {
@@ -37,12 +44,12 @@ struct schedule {
     constexpr void plan(const graph& code, const int* stored, int stored_count) {
         for (int i = 0; i < stored_count; ++i) {
             need(stored[i]);
-            passes = std::max(passes, code[stored[i]].stage + 1);
+            stages = std::max(stages, code[stored[i]].stage + 1);
         }
         for (int id = code.size - 1; id >= 0; --id) {
             if (!uses[id].needed) continue;
-            passes = std::max(passes, code[id].stage);
-            if (passes > max_passes) the_formula_is_too_large_split_it_into_several_losses();
+            stages = std::max(stages, code[id].stage);
+            if (stages > max_stages) the_formula_is_too_large_split_it_into_several_losses();
             for (const int operand : code[id].operands) {
                 if (operand == none) continue;
                 uses[operand].needed = true;
@@ -50,39 +57,124 @@ struct schedule {
             }
         }
 
-        for (int pass = 0; pass < passes; ++pass) {
-            for (int id = 0; id < code.size; ++id) {
-                if (reduces(code, id, pass)) pull(code, code[id].operands[0], pass);
+        for (int stage = 0; stage < stages; ++stage) {
+            const list due = due_in(code, stage, stored, stage == stages - 1 ? stored_count : 0);
+            while (has_scratch && passes + stages - stage < max_passes) {
+                const int id = next_to_split_off(code, due);
+                if (id == none) break;
+                pull(code, id, passes++);
             }
+            for (int i = 0; i < due.size; ++i) pull(code, due.ids[i], passes);
+            first_pass[stage + 1] = ++passes;
         }
-        for (int i = 0; i < stored_count; ++i) pull(code, stored[i], passes - 1);
+        give_places(code, true);
+        lasting = kept;
+        give_places(code, false);
     }
 
     constexpr bool reduces(const graph& code, int id, int pass) const {
-        return uses[id].needed && is_reduction(code[id].code) && code[id].stage == pass + 1;
+        return uses[id].needed && is_reduction(code[id].code) && first_pass[code[id].stage] == pass + 1;
     }
 
     constexpr bool in_pass(int id, int pass) const { return (uses[id].passes >> pass & 1U) != 0; }
 
     /// Whether the row instructions of a stage read the value, or the results that are taken in it.
     constexpr bool read_in(int id, int stage) const {
-        return ((uses[id].readers >> stage | (stage == passes ? uses[id].readers >> results : 0)) & 1U) != 0;
+        return ((uses[id].readers >> stage | (stage == stages ? uses[id].readers >> results : 0)) & 1U) != 0;
     }
 
     /// Whether an earlier pass than this one has the value.
-    constexpr bool seen_before(int id, int pass) const { return (uses[id].passes & ((1U << pass) - 1)) != 0; }
+    constexpr bool seen_before(int id, int pass) const { return first_use(id) < pass; }
 
 private:
+    /// A long instruction shares its pass with up to this many others.
+    static constexpr int most_beside_long = 4;
+
+    /// A value is computed again if that takes fewer instructions than this.
+    static constexpr int worth_keeping = 4;
+
+    struct list {
+        int ids[3 * max_instructions]{};
+        int size = 0;
+    };
+
+    constexpr int first_use(int id) const { return std::countr_zero(uses[id].passes); }
+    constexpr int last_use(int id) const { return max_passes - 1 - std::countl_zero(uses[id].passes); }
+
+    /// What the last pass of a stage must have in its registers.
+    constexpr list due_in(const graph& code, int stage, const int* stored, int stored_count) const {
+        list due;
+        for (int id = 0; id < code.size; ++id) {
+            if (!uses[id].needed || !is_reduction(code[id].code) || code[id].stage != stage + 1) continue;
+            const instruction& term = code[code[id].operands[0]];
+            if (code[id].code == op::sum && term.code == op::multiply) {  // the sum may fuse the factors
+                due.ids[due.size++] = term.operands[0];
+                due.ids[due.size++] = term.operands[1];
+            }
+            due.ids[due.size++] = code[id].operands[0];
+        }
+        for (int i = 0; i < stored_count; ++i) due.ids[due.size++] = stored[i];
+        return due;
+    }
+
+    /// The first long instruction that `due` still lacks, unless all that it lacks makes a short pass.
+    constexpr int next_to_split_off(const graph& code, const list& due) const {
+        bool lacking[max_instructions]{};
+        for (int i = 0; i < due.size; ++i) lacking[due.ids[i]] = true;
+        int first = none, long_ones = 0, others = 0;
+        for (int id = code.size - 1; id >= 0; --id) {
+            if (!lacking[id] || !code[id].per_element || is_leaf(code[id].code) || uses[id].passes != 0)
+                continue;
+            if (is_long(code[id].code)) first = id;
+            ++(is_long(code[id].code) ? long_ones : others);
+            for (const int operand : code[id].operands) {
+                if (operand != none) lacking[operand] = true;
+            }
+        }
+        return long_ones == 1 && others <= most_beside_long ? none : first;
+    }
+
+    /// The instructions and loads that computing a value again adds to a pass, or at least `enough`.
+    constexpr int price(const graph& code, int id, int pass, int enough) const {
+        if (id == none || enough <= 0 || !code[id].per_element || in_pass(id, pass) || is_leaf(code[id].code))
+            return 0;
+        int total = 1;
+        if (uses[id].kept || is_costly(code[id].code)) return total;
+        for (const int operand : code[id].operands) total += price(code, operand, pass, enough - total);
+        return total;
+    }
+
     constexpr void pull(const graph& code, int id, int pass) {
         if (id == none || in_pass(id, pass)) return;
-        uses[id].passes |= 1U << pass;
-        if (!code[id].per_element) return;
-        if (has_scratch && is_costly(code[id].code) && seen_before(id, pass)) {
-            if (!uses[id].kept) uses[id].place = kept++;
-            uses[id].kept = true;
-            return;
+        if (has_scratch && code[id].per_element && seen_before(id, pass)) {
+            // A condition is kept as a number, which takes an instruction each way.
+            const int enough = worth_keeping + (is_condition(code[id].code) ? 2 : 0);
+            uses[id].kept |= is_costly(code[id].code) || price(code, id, pass, enough) >= enough;
         }
+        uses[id].passes |= std::uint64_t{1} << pass;
+        if (!code[id].per_element || uses[id].kept) return;
         for (const int operand : code[id].operands) pull(code, operand, pass);
+    }
+
+    constexpr bool outlives_its_stage(int id) const {
+        return std::any_of(first_pass, first_pass + stages,
+                           [&](int pass) { return first_use(id) < pass && pass <= last_use(id); });
+    }
+
+    /// Adds places for one class of the kept values. Two share a place if no pass lies within both lives.
+    constexpr void give_places(const graph& code, bool outliving) {
+        std::uint64_t taken[max_instructions]{};
+        const int first = kept;
+        for (int id = 0; id < code.size; ++id) {
+            if (!uses[id].kept || outlives_its_stage(id) != outliving) continue;
+            const std::uint64_t life =
+                (std::uint64_t{2} << last_use(id)) - (std::uint64_t{1} << first_use(id));
+            int place = first;
+            while ((taken[place] & life) != 0) ++place;
+            taken[place] |= life;
+            uses[id].place = place;
+            kept = std::max(kept, place + 1);
+        }
     }
 };
 

@@ -10,7 +10,7 @@ namespace xloss::detail {
 /// It is a fixed-point number wide enough for 2^64 terms of any size. Trivially copyable.
 class exact_accumulator {
 public:
-    constexpr void add(double term) {
+    [[gnu::noinline]] constexpr void add(double term) {
         const auto bits = std::bit_cast<std::uint64_t>(term);
         const bool negative = bits >> 63;
         const auto exponent = static_cast<unsigned>(bits >> 52 & 0x7ff);
@@ -41,7 +41,7 @@ public:
 
     /// The sum, rounded once to nearest even; +0 if it is zero. With an infinite or NaN term, it is the IEEE
     /// sum of those terms.
-    constexpr double value() const {
+    [[gnu::noinline]] constexpr double value() const {
         using limits = std::numeric_limits<double>;
         if (specials_ == seen_infinity) return limits::infinity();
         if (specials_ == seen_minus_infinity) return -limits::infinity();
@@ -68,8 +68,10 @@ private:
         if (begin < begin_) begin_ = begin;
         if (end > end_) end_ = end;
         load_ += load;
-        if (load_ < max_load) [[likely]]
-            return;
+        if (load_ >= max_load) carry();
+    }
+
+    [[gnu::cold]] constexpr void carry() {
         for (unsigned i = begin_; i + 1 < digit_count; ++i) {
             digits_[i + 1] += digits_[i] >> digit_bits;
             digits_[i] &= std::int64_t{digit_mask};

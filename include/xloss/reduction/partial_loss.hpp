@@ -46,7 +46,7 @@ struct partial_loss {
     }
 
     /// The loss, once all replicas' parts are added: 0 for a zero divisor. Throws if they do not fit.
-    double value() const {
+    [[gnu::noinline]] double value() const {
         if (empty()) return 0;
         if (least_divisor != most_divisor) {
             fail("reduce: one replica's share has the divisor ", least_divisor, " and another's has ",

@@ -35,7 +35,11 @@ public:
         part_.set(step);
     }
 
+    /// The share of no rows of a step, to fill in place.
+    explicit basic_share(const basis& step) : count_(step.count) { part_.set(step); }
+
     const partial_loss& part() const { return part_; }
+    partial_loss& part() { return part_; }
 
     /// A share of the same step, with other rows.
     basic_share holding(const partial_loss& rows) const {

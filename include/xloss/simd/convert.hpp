@@ -171,14 +171,16 @@ private:
         } else
 #endif
         {
-            const words wide = S::format::template encode<words>(a);
 #if defined(__AVX2__)
-            if constexpr (size == 8) {
-                const auto x = __m256i(wide);
-                return halves(_mm_packus_epi32(_mm256_castsi256_si128(x), _mm256_extracti128_si256(x, 1)));
+            if constexpr (!ieee &&
+                          size == 8) {  // one shuffle shifts and narrows, into either half of a block
+                constexpr int low = 0x07060302, high = 0x0f0e0b0a;
+                const auto x = _mm256_shuffle_epi8(__m256i(S::format::template encode_high<words>(a)),
+                                                   __m256i(ints{low, high, -1, -1, -1, -1, low, high}));
+                return halves(_mm256_castsi256_si128(x) | _mm256_extracti128_si256(x, 1));
             }
 #endif
-            return __builtin_convertvector(wide, halves);
+            return __builtin_convertvector(S::format::template encode<words>(a), halves);
         }
     }
 };

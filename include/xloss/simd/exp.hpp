@@ -78,7 +78,7 @@ XLOSS_INLINE V exp(const V& x) {
     const V r = detail::reduce_by_ln2(clamped, 2 * detail::format<T>::bias, exponent);
     // 2^n may be out of range when the result is not, so it is applied in two halves.
     const V half = exponent.template bits_right<1>();
-    return detail::polynomial(r, fit::exp) * detail::power_of_two(half) *
+    return detail::polynomial<fit::exp>(r) * detail::power_of_two(half) *
            detail::power_of_two(exponent.bits_minus(half));
 }
 
@@ -95,7 +95,7 @@ XLOSS_INLINE V exp_nonpositive(const V& x) {
         detail::reduce_by_ln2<one_step>(larger(V(fit::zero_exponent), x), detail::format<T>::bias, exponent);
     // The polynomial's constant term is 1. Scaling it apart shortens the chain of dependent instructions.
     const V scale = detail::power_of_two(exponent);
-    return fma(r * scale, detail::polynomial<1>(r, fit::exp), scale);
+    return fma(r * scale, detail::polynomial<fit::exp, 1>(r), scale);
 }
 
 /// e^x - 1 for x in [0, 40] or NaN. Within 2 ulp, however small x is.
@@ -105,7 +105,7 @@ XLOSS_INLINE V expm1_small(const V& x) {
     V exponent;
     const V r = detail::reduce_by_ln2(x, detail::format<T>::bias, exponent);
     const V scale = detail::power_of_two(exponent);
-    const V tail = r * r * detail::polynomial(r, detail::exp_fit<T>::expm1);
+    const V tail = r * r * detail::polynomial<detail::exp_fit<T>::expm1>(r);
     return fma(scale, tail, fma(scale, r, scale - V(1)));
 }
 

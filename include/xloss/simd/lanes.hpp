@@ -5,7 +5,6 @@
 
 #include <xloss/simd/convert.hpp>
 #include <xloss/simd/native.hpp>
-#include <xloss/simd/shuffle.hpp>
 
 namespace xloss::simd::XLOSS_ISA {
 namespace detail {
@@ -17,9 +16,6 @@ struct part_indices {
 };
 
 }  // namespace detail
-
-/// In bytes. It is what `malloc` gives.
-inline constexpr std::size_t stream_alignment = 16;
 
 /// One truth value for each lane of `lanes<T, U, Arch>`.
 template <real T, std::size_t U = 1, class Arch = default_arch,
@@ -92,14 +88,11 @@ struct lanes<T, U, Arch, std::index_sequence<I...>> {
         (detail::convert<T, Arch>::store(reg[I], target + I * native::size), ...);
     }
 
-    /// Writes `size` elements past the caches, at a multiple of `stream_alignment`. `finish_streams` must
-    /// follow before another thread reads them.
-    XLOSS_INLINE void stream(T* target) const {
-        (detail::shuffle<T, Arch>::stream(reg[I], target + I * native::size), ...);
-    }
-
     /// One of the registers. The value stays out of memory only if `index` is a constant.
     XLOSS_INLINE part_type part(std::size_t index) const { return {reg[index]}; }
+
+    /// The value whose every part is `piece`.
+    static XLOSS_INLINE lanes repeat(const part_type& piece) { return {(void(I), piece.reg[0])...}; }
 
     /// The value whose part i is `pieces[i]`.
     static XLOSS_INLINE lanes join(const part_type* pieces) { return {pieces[I].reg[0]...}; }

@@ -33,11 +33,11 @@ struct log_fit<double> {
 
 /// log(1 + f) = 2 atanh s = 2s + s^3 R(s^2), for s = f / (2 + f). Writing 2s as f - s f leaves the rounding
 /// of s in the smaller term.
-template <any_lanes V, std::size_t N>
-XLOSS_INLINE V log1p_series(const V& f, const typename V::value_type (&fit)[N]) {
+template <const auto& Fit, any_lanes V>
+XLOSS_INLINE V log1p_series(const V& f) {
     const V s = f / (f + V(2));
     const V z = s * s;
-    return fma(s, fma(z, polynomial(z, fit), -f), f);
+    return fma(s, fma(z, polynomial<Fit>(z), -f), f);
 }
 
 /// x + `Shift` = 2^n (1 + f), with 1 + f in [sqrt(1/2), sqrt(2)). Where the logarithm is infinite or NaN, so
@@ -90,7 +90,7 @@ struct log_split {
     }
 
     XLOSS_INLINE V logarithm() const {
-        const V rest = log1p_series(f, log_fit<T>::near_one);
+        const V rest = log1p_series<log_fit<T>::near_one>(f);
         if constexpr (has_fma && form::single) return fma(n, V(std::numbers::ln2_v<T>), rest);
         return fma(n, V(form::ln2_high), fma(n, V(form::ln2_low), rest));
     }
@@ -113,7 +113,7 @@ XLOSS_INLINE V log1p(const V& x) {
 /// log(1 + x) for x in [0, 1] or NaN. Within 2 ulp, however small x is.
 template <any_lanes V>
 XLOSS_INLINE V log1p_unit(const V& x) {
-    return detail::log1p_series(x, detail::log_fit<typename V::value_type>::unit);
+    return detail::log1p_series<detail::log_fit<typename V::value_type>::unit>(x);
 }
 
 }  // namespace xloss::simd::XLOSS_ISA

@@ -35,13 +35,6 @@ constexpr int register_count = 32;
 constexpr int register_count = 16;
 #endif
 
-/// Orders this thread's streaming stores before its later stores.
-XLOSS_INLINE void finish_streams() {
-#if !defined(__aarch64__)
-    _mm_sfence();
-#endif
-}
-
 /// The types that lanes compute in.
 template <class T>
 concept real = std::same_as<T, float> || std::same_as<T, double>;

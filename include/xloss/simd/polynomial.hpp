@@ -1,6 +1,7 @@
 #pragma once
 
 #include <concepts>
+#include <iterator>
 #include <limits>
 #include <utility>
 
@@ -8,14 +9,31 @@
 
 namespace xloss::simd::XLOSS_ISA::detail {
 
-/// c[First] + x (c[First + 1] + x (...)). The coefficients come from tests/simd/fit_polynomials.py.
-template <std::size_t First = 0, any_lanes V, std::size_t N>
-XLOSS_INLINE V polynomial(const V& x, const typename V::value_type (&c)[N]) {
-    V sum(c[N - 1]);
+/// Each of the numbers `C` in every lane of a register.
+template <const auto& C, class T, class Arch, class = std::make_index_sequence<std::size(C)>,
+          class = std::make_index_sequence<native<T, Arch>::size>>
+struct spread;
+
+template <const auto& C, class T, class Arch, std::size_t... K, std::size_t... L>
+struct spread<C, T, Arch, std::index_sequence<K...>, std::index_sequence<L...>> {
+    template <std::size_t I>
+    static constexpr typename native<T, Arch>::type one{(void(L), C[I])...};
+    static constexpr typename native<T, Arch>::type all[] = {one<K>...};
+};
+
+/// C[First] + x (C[First + 1] + x (...)). The coefficients come from tests/simd/fit_polynomials.py.
+template <const auto& C, std::size_t First = 0, any_lanes V>
+XLOSS_INLINE V polynomial(const V& x) {
+    constexpr std::size_t last = std::size(C) - 1;
+    const auto* table = spread<C, typename V::value_type, typename V::arch>::all;
+    // Coefficients that a compiler can see take a register each, or else are copied to the stack for each
+    // row.
+    if constexpr (register_count <= 16) asm("" : "+r"(table));
+    V sum = V::repeat({table[last]});
     [&]<std::size_t... K>(std::index_sequence<K...>) XLOSS_INLINE_LAMBDA {
-        ((sum = fma(sum, x, V(c[N - 2 - K]))), ...);
+        ((sum = fma(sum, x, V::repeat({table[last - 1 - K]}))), ...);
     }
-    (std::make_index_sequence<N - 1 - First>{});
+    (std::make_index_sequence<last - First>{});
     return sum;
 }
 

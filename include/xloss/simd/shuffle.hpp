@@ -16,6 +16,7 @@ struct shuffle;
 template <real T, class Arch, std::size_t... L>
 struct shuffle<T, Arch, std::index_sequence<L...>> {
     using type = typename native<T, Arch>::type;
+    using bits = typename native<T, Arch>::bits;
 
     static constexpr std::size_t size = sizeof...(L);
     static constexpr std::size_t block = 16 / sizeof(T);
@@ -32,6 +33,36 @@ struct shuffle<T, Arch, std::index_sequence<L...>> {
     template <std::size_t Distance>
     static XLOSS_INLINE type exchange(type a) {
         return pick<(L ^ Distance)...>(a, a);
+    }
+
+    /// Numbers that are not negative, rounded down to whole ones.
+    static XLOSS_INLINE bits places(type numbers) {
+        return __builtin_convertvector(__builtin_convertvector(numbers, vector<std::int32_t, size>), bits);
+    }
+
+    /// Lane l from lane `from[l]`.
+    static XLOSS_INLINE type look_up(type a, bits from) {
+#if defined(__clang__) || defined(__NVCC__)
+        return type{a[from[L]]...};
+#else
+        return __builtin_shuffle(a, from);
+#endif
+    }
+
+    /// How many numbers a look-up in memory chooses from. AVX is quick only within a block.
+    static constexpr std::size_t table_size = sizeof(type) == 32 ? block : size;
+
+    /// Lane l from `table[from[l]]`.
+    static XLOSS_INLINE type look_up(const T* table, bits from) {
+        if constexpr (table_size == size) {
+            return look_up(gather_blocks(table, block), from);
+        } else {
+#if defined(__AVX__)
+            const __m256 twice = _mm256_broadcast_ps(reinterpret_cast<const __m128*>(table));
+            if constexpr (block == 4) return _mm256_permutevar_ps(twice, __m256i(from));
+            if constexpr (block == 2) return _mm256_permutevar_pd(__m256d(twice), __m256i(from << 1));
+#endif
+        }
     }
 
     /// Transposes the `block` x `block` square in each block of `block` registers.
@@ -81,14 +112,6 @@ struct shuffle<T, Arch, std::index_sequence<L...>> {
         }
     }
 
-    /// Lane l from `first[l * step]`.
-    static XLOSS_INLINE type gather(const T* first, std::ptrdiff_t step) {
-        return type{first[std::ptrdiff_t{L} * step]...};
-    }
-    static XLOSS_INLINE void scatter(type a, T* first, std::ptrdiff_t step) {
-        ((first[std::ptrdiff_t{L} * step] = a[L]), ...);
-    }
-
     /// Block k from `first + k * step`.
     static XLOSS_INLINE type gather_blocks(const T* first, [[maybe_unused]] std::ptrdiff_t step) {
         if constexpr (size == block) {
@@ -113,24 +136,13 @@ struct shuffle<T, Arch, std::index_sequence<L...>> {
         for (std::ptrdiff_t k = 0; k < count; ++k) r[k] = gather_blocks(first + k * stride, count * stride);
     }
 
-    template <bool PastCache = false>
     static XLOSS_INLINE void scatter_blocks(type a, T* first, [[maybe_unused]] std::ptrdiff_t step) {
-        write<0, PastCache>(a, first);
-        if constexpr (size >= 2 * block) write<1, PastCache>(a, first + step);
+        write<0>(a, first);
+        if constexpr (size >= 2 * block) write<1>(a, first + step);
         if constexpr (size == 4 * block) {
-            write<2, PastCache>(a, first + 2 * step);
-            write<3, PastCache>(a, first + 3 * step);
+            write<2>(a, first + 2 * step);
+            write<3>(a, first + 3 * step);
         }
-    }
-
-    static XLOSS_INLINE void stream(type a, T* target) {
-#if defined(__AVX__)
-        if constexpr (sizeof(type) == 32) {
-            if (reinterpret_cast<std::uintptr_t>(target) % 32 == 0)
-                return _mm256_stream_ps(reinterpret_cast<float*>(target), __m256(a));
-        }
-#endif
-        scatter_blocks<true>(a, target, block);
     }
 
 private:
@@ -164,16 +176,13 @@ private:
     }
 #endif
 
-    template <std::size_t K, bool PastCache>
+    template <std::size_t K>
     static XLOSS_INLINE void write(type a, T* target) {
         const auto bytes = vector<float, sizeof(type) / 4>(a);
         auto piece = __builtin_shufflevector(bytes, bytes, 4 * K, 4 * K + 1, 4 * K + 2, 4 * K + 3);
 #if defined(__AVX__)
         // g++ 12 would swap the blocks first.
         if constexpr (sizeof(type) == 32 && K == 1) piece = _mm256_extractf128_ps(bytes, 1);
-#endif
-#if !defined(__aarch64__)
-        if constexpr (PastCache) return _mm_stream_ps(reinterpret_cast<float*>(target), piece);
 #endif
         std::memcpy(target, &piece, sizeof piece);
     }

@@ -8,7 +8,7 @@
 namespace xloss::simd::XLOSS_ISA {
 namespace detail {
 
-/// Adds up narrow rows in an order that is cheap both as they lie and transposed.
+/// Adds up narrow rows without transposing them.
 ///
 /// A row is cut into pieces of 128 bits, the last of which ends with the row and counts only the elements
 /// that are new. The pieces are added in turn, and then the lanes of their sum in pairs. A row that is
@@ -63,29 +63,6 @@ struct row_adder {
         }
     }
 
-    static XLOSS_INLINE void transposed(const V* columns, std::size_t rows, std::size_t width, T* totals) {
-        const std::size_t whole = width - width % piece;
-        for (std::size_t row = 0; row < rows; row += V::size, columns += width) {
-            const auto lane = [&](std::size_t k) XLOSS_INLINE_LAMBDA {
-                V sum = V::load(reinterpret_cast<const T*>(columns + k));
-                for (std::size_t column = k + piece; column < whole; column += piece)
-                    sum = sum + columns[column];
-                if (width - piece + k >= whole) sum = sum + columns[width - piece + k];
-                return sum;
-            };
-            if (width < piece) {
-                V sum = columns[0] + columns[1];
-                if (width == 3) sum = sum + columns[2];
-                sum.store(totals + row);
-            } else if constexpr (piece == 2) {
-                (lane(0) + lane(1)).store(totals + row);
-            } else {
-                const V early = lane(0) + lane(1);
-                (early + (lane(2) + lane(3))).store(totals + row);
-            }
-        }
-    }
-
     /// In each block: the sums of a's neighbouring lanes, and then those of b's.
     static XLOSS_INLINE type add_pairs(type a, type b) {
         return moves::template unzip<0, 1, piece>(a, b) + moves::template unzip<1, 1, piece>(a, b);
@@ -94,14 +71,11 @@ struct row_adder {
 
 }  // namespace detail
 
-/// The sum of each row, for a multiple of `V::size` rows of a width from 2 to `max_columns`. They lie end to
-/// end, or if `transposed` as `load_columns` leaves them. Either gives the same bits, the sign of a zero
-/// aside.
+/// The sum of each row, for a multiple of `V::size` rows that lie end to end, of a width from 2 to 15.
 template <any_lanes V>
-[[gnu::noinline]] void sum_rows(const V* block, bool transposed, std::size_t rows, std::size_t width,
+[[gnu::noinline]] void sum_rows(const typename V::value_type* packed, std::size_t rows, std::size_t width,
                                 typename V::value_type* totals) {
-    if (transposed) return detail::row_adder<V>::transposed(block, rows, width, totals);
-    detail::row_adder<V>::packed(reinterpret_cast<const typename V::value_type*>(block), rows, width, totals);
+    detail::row_adder<V>::packed(packed, rows, width, totals);
 }
 
 }  // namespace xloss::simd::XLOSS_ISA

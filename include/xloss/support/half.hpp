@@ -42,11 +42,18 @@ struct bfloat16_format {
         return __builtin_bit_cast(Real, half << 16);
     }
 
+    /// The encoding in the high half, with anything in the low.
+    template <class Bits, class Real>
+    static constexpr XLOSS_INLINE Bits encode_high(Real value) {
+        const Bits bits = __builtin_bit_cast(Bits, value);
+        const Bits if_even = (bits & 0x10000u) == 0 ? ~Bits{} : Bits{},
+                   if_nan = value != value ? ~Bits{} : Bits{};
+        return (bits + 0x8000u + if_even) | if_nan;
+    }
+
     template <class Bits, class Real>
     static constexpr XLOSS_INLINE Bits encode(Real value) {
-        const Bits bits = __builtin_bit_cast(Bits, value);
-        const Bits rounded = bits + 0x7fffu + (bits >> 16 & 1u);
-        return (value == value ? rounded : ~Bits{}) >> 16;
+        return encode_high<Bits>(value) >> 16;
     }
 };
 

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstddef>
+#include <cstring>
+#include <span>
+
+#include <xloss/kernel/pass.hpp>
+
+// The check that probabilities lie in [0, 1]. It reads a block just before the passes do, and before they
+// may overwrite it. All formulas share one copy of its loops.
+
+namespace xloss::detail::XLOSS_ISA {
+
+/// The first element outside [0, 1] in the rows that count. `found` names the input and the first row.
+template <class T, class S>
+[[gnu::noinline]] offence find_offence(offence found, const S* first, std::ptrdiff_t stride, std::size_t rows,
+                                       std::size_t width, const T* weights) {
+    for (std::size_t row = 0; row < rows; ++row) {
+        const S* const elements = first + static_cast<std::ptrdiff_t>(row) * stride;
+        if (weights[row] == 0 || (width >= narrow_limit && simd::all_between_0_and(T{1}, elements, width)))
+            continue;
+        for (std::size_t column = 0; column < width; ++column) {
+            S stored;
+            std::memcpy(static_cast<void*>(&stored), elements + column, sizeof stored);
+            if (const auto x = static_cast<T>(stored); x < 0 || x > 1)
+                return {found.input, found.row + row, x};
+        }
+    }
+    return {};
+}
+
+/// Checks `columns` columns from `column` in `rows` rows from `first`, unless an offence is known. If
+/// `gapless` is not empty it holds all those elements, and is the quicker way to clear them.
+template <int Input, class Frame, class S>
+XLOSS_INLINE void check_input(offence& found, const Frame& call, std::size_t first, std::size_t rows,
+                              std::size_t column, std::size_t columns, std::span<const S> gapless) {
+    if (found.input != none) return;
+    if (!gapless.empty() && simd::all_between_0_and(typename Frame::real{1}, gapless.data(), gapless.size()))
+        return;
+    found = find_offence({Input, first}, call.template input<Input>(first) + column,
+                         call.inputs[Input].stride, rows, columns, call.weights + first);
+}
+
+}  // namespace xloss::detail::XLOSS_ISA

@@ -1,0 +1,114 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstring>
+
+#include <xloss/simd/lanes.hpp>
+#include <xloss/simd/shuffle.hpp>
+
+// Narrow rows, moved between an array of any element type and a buffer in which they lie end to end. Nothing
+// here is inlined into a kernel: all formulas share one copy.
+
+namespace xloss::simd::XLOSS_ISA {
+
+/// The widest rows that count as narrow.
+inline constexpr std::size_t max_columns = 15;
+
+namespace detail {
+
+template <std::size_t Piece>
+XLOSS_INLINE void copy_in_pieces(const std::byte* from, std::ptrdiff_t from_stride, std::byte* to,
+                                 std::ptrdiff_t to_stride, std::size_t rows, std::size_t bytes) {
+    for (std::size_t done = 0; done < bytes; done += Piece) {
+        const auto place = static_cast<std::ptrdiff_t>(std::min(done, bytes - Piece));
+        for (std::ptrdiff_t row = 0; row < static_cast<std::ptrdiff_t>(rows); ++row)
+            std::memcpy(to + row * to_stride + place, from + row * from_stride + place, Piece);
+    }
+}
+
+/// Copies rows of `bytes` bytes, which are packed on one side.
+[[gnu::noinline]] inline void copy_rows(const void* from, std::ptrdiff_t from_stride, void* to,
+                                        std::ptrdiff_t to_stride, std::size_t rows, std::size_t bytes) {
+    const auto* const source = static_cast<const std::byte*>(from);
+    auto* const target = static_cast<std::byte*>(to);
+    if (from_stride == to_stride) {
+        std::memcpy(to, from, rows * bytes);
+    } else if (bytes >= 16) {
+        copy_in_pieces<16>(source, from_stride, target, to_stride, rows, bytes);
+    } else if (bytes >= 4) {
+        copy_in_pieces<4>(source, from_stride, target, to_stride, rows, bytes);
+    } else {
+        copy_in_pieces<1>(source, from_stride, target, to_stride, rows, bytes);
+    }
+}
+
+/// Converts a multiple of `V::size` elements.
+template <any_lanes V, loadable From, storable To>
+[[gnu::noinline]] void convert_all(const From* from, std::size_t count, To* to) {
+    using pair = lanes<typename V::value_type, std::min<std::size_t>(V::parts, 2), typename V::arch>;
+    for (std::size_t i = 0; i < count; i += pair::size) pair::load(from + i).store(to + i);
+}
+
+}  // namespace detail
+
+/// Reads `rows` rows of up to `max_columns` elements, and adds rows of zeros up to a multiple of `V::size`.
+/// No other element is read.
+template <any_lanes V, loadable S>
+[[gnu::noinline]] void load_rows(const S* first, std::ptrdiff_t stride, std::size_t rows, std::size_t width,
+                                 typename V::value_type* packed) {
+    constexpr std::ptrdiff_t size = sizeof(S);
+    const auto packed_stride = static_cast<std::ptrdiff_t>(width);
+    std::size_t done = stride == packed_stride ? rows - rows % V::size : 0;
+    detail::convert_all<V>(first, done * width, packed);
+    for (; done < rows; done += V::size) {
+        S raw[max_columns * V::size];
+        const std::size_t count = std::min(V::size, rows - done);
+        detail::copy_rows(first + static_cast<std::ptrdiff_t>(done) * stride, stride * size, raw,
+                          packed_stride * size, count, width * size);
+        std::memset(static_cast<void*>(raw + count * width), 0, (V::size - count) * width * size);
+        detail::convert_all<V>(raw, V::size * width, packed + done * width);
+    }
+}
+
+/// The inverse of `load_rows`. No other element is read or written.
+template <any_lanes V, storable S>
+[[gnu::noinline]] void store_rows(const typename V::value_type* packed, S* first, std::ptrdiff_t stride,
+                                  std::size_t rows, std::size_t width) {
+    constexpr std::ptrdiff_t size = sizeof(S);
+    const auto packed_stride = static_cast<std::ptrdiff_t>(width);
+    std::size_t done = stride == packed_stride ? rows - rows % V::size : 0;
+    detail::convert_all<V>(packed, done * width, first);
+    for (; done < rows; done += V::size) {
+        S raw[max_columns * V::size];
+        detail::convert_all<V>(packed + done * width, V::size * width, raw);
+        detail::copy_rows(raw, packed_stride * size, first + static_cast<std::ptrdiff_t>(done) * stride,
+                          stride * size, std::min(V::size, rows - done), width * size);
+    }
+}
+
+/// Gives each element of a packed row that row's value, for a multiple of `V::size` rows of width 2 or more.
+template <any_lanes V>
+[[gnu::noinline]] void spread_over_rows(const typename V::value_type* values, std::size_t rows,
+                                        std::size_t width, typename V::value_type* packed) {
+    using T = typename V::value_type;
+    using part = typename V::part_type;
+    using moves = detail::shuffle<T, typename V::arch>;
+    const T per_row = 1 / static_cast<T>(static_cast<int>(width));
+    part elements = part::iota() + part(T(0.5));
+    for (std::size_t k = 0; k < width; ++k, elements = elements + part(part::size)) {
+        // A register of values fills `width` registers. These are the rows of the k-th.
+        const auto owners = moves::places((elements * part(per_row)).reg[0]);
+        const auto skipped = std::min<typename V::word>(owners[0], part::size - moves::table_size);
+        for (std::size_t first = 0; first < rows; first += V::size) {
+            XLOSS_UNROLL_4
+            for (std::size_t p = 0; p < V::parts; ++p) {
+                const std::size_t row = first + p * part::size;
+                part{moves::look_up(values + row + skipped, owners - skipped)}.store(packed + row * width +
+                                                                                     k * part::size);
+            }
+        }
+    }
+}
+
+}  // namespace xloss::simd::XLOSS_ISA
