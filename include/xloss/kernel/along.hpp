@@ -50,8 +50,11 @@ public:
           found_(found),
           plane_((call.width + part::size - 1) / part::size * part::size),
           streams_(may_stream && rows.past_cache && !replaces_an_input(call)),
+          borrows_(may_borrow && !streams_ && !replaces_an_input(call)),
           block_rows_(rows_in_block()),
-          lasting_(Frame::lasting == 0 ? nullptr : simd::scratch<T>(block_rows_ * Frame::lasting * plane_)) {
+          scratch_(Frame::lasting == 0
+                       ? nullptr
+                       : simd::scratch<T>(block_rows_ * plane_ * (Frame::lasting - borrows_))) {
         if (rows.unweighted) return;
         // The passes skip the rows that do not count.
         each(typename Frame::dense_gradients{}, [&]<int Input>(index<Input>) XLOSS_INLINE_LAMBDA {
@@ -84,12 +87,12 @@ public:
         for (std::size_t run = 0; !is_last; ++run) {
             const std::size_t begin = run * run_length<T>;
             is_last = call.width - begin < 2 * run_length<T>;
-            const row_block<T> block{rows,
-                                     begin,
-                                     is_last ? call.width - begin : run_length<T>,
-                                     plane_,
-                                     Frame::lasting == 0 ? nullptr : lasting_ + begin,
-                                     memory_.brief.data()};
+            const row_block<Frame> block{rows,
+                                         begin,
+                                         is_last ? call.width - begin : run_length<T>,
+                                         plane_,
+                                         lasting_places(call, first, begin),
+                                         memory_.brief.data()};
             Frame arrays = call;
             arrays.advance(first, begin);
             if constexpr (Stage == 0) check(call, first, block);
@@ -110,7 +113,26 @@ private:
     /// Costly arithmetic hides the price of ordinary stores, so only a light program streams its gradients.
     static constexpr bool may_stream = simd::has_streams && is_light<P> && Frame::stores_as_computed;
 
-    XLOSS_INLINE void check(const Frame& call, std::size_t first, const row_block<T>& block) const {
+    /// The first value that outlives a stage can wait in a gradient's buffer, which saves a row of cache.
+    static constexpr bool may_borrow =
+        Frame::lasting != 0 && Frame::stores_as_computed && Frame::dense_gradients::size() != 0;
+
+    XLOSS_INLINE std::array<operand, Frame::lasting> lasting_places(const Frame& call, std::size_t first,
+                                                                    std::size_t column) const {
+        std::array<operand, Frame::lasting> places;
+        T* next = scratch_;
+        for (std::size_t place = borrows_; place != Frame::lasting; ++place, next += block_rows_ * plane_)
+            places[place] = {next + column, static_cast<std::ptrdiff_t>(plane_)};
+        if constexpr (may_borrow) {
+            each(typename Frame::dense_gradients{}, [&]<int Input>(index<Input>) XLOSS_INLINE_LAMBDA {
+                if (borrows_)
+                    places[0] = {call.template gradient<Input>(first) + column, call.gradients[Input].stride};
+            });
+        }
+        return places;
+    }
+
+    XLOSS_INLINE void check(const Frame& call, std::size_t first, const row_block<Frame>& block) const {
         each(typename Frame::dense_inputs{}, [&]<int Input>(index<Input>) XLOSS_INLINE_LAMBDA {
             if constexpr (Frame::template is_checked<Input>) {
                 const bool gapless = call.inputs[Input].stride == static_cast<std::ptrdiff_t>(block.columns);
@@ -146,9 +168,9 @@ private:
     memory& memory_;
     offence& found_;
     std::size_t plane_;
-    bool streams_;
+    bool streams_, borrows_;
     std::size_t block_rows_;
-    T* lasting_;
+    T* scratch_;
 };
 
 }  // namespace xloss::detail::XLOSS_ISA

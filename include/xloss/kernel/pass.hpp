@@ -15,20 +15,21 @@ namespace xloss::detail::XLOSS_ISA {
 inline constexpr std::size_t narrow_limit = simd::max_columns + 1;
 
 /// How many registers of elements a pass works on at once, which changes no bit. Four hide the loop around a
-/// very short pass. Any other would spill them, unless the processor has registers to spare.
-constexpr std::size_t interleave(const program& p, int pass) {
+/// very short pass, and the latency of a long instruction in double. Any other pass gains nothing from more
+/// than two, unless the processor has registers to spare.
+constexpr std::size_t interleave(const program& p, int pass, bool in_double) {
     int length = 0;
     for (int id = 0; id < p.code.size; ++id) {
         const instruction& step = p.code[id];
         if (p.plan.reduces(p.code, id, pass)) ++length;
         if (step.per_element && p.plan.in_pass(id, pass) && origin_in(p, id, pass) == origin::computed)
-            length += is_long(step.code) ? 10 : 1;
+            length += is_long(step.code) && !in_double ? 10 : 1;
     }
     return length <= 5 || simd::register_count > 16 ? 4 : 2;
 }
 
 template <class P, class T, int Pass>
-using pass_lanes = simd::lanes<T, interleave(P::value, Pass)>;
+using pass_lanes = simd::lanes<T, interleave(P::value, Pass, std::is_same_v<T, double>)>;
 
 /// Whether a pass has arithmetic to hide the memory's latency behind.
 constexpr bool is_busy(const program& p, int pass) {

@@ -63,13 +63,15 @@ struct alignas(64) block_buffer {
 };
 
 /// What goes through a stage's passes together: consecutive rows, or one run of a long row.
-template <class T>
+template <class Frame, class T = typename Frame::real>
 struct row_block {
     std::size_t rows;
     std::size_t first_column, columns;
-    std::size_t plane;       ///< the width, in whole registers
-    T* lasting;              ///< for each row, a plane for each kept value that outlives its stage
-    block_buffer<T>* brief;  ///< for each of the others, a plane for each row
+    std::size_t plane;  ///< the width, in whole registers
+
+    /// By place: the kept values that outlive their stage, and the others, whose rows lie a `plane` apart.
+    std::array<operand, Frame::lasting> lasting;
+    block_buffer<T>* brief;
 };
 
 /// One pass along one row after another. With `Streams`, its gradients go past the cache.
@@ -95,7 +97,7 @@ public:
     /// Passes over the rows that count of a block, with which `arrays` start. It is not inlined, so that its
     /// loop has all the registers.
     template <class Results>
-    [[gnu::noinline]] static void over_block(const Frame& arrays, const row_block<T>& block,
+    [[gnu::noinline]] static void over_block(const Frame& arrays, const row_block<Frame>& block,
                                              const row_values<P, T>& values, Results& results) {
         const column_run<T> columns(block.first_column, block.columns);
         const std::size_t rows = block.rows;
@@ -113,17 +115,17 @@ public:
                 get<Id>(results).by_row[row] = get<Id>(total);
             });
             pass.rows_.advance(1);
-            pass.start_ += pass.plane_;
+            ++pass.row_;
         }
     }
 
 private:
-    XLOSS_INLINE row_pass(const Frame& arrays, const row_block<T>& block)
+    XLOSS_INLINE row_pass(const Frame& arrays, const row_block<Frame>& block)
         : rows_(arrays), lasting_(block.lasting), brief_(block.brief), plane_(block.plane) {
         if constexpr (prefetches_here) aim_prefetches(arrays, block);
     }
 
-    XLOSS_INLINE void aim_prefetches(const Frame& arrays, const row_block<T>& block) {
+    XLOSS_INLINE void aim_prefetches(const Frame& arrays, const row_block<Frame>& block) {
         // The prefetches reach into the next block. A single stage goes on with the next run of a long row.
         const bool by_runs = Frame::stages == 1 && block.plane >= 2 * run_length<T>;
         // A single light pass over shorter rows is quicker without.
@@ -131,8 +133,10 @@ private:
         constexpr auto run = static_cast<std::ptrdiff_t>(run_length<T>);
         each(typename Frame::dense_inputs{}, [&]<int Input>(index<Input>) XLOSS_INLINE_LAMBDA {
             next_inputs_[Input] = by_runs ? run : rows * arrays.inputs[Input].stride;
-            // An earlier pass than the last fetches this block's gradients.
-            next_gradients_[Input] = !is_last ? 0 : by_runs ? run : rows * arrays.gradients[Input].stride;
+            // An earlier pass than the last fetches this block's gradients, ahead of its own stores to them.
+            next_gradients_[Input] = !is_last  ? run / 4
+                                     : by_runs ? run
+                                               : rows * arrays.gradients[Input].stride;
         });
     }
 
@@ -207,9 +211,9 @@ private:
     XLOSS_INLINE T* kept(std::size_t column) const {
         constexpr auto place = static_cast<std::size_t>(scratch_place<P, Id>);
         if constexpr (place < Frame::lasting) {
-            return lasting_ + start_ * Frame::lasting + place * plane_ + column;
+            return static_cast<T*>(lasting_[place].from_row(row_, sizeof(T)).data) + column;
         } else {
-            return brief_[place - Frame::lasting].data + start_ + column;
+            return brief_[place - Frame::lasting].data + row_ * plane_ + column;
         }
     }
 
@@ -253,11 +257,11 @@ private:
     }
 
     Frame rows_;
-    T* lasting_;
+    std::array<operand, Frame::lasting> lasting_;
     block_buffer<T>* brief_;
     std::ptrdiff_t next_inputs_[P::input_count], next_gradients_[P::input_count];
     std::size_t plane_;
-    std::size_t start_ = 0;  ///< a plane for each row before this one
+    std::size_t row_ = 0;  ///< in the block
     cells<part, broadcasts> row_values_;
 };
 

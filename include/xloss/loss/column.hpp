@@ -21,11 +21,7 @@
 namespace xloss::detail::XLOSS_ISA {
 
 template <class T>
-using row_lanes = simd::lanes<T, 2>;
-
-/// The kernels move as many rows at once, and so share the code.
-template <class T>
-using moved_lanes = simd::lanes<T, 4>;
+using row_lanes = simd::lanes<T, 4>;
 
 /// Calls `f(i)` for the start of each `row_lanes<T>` that covers the first `count` of a row buffer.
 template <class T, class F>
@@ -89,7 +85,7 @@ private:
 
     template <class S>
     static void convert(operand source, std::size_t first, std::size_t count, T* to) {
-        simd::load_rows<moved_lanes<T>>(entry<const S>(source, first), source.stride, count, 1, to);
+        simd::load_rows<V>(entry<const S>(source, first), source.stride, count, 1, to);
     }
 
     template <class S>
@@ -134,13 +130,13 @@ private:
             for (std::size_t i = 0; i < count; ++i) *entry<S>(target, first + i) += from[i];
         } else if constexpr (Adds) {
             row_buffer<T> sums;
-            simd::load_rows<moved_lanes<T>>(to, target.stride, count, 1, sums.data);
+            simd::load_rows<V>(to, target.stride, count, 1, sums.data);
             each_block<T>(count, [&](std::size_t i) {
                 (V::load(sums.data + i) + V::load(from + i)).store(sums.data + i);
             });
             convert<S, false>(target, first, count, sums.data);
         } else {
-            simd::store_rows<moved_lanes<T>>(from, to, target.stride, count, 1);
+            simd::store_rows<V>(from, to, target.stride, count, 1);
         }
     }
 
