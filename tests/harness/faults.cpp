@@ -120,6 +120,22 @@ TEMPLATE_TEST_CASE("a probability outside [0, 1] is refused in every position", 
     });
 }
 
+TEST_CASE("a wrong probability is found behind those of masked rows, at the end of any row", "[harness]") {
+    each_subject({1, 3, 37, 2100}, [](const subject& s, std::size_t width, engine& random) {
+        const std::size_t rows = width < 100 ? lane_rows : 3, row = rows - 1;
+        for (std::size_t i = 0; i < s.inputs.size(); ++i) {
+            if (!s.inputs[i].numbers->checked) continue;
+            auto b = draw<float>(s, rows, width, random);
+            b.mask.assign(rows, true);
+            b.mask[0] = false;
+            b.inputs[i][0][0] = -100;
+            b.inputs[i][row].back() = 2;
+            CHECK_THROWS_WITH(run(s, b, {.in_place = true}),
+                              Catch::Contains(" holds 2 in row " + std::to_string(row) + " "));
+        }
+    });
+}
+
 TEST_CASE("a softmax refuses one class", "[harness]") {
     each_subject([](const subject& s, engine& random) {
         if (s.takes_softmax())

@@ -171,8 +171,14 @@ TEST_CASE("rows may lie past 32-bit offsets") {
 }
 
 #ifdef __OPTIMIZE__
-TEST_CASE("a batch too large for the cache has the same bits as its parts") {
-    // Only the first two widths can stream, and only from an aligned address.
+TEMPLATE_TEST_CASE_SIG("a batch too large for the cache has the same bits as its parts", "",
+                       ((int Stages), Stages), 1, 2) {
+    const auto loss = [] {
+        if constexpr (Stages == 1)
+            return xl::make_loss<SUM>(squares);
+        else
+            return xl::make_loss<SUM>(xl::relative_mean_squared_error(truth, pred));
+    }();
     const std::size_t width = GENERATE(104U, 2052U, 1001U, 10U), shift = GENERATE(0U, 1U);
     const std::size_t rows = 3'000'000 / width / 2 * 2, half = rows / 2;
     const floats t = random_floats({rows, width}, 1), p = random_floats({rows, width}, 2);
@@ -180,9 +186,8 @@ TEST_CASE("a batch too large for the cache has the same bits as its parts") {
     w[5] = 0;
     const auto call = [&](std::vector<float>& g, std::size_t first, std::size_t count) {
         const auto rows_of = [&](auto* data) { return xl::view{data + first * width, {count, width}}; };
-        return xl::make_loss<SUM>(squares)(truth = rows_of(t.data()), pred = rows_of(p.data()),
-                                           weight = xl::view{w.data() + first, {count}},
-                                           grad(pred) = rows_of(g.data() + shift));
+        return loss(truth = rows_of(t.data()), pred = rows_of(p.data()),
+                    weight = xl::view{w.data() + first, {count}}, grad(pred) = rows_of(g.data() + shift));
     };
     const double sum = call(parts, 0, half) + call(parts, half, half);
     CHECK(std::abs(call(whole, 0, rows) / sum - 1) < 1e-15);

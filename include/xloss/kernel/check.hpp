@@ -15,15 +15,18 @@ namespace xloss::detail::XLOSS_ISA {
 template <class T, class S>
 [[gnu::noinline]] offence find_offence(offence found, const S* first, std::ptrdiff_t stride, std::size_t rows,
                                        std::size_t width, const T* weights) {
-    for (std::size_t row = 0; row < rows; ++row) {
+    const bool gapless = stride == static_cast<std::ptrdiff_t>(width);
+    for (std::size_t row = 0, end = 1; row < rows; row = end++) {
+        if (weights[row] == 0) continue;
+        while (gapless && end < rows && weights[end] > 0) ++end;
         const S* const elements = first + static_cast<std::ptrdiff_t>(row) * stride;
-        if (weights[row] == 0 || (width >= narrow_limit && simd::all_between_0_and(T{1}, elements, width)))
-            continue;
-        for (std::size_t column = 0; column < width; ++column) {
+        const std::size_t count = (end - row) * width;
+        if (count >= narrow_limit && simd::all_between_0_and(T{1}, elements, count)) continue;
+        for (std::size_t i = 0; i < count; ++i) {
             S stored;
-            std::memcpy(static_cast<void*>(&stored), elements + column, sizeof stored);
+            std::memcpy(static_cast<void*>(&stored), elements + i, sizeof stored);
             if (const auto x = static_cast<T>(stored); x < 0 || x > 1)
-                return {found.input, found.row + row, x};
+                return {found.input, found.row + row + i / width, x};
         }
     }
     return {};

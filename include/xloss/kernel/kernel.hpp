@@ -68,8 +68,8 @@ template <class Frame, class Layout>
     return found;
 }
 
-/// The fused kernel of a program. The formula and the width alone pick the layout, so a row's result depends
-/// neither on the rows around it nor on which gradients are wanted.
+/// The fused kernel of a program. The formula and the width alone decide the order of a row's sums, so its
+/// result depends neither on the rows around it nor on which gradients are wanted.
 template <class Program, class T, class... Ports>
 offence run_kernel(const chunk<T>& rows) {
 #if defined(__CUDA_ARCH__)  // nvcc's pass for the device refuses the host's vector types

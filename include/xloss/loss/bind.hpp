@@ -17,6 +17,9 @@ namespace xloss::detail::XLOSS_ISA {
 template <class Input>
 using is_label = mp::mp_bool<label_key<Input>>;
 
+template <class Inputs>
+using labels_among = mp::mp_copy_if<Inputs, is_label>;
+
 /// The reader of an optional argument that covers `rows` rows.
 template <class T, class Key, class... Staged>
 column_reader<T> optional_column([[maybe_unused]] std::size_t rows, Staged&... args) {
@@ -79,7 +82,7 @@ template <class Types, class... Inputs, class... Staged>
 auto bind_job(const geometry& batch, const double* parameters, mp::mp_list<Inputs...> inputs,
               Staged&... args) {
     using T = typename Types::real;
-    using labels = mp::mp_copy_if<decltype(inputs), is_label>;
+    using labels = labels_among<decltype(inputs)>;
     constexpr std::size_t numbers = (0 + ... + (!Inputs::per_element && !label_key<Inputs>));
     return job<T, sizeof...(Inputs), mp::mp_size<labels>::value, numbers>{
         bind_weighing<T, T>(batch, labels{}, args...),

@@ -123,8 +123,8 @@ auto call_on_host(const F& formula, Place& where, mp::mp_list<Inputs...> inputs,
         // Weights are added up in double whatever the kernel's type, which `count` cannot know.
         share result = [&] {
             if constexpr (Reduction::divides_by == divisor::weight) {
-                using labels = mp::mp_copy_if<decltype(inputs), is_label>;
-                return run_on(where, work, bind_weighing<double, T>(batch, labels{}, args...), terms);
+                const labels_among<decltype(inputs)> labels{};
+                return run_on(where, work, bind_weighing<double, T>(batch, labels, args...), terms);
             } else {
                 return run_on(where, work, work.rules, terms);
             }

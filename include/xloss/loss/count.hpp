@@ -20,7 +20,7 @@ public:
 
     template <class... Args>
     void operator()(Args&&... args) const {
-        using labels = mp::mp_copy_if<inputs_of<F>, is_label>;
+        using labels = labels_among<inputs_of<F>>;
         using keys = mp::mp_unique<mp::mp_list<key_of<Args>...>>;
         using inputs = mp::mp_set_union<labels, mp::mp_set_intersection<inputs_of<F>, keys>>;
         constexpr bool fits = !(only_for_calls<key_of<Args>> || ...) &&

@@ -59,7 +59,8 @@ struct schedule {
 
         for (int stage = 0; stage < stages; ++stage) {
             const list due = due_in(code, stage, stored, stage == stages - 1 ? stored_count : 0);
-            while (has_scratch && passes + stages - stage < max_passes) {
+            const int limit = std::min(passes + most_split_off, max_passes - (stages - stage));
+            while (has_scratch && passes < limit) {
                 const int id = next_to_split_off(code, due);
                 if (id == none) break;
                 pull(code, id, passes++);
@@ -89,6 +90,9 @@ struct schedule {
 private:
     /// A long instruction shares its pass with up to this many others.
     static constexpr int most_beside_long = 4;
+
+    /// The most passes that a stage has before its last. Each may take a place in the scratch.
+    static constexpr int most_split_off = 8;
 
     /// A value is computed again if that takes fewer instructions than this.
     static constexpr int worth_keeping = 4;
