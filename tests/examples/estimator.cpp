@@ -17,9 +17,15 @@ struct loss_recorder : xl::hook {
 
 constexpr auto entropy = xl::sparse_categorical_crossentropy(xl::label, xl::logits);
 
-void check_run(const auto& estimator, const char* name) {
-    static const dataset training_set = read_training_set(debian_folder),
-                         test_set = read_test_set(debian_folder);
+const dataset& test_set() {
+    static const dataset images = read_test_set(debian_folder);
+    return images;
+}
+
+/// With `sums`, the estimator's loss is a batch's sum where PyTorch's is its mean. The last batch has 17
+/// images, so its update, and the weights after it, are then another.
+void check_run(const auto& estimator, const char* name, bool sums = false) {
+    static const dataset training_set = read_training_set(debian_folder);
     const auto expected =
         nlohmann::json::parse(std::ifstream(XLOSS_TEST_DATA "/training.json")).at("runs").at(name);
     loss_recorder recorder;
@@ -28,10 +34,12 @@ void check_run(const auto& estimator, const char* name) {
     REQUIRE(recorder.losses.size() == 200);
     for (std::size_t step = 0; step < 200; ++step) {
         CAPTURE(step);
-        REQUIRE(std::abs(recorder.losses[step] - expected.at("step_loss").at(step).get<double>()) < 1e-4);
+        const double mean = recorder.losses[step] / (!sums ? 1 : step < 199 ? 64 : 17);
+        REQUIRE(std::abs(mean - expected.at("step_loss").at(step).get<double>()) < 1e-4);
     }
+    if (sums) return;
     const xl::named_values found =
-        estimator.evaluate(batches_of(test_set, xl::global_batch_size(768)), xl::accuracy());
+        estimator.evaluate(batches_of(test_set(), xl::global_batch_size(768)), xl::accuracy());
     CHECK(std::abs(found["loss"] - expected.at("test_loss").get<double>()) < 1e-4);
     CHECK(std::abs(found["accuracy"] - expected.at("test_accuracy").get<double>()) < 5e-4);
 }
@@ -40,6 +48,29 @@ TEST_CASE("on one device, an estimator with SGD trains the linear model as PyTor
     const temporary_folder folder;
     const auto step = xl::phase(xl::sgd{.learning_rate = 0.05}, xl::make_loss(entropy));
     check_run(xl::estimator(linear_model{}, {.model_dir = folder.path()}, step), "sgd lr=0.05");
+}
+
+TEST_CASE("a phase of named variables trains under SUM, and a function sees each prediction in order") {
+    const temporary_folder folder;
+    const auto step =
+        xl::phase(xl::sgd{.learning_rate = 0.05 / 64}, xl::make_loss<xl::reduction::SUM>(entropy));
+    const auto trainer = [&](const char* prefix) {
+        return xl::estimator(linear_model{}, {.model_dir = folder.path()}, step.trains({prefix}));
+    };
+    const auto test_batches = batches_of(test_set(), xl::global_batch_size(768));
+    CHECK_THROWS_WITH(trainer("linear.bias").train(test_batches),
+                      Catch::Contains("no phase trains the variable"));
+    const auto estimator = trainer("linear.");
+    check_run(estimator, "sgd lr=0.05", true);
+
+    std::vector<float> firsts;
+    estimator.predict(test_batches, [&](const xl::batch_part& part, const auto& outputs) {
+        for (std::size_t entry = 0; entry < part.size(); ++entry)
+            firsts.push_back(outputs[xl::logits](static_cast<Eigen::Index>(entry), 0));
+    });
+    const xt::xarray<float> all = estimator.predict(test_batches, xl::logits);
+    const auto column = xt::view(all, xt::all(), 0);
+    CHECK(firsts == std::vector<float>(column.begin(), column.end()));
 }
 
 TEST_CASE("on replicas, an estimator with Adam trains the linear model as PyTorch does") {
