@@ -13,6 +13,20 @@
 
 namespace xloss::detail::XLOSS_ISA {
 
+/// Zeroes the rows whose weight is 0.
+template <class T>
+[[gnu::noinline]] void clear_unweighted(const T* weights, std::size_t rows, operand gradient,
+                                        std::size_t width, std::size_t element_size) {
+    using V = simd::lanes<T, 4>;
+    for (std::size_t first = 0; first < rows; first += V::size) {
+        if (!any(V::load(weights + first) == V(0))) continue;
+        for (std::size_t row = first; row < std::min(first + V::size, rows); ++row) {
+            if (weights[row] == 0)
+                std::memset(gradient.from_row(row, element_size).data, 0, width * element_size);
+        }
+    }
+}
+
 /// Each row's element in the column that its label names, and zeros up to a multiple of a `row_vector`.
 template <class S, class T>
 [[gnu::noinline]] void gather_along(const S* row, std::ptrdiff_t stride, std::size_t rows, const T* labels,

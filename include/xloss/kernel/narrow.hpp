@@ -7,6 +7,7 @@
 
 #include <xloss/kernel/check.hpp>
 #include <xloss/kernel/pass.hpp>
+#include <xloss/kernel/prefetch.hpp>
 #include <xloss/simd/simd.hpp>
 
 namespace xloss::detail::XLOSS_ISA {
