@@ -32,3 +32,13 @@ TEST_CASE("an overlap of images asks for example_axes", "[catalogue]") {
                           Catch::Contains("example_axes"));
     }
 }
+
+TEST_CASE("every column of long rows that overlap is checked", "[catalogue]") {
+    constexpr std::size_t width = 8192;
+    const std::size_t hop = GENERATE(512U, 1024U, 2048U);
+    std::vector<float> signal(3 * hop + width, 0.5f);
+    signal.back() = 7;
+    const view frames{signal.data(), {4, width}, {hop, 1}};
+    CHECK_THROWS_WITH(make_loss(dice(truth, probs))(truth = frames, probs = frames),
+                      Catch::Contains("holds 7 in row 3"));
+}

@@ -1,7 +1,9 @@
+#include <algorithm>
 #include <cmath>
 
 #include "catch.hpp"
 #include "harness/enrol.hpp"
+#include "harness/run.hpp"
 #include "harness/spot.hpp"
 
 using namespace xloss;
@@ -106,6 +108,13 @@ TEST_CASE("roots and logarithms have their special values", "[formula]") {
 TEST_CASE("tanh keeps its relative accuracy near 0 and in its tails", "[formula]") {
     check_element("mean(tanh(pred))", {1e-30}, 1e-30, {1});
     check_element("mean(tanh(pred))", {-15}, -1, {4 * std::exp(-30)});
+}
+
+TEST_CASE("tanh settles at exactly 1", "[formula]") {
+    table<float> x{{2000, 1}};
+    std::ranges::generate(x.data, [next = 10.0f]() mutable { return next += 0.01f; });
+    const auto found = run(subject_named("mean(tanh(pred))"), batch<float>{{x}}).rows;
+    CHECK(std::ranges::count(found, 1.0f) == 2000);
 }
 
 TEST_CASE("0 times a logarithm or an infinity is 0, but not 0 times NaN", "[formula]") {

@@ -66,7 +66,8 @@ struct hyperbolic_tangent {
     /// (1 - tanh |x|) / 2, formed directly: subtracting would lose the tails.
     static constexpr auto gap(auto x) { return 1 / (detail::double_growth(x) + 2); }
     static constexpr auto value(auto x) {
-        return detail::raw<detail::op::copysign>(detail::double_growth(x) * gap(x), x);
+        const auto v = detail::double_growth(x);  // a product with the gap would not settle at 1
+        return detail::raw<detail::op::copysign>(v / (v + 2), x);
     }
     // The bound is just above the gap at saturation.
     static constexpr auto derivative(auto x) {

@@ -4,8 +4,8 @@
 #include <array>
 #include <bit>
 #include <cstddef>
+#include <cstdint>
 #include <cstring>
-#include <span>
 
 #include <xloss/kernel/check.hpp>
 #include <xloss/kernel/row_pass.hpp>
@@ -63,7 +63,7 @@ public:
         : memory_(buffers),
           found_(found),
           plane_((call.width + part::size - 1) / part::size * part::size),
-          streams_(may_stream && rows.past_cache && !replaces_an_input(call)),
+          streams_(may_stream && rows.past_cache && !replaces_an_input(call) && is_aligned(call)),
           borrows_(may_borrow && !streams_ && !replaces_an_input(call)),
           block_rows_(rows_in_block()),
           scratch_(Frame::lasting == 0
@@ -100,7 +100,7 @@ public:
         bool is_last = false;
         for (std::size_t run = 0; !is_last; ++run) {
             const std::size_t begin = run * run_length<T>;
-            is_last = call.width - begin < 2 * run_length<T>;
+            is_last = !comes_in_runs<T>(call.width - begin);
             const row_block<Frame> block{rows,
                                          begin,
                                          is_last ? call.width - begin : run_length<T>,
@@ -109,7 +109,10 @@ public:
                                          memory_.brief.data()};
             Frame arrays = call;
             arrays.advance(first, begin);
-            if constexpr (Stage == 0) check(call, first, block);
+            each(typename Frame::dense_inputs{}, [&]<int Input>(index<Input>) XLOSS_INLINE_LAMBDA {
+                if constexpr (Stage == 0 && Frame::template is_checked<Input>)
+                    check_input<Input>(found_, call, first, rows, begin, block.columns);
+            });
             each(typename Frame::template passes_of<Stage>{}, [&]<int Pass>(index<Pass>) XLOSS_INLINE_LAMBDA {
                 if constexpr (may_stream && Pass == Frame::passes - 1) {
                     if (streams_)
@@ -128,8 +131,7 @@ private:
     static constexpr bool may_stream = simd::has_streams && is_light<P> && Frame::stores_as_computed;
 
     /// The first value that outlives a stage can wait in a gradient's buffer, which saves a row of cache.
-    static constexpr bool may_borrow =
-        Frame::lasting != 0 && Frame::stores_as_computed && Frame::dense_gradients::size() != 0;
+    static constexpr bool may_borrow = Frame::lasting != 0 && Frame::stores_as_computed;
 
     XLOSS_INLINE std::array<operand, Frame::lasting> lasting_places(const Frame& call, std::size_t first,
                                                                     std::size_t column) const {
@@ -146,17 +148,6 @@ private:
         return places;
     }
 
-    XLOSS_INLINE void check(const Frame& call, std::size_t first, const row_block<Frame>& block) const {
-        each(typename Frame::dense_inputs{}, [&]<int Input>(index<Input>) XLOSS_INLINE_LAMBDA {
-            if constexpr (Frame::template is_checked<Input>) {
-                const bool gapless = call.inputs[Input].stride == static_cast<std::ptrdiff_t>(block.columns);
-                check_input<Input>(
-                    found_, call, first, block.rows, block.first_column, block.columns,
-                    std::span(call.template input<Input>(first), gapless ? block.rows * block.columns : 0));
-            }
-        });
-    }
-
     /// A power of two, so that it fills the registers of the row values.
     XLOSS_INLINE std::size_t rows_in_block() const {
         // A block stays in the first-level cache from one pass to the next, as does its scratch. One that is
@@ -166,11 +157,20 @@ private:
         // Cheap passes wait for memory, which stands idle during a long run of row arithmetic.
         constexpr std::size_t most =
             is_light<P> ? row_vector<T>::size : partial_totals<op::sum, T>::most_rows;
-        if (plane_ >= 2 * run_length<T>) return 1;
+        if (comes_in_runs<T>(plane_)) return 1;
         return std::bit_floor(std::clamp<std::size_t>(bytes / sizeof(T) / plane_, 1, most));
     }
 
-    /// Such a gradient is in the cache anyway.
+    /// Whether the gradients are aligned to their elements, which an array in a mapped file may not be.
+    static XLOSS_INLINE bool is_aligned(const Frame& call) {
+        std::uintptr_t addresses = 0;
+        each(typename Frame::dense_gradients{}, [&](int input) XLOSS_INLINE_LAMBDA {
+            addresses |= reinterpret_cast<std::uintptr_t>(call.gradients[input].data);
+        });
+        return addresses % sizeof(T) == 0;
+    }
+
+    /// Such a gradient is in the cache anyway, and its buffer is not free before the last pass.
     static XLOSS_INLINE bool replaces_an_input(const Frame& call) {
         bool replaces = false;
         each(typename Frame::dense_gradients{}, [&]<int Input>(index<Input>) XLOSS_INLINE_LAMBDA {

@@ -2,7 +2,6 @@
 
 #include <cstddef>
 #include <cstring>
-#include <span>
 
 #include <xloss/kernel/pass.hpp>
 
@@ -32,14 +31,11 @@ template <class T, class S>
     return {};
 }
 
-/// Checks `columns` columns from `column` in `rows` rows from `first`, unless an offence is known. If
-/// `gapless` is not empty it holds all those elements, and is the quicker way to clear them.
-template <int Input, class Frame, class S>
+/// Checks `columns` columns from `column` in `rows` rows from `first`, unless an offence is known.
+template <int Input, class Frame>
 XLOSS_INLINE void check_input(offence& found, const Frame& call, std::size_t first, std::size_t rows,
-                              std::size_t column, std::size_t columns, std::span<const S> gapless) {
+                              std::size_t column, std::size_t columns) {
     if (found.input != none) return;
-    if (!gapless.empty() && simd::all_between_0_and(typename Frame::real{1}, gapless.data(), gapless.size()))
-        return;
     found = find_offence({Input, first}, call.template input<Input>(first) + column,
                          call.inputs[Input].stride, rows, columns, call.weights + first);
 }

@@ -6,81 +6,102 @@
 
 namespace xloss::detail::XLOSS_ISA {
 
+/// A reduction of each of a multiple of `Tile::size` rows that lie end to end.
+template <op Code, class Tile, class T>
+XLOSS_INLINE void reduce_rows(const T* terms, std::size_t rows, std::size_t width, T* results) {
+    if constexpr (Code == op::sum) {
+        simd::sum_rows<Tile>(terms, rows, width, results);
+    } else {  // only a derivative that a user wrote brings one into a plain formula
+        using part = typename Tile::part_type;
+        for (std::size_t row = 0; row < rows; ++row) {
+            part total(identity_of<Code, T>);
+            for (std::size_t column = 0; column < width; ++column)
+                total = execute<Code>(total, part(*terms++));
+            results[row] = total.reg[0][0];
+        }
+    }
+}
+
 /// The layout for the narrow rows of a plain mean or sum, which does not care where an element lies. A pass
-/// runs through a block as if it were one row. Only the sums cross the lanes, and what depends on a weight.
+/// runs through a block as if it were one row. Only reductions cross the lanes, and what differs from row to
+/// row.
 template <class Frame>
 class flat_rows : public narrow_block<Frame, false> {
     using base = narrow_block<Frame, false>;
     using P = typename base::P;
     using T = typename base::T;
-    using tile = typename base::tile;
     using buffer = typename base::buffer;
 
-    static_assert(Frame::stages <= 1);
-    static constexpr int last = Frame::passes == 0 ? 0 : Frame::passes - 1;
-    using sums = members<P, group::reductions, last>;
-    using seeded = members<P, group::seeded, last>;
-
 public:
-    using typename base::waiting_values;
-
-    struct memory : base::memory {
-        cells<buffer, sums> terms;
-        cells<buffer, seeded> factors;
-        buffer weights;
-    };
+    using typename base::tile, typename base::memory, typename base::waiting_values;
 
     XLOSS_INLINE flat_rows(const Frame& call, const chunk<T>& rows, memory& buffers, offence& found)
-        : base(call, rows, buffers, found), memory_(buffers), weighted_(!rows.unweighted) {}
+        : base(call, rows, buffers, found), rows_differ_(!rows.unweighted || Frame::stages > 1) {}
 
     template <int Stage>
     XLOSS_INLINE void sweep(const Frame& call, std::size_t first, std::size_t rows,
                             waiting_values& waiting) const {
-        const std::size_t lanes = base::padded(rows), width = call.width;
-        const auto by_element = [&](const T* by_row, buffer& spare) XLOSS_INLINE_LAMBDA -> const T* {
-            if (!Frame::has_gradients || !weighted_ || width == 1) return by_row;
-            simd::spread_over_rows<tile>(by_row, lanes, width, spare.data);
-            return spare.data;
-        };
-        const T* const weights = by_element(call.weights + first, memory_.weights);
-        cells<const T*, seeded> factors;
-        each(seeded{}, [&]<int Id>(index<Id>) XLOSS_INLINE_LAMBDA {
-            get<Id>(factors) = by_element(get<Id>(waiting), get<Id>(memory_.factors));
-        });
-        cells<T*, sums> terms;
-        each(sums{}, [&]<int Id>(index<Id>) XLOSS_INLINE_LAMBDA {
-            get<Id>(terms) = width == 1 ? get<Id>(waiting) : get<Id>(memory_.terms).data;
-        });
-
         each(typename Frame::template passes_of<Stage>{}, [&]<int Pass>(index<Pass>) XLOSS_INLINE_LAMBDA {
-            using V = pass_lanes<P, T, Pass>;
-            const std::size_t advance = weighted_ ? V::size : 0;  // equal weights need no spreading
-            for (std::size_t offset = 0, place = 0; offset < lanes * width;
-                 offset += V::size, place += advance) {
-                this->template prefetch<Pass, V::size>(call, first, offset);
-                const auto r = this->template step<Pass, V>(offset, weights + place,
-                                                            [&]<int Id>(index<Id>) XLOSS_INLINE_LAMBDA {
-                                                                if constexpr (step_of<P, Id>.seeded) {
-                                                                    return V::load(get<Id>(factors) + place);
-                                                                } else {
-                                                                    return V(get<Id>(waiting)[0]);
-                                                                }
-                                                            });
-                each(members<P, group::reductions, Pass>{}, [&]<int Id>(index<Id>) XLOSS_INLINE_LAMBDA {
-                    get<step_of<P, Id>.operands[0]>(r).store(get<Id>(terms) + offset);
-                });
-            }
+            walk<Pass>(call, first, base::padded(rows), waiting);
         });
-
-        each(sums{}, [&]<int Id>(index<Id>) XLOSS_INLINE_LAMBDA {
-            if (width != 1) simd::sum_rows<tile>(get<Id>(terms), lanes, width, get<Id>(waiting));
-        });
-        this->close(call, first, rows);
+        if constexpr (Stage == Frame::stages - 1) this->close(call, first, rows);
     }
 
 private:
-    memory& memory_;
-    bool weighted_;
+    template <int Pass>
+    XLOSS_INLINE void walk(const Frame& call, std::size_t first, std::size_t rows,
+                           waiting_values& waiting) const {
+        using V = pass_lanes<P, T, Pass>;
+        using varying = members<P, group::varying, Pass>;
+        using reductions = members<P, group::reductions, Pass>;
+        const std::size_t width = call.width;
+
+        // Where the rows are alike, their first values serve every element.
+        const auto by_element = [&](const T* by_row, buffer& spare) XLOSS_INLINE_LAMBDA -> const T* {
+            if (!rows_differ_ || width == 1) return by_row;
+            simd::spread_over_rows<tile>(by_row, rows, width, spare.data);
+            return spare.data;
+        };
+        [[maybe_unused]] cells<buffer, varying> spread_values;
+        [[maybe_unused]] cells<const T*, varying> values;
+        each(varying{}, [&]<int Id>(index<Id>) XLOSS_INLINE_LAMBDA {
+            get<Id>(values) = by_element(get<Id>(waiting), get<Id>(spread_values));
+        });
+        constexpr bool writes = Frame::template writes_gradients<Pass>;
+        [[maybe_unused]] buffer spread_weights;
+        const T* weights = nullptr;
+        if constexpr (writes) weights = by_element(call.weights + first, spread_weights);
+
+        [[maybe_unused]] cells<buffer, reductions> spare_terms;
+        [[maybe_unused]] cells<T*, reductions> terms;
+        each(reductions{}, [&]<int Id>(index<Id>) XLOSS_INLINE_LAMBDA {
+            const bool is_total = step_of<P, Id>.code == op::sum && width == 1;
+            get<Id>(terms) = is_total ? get<Id>(waiting) : get<Id>(spare_terms).data;
+        });
+
+        const std::size_t advance = rows_differ_ ? V::size : 0;
+        for (std::size_t offset = 0, place = 0; offset < rows * width; offset += V::size, place += advance) {
+            this->template prefetch<Pass, V::size>(call, first, offset);
+            const auto r = this->template step<Pass, V>(
+                offset, writes ? weights + place : nullptr, [&]<int Id>(index<Id>) XLOSS_INLINE_LAMBDA {
+                    if constexpr (is_in(P::value, Id, group::varying, Pass)) {
+                        return V::load(get<Id>(values) + place);
+                    } else {
+                        return V(get<Id>(waiting)[0]);
+                    }
+                });
+            each(reductions{}, [&]<int Id>(index<Id>) XLOSS_INLINE_LAMBDA {
+                get<step_of<P, Id>.operands[0]>(r).store(get<Id>(terms) + offset);
+            });
+        }
+
+        each(reductions{}, [&]<int Id>(index<Id>) XLOSS_INLINE_LAMBDA {
+            if (get<Id>(terms) != get<Id>(waiting))
+                reduce_rows<step_of<P, Id>.code, tile>(get<Id>(terms), rows, width, get<Id>(waiting));
+        });
+    }
+
+    bool rows_differ_;
 };
 
 }  // namespace xloss::detail::XLOSS_ISA

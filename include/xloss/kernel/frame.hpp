@@ -53,15 +53,6 @@ struct frame {
         std::all_of(Program::inputs, Program::inputs + Program::input_count,
                     [](const input_role& role) { return role.per_element; });
 
-    static constexpr bool has_gradients = (!std::is_void_v<typename Ports::gradient> || ...);
-
-    /// Whether there are gradients, and each replaces what its buffer holds with numbers of type `T`.
-    static constexpr bool stores_as_computed =
-        (std::is_same_v<typename Ports::gradient, T> || ...) &&
-        ((std::is_void_v<typename Ports::gradient> ||
-          (std::is_same_v<typename Ports::gradient, T> && !Ports::adds)) &&
-         ...);
-
     template <int Input>
     using port_of = mp::mp_at_c<mp::mp_list<Ports...>, Input>;
 
@@ -86,6 +77,17 @@ struct frame {
     using dense_inputs = decltype(inputs_where<true, false>(all_inputs{}));
     using dense_gradients = decltype(inputs_where<true, true>(all_inputs{}));
     using row_gradients = decltype(inputs_where<false, true>(all_inputs{}));
+
+    /// Whether a pass writes per-element gradients.
+    template <int Pass>
+    static constexpr bool writes_gradients = Pass == passes - 1 && dense_gradients::size() != 0;
+
+    /// Whether there are per-element gradients, and each replaces what its buffer holds with numbers of type
+    /// `T`.
+    static constexpr bool stores_as_computed =
+        dense_gradients::size() != 0 && ((std::is_void_v<typename Ports::gradient> ||
+                                          (std::is_same_v<typename Ports::gradient, T> && !Ports::adds)) &&
+                                         ...);
 
     /// The passes that follow the row instructions of a stage.
     template <int Stage, int First = Program::value.plan.first_pass[Stage]>

@@ -1,8 +1,6 @@
 #pragma once
 
-#include <algorithm>
 #include <cstddef>
-#include <span>
 #include <type_traits>
 #include <utility>
 
@@ -45,8 +43,7 @@ template <class Frame, class Layout>
 
     each(typename Frame::all_inputs{}, [&]<int Input>(index<Input>) XLOSS_INLINE_LAMBDA {
         if constexpr (!Frame::template per_element<Input> && Frame::template is_checked<Input>) {
-            const std::span numbers(call.template input<Input>(0), std::max(rows.rows, narrow_limit));
-            check_input<Input>(found, call, 0, rows.rows, 0, 1, numbers);
+            check_input<Input>(found, call, 0, rows.rows, 0, 1);
         }
     });
     for (std::size_t first = 0, size = 0, count = rows.rows; first < count && found.input == none;

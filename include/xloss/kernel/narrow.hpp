@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <span>
 #include <type_traits>
 
 #include <xloss/kernel/check.hpp>
@@ -62,8 +61,8 @@ public:
             sources_[Input] = open<true>(call.template input<Input>(first), call.inputs[Input].stride, rows,
                                          width(call), memory_.inputs[Input]);
             if constexpr (Frame::template is_checked<Input>) {
-                check_input<Input>(found_, call, first, rows, 0, width(call),
-                                   std::span(sources_[Input], padded(rows) * width(call)));
+                if (!simd::all_between_0_and(T{1}, sources_[Input], padded(rows) * width(call)))
+                    check_input<Input>(found_, call, first, rows, 0, width(call));
             }
         });
         each(typename Frame::dense_gradients{}, [&]<int Input>(index<Input>) XLOSS_INLINE_LAMBDA {
@@ -108,7 +107,7 @@ protected:
         each(members<P, group::keeps, Pass>{}, [&]<int Id>(index<Id>) XLOSS_INLINE_LAMBDA {
             as_numbers<V>(get<Id>(r)).store(memory_.kept[scratch_place<P, Id>].data + offset);
         });
-        if constexpr (Pass == Frame::passes - 1) {
+        if constexpr (Frame::template writes_gradients<Pass>) {
             const auto dead = V::load(weights) == V(0);
             each(typename Frame::dense_gradients{}, [&]<int Input>(index<Input>) XLOSS_INLINE_LAMBDA {
                 T* const target = targets_[Input] + offset;

@@ -7,7 +7,7 @@
 #include <xloss/kernel/frame.hpp>
 #include <xloss/simd/simd.hpp>
 
-// What a pass over the elements is like in either layout.
+// What a pass over the elements is like in any layout.
 
 namespace xloss::detail::XLOSS_ISA {
 

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <cstddef>
+#include <cstdint>
 #include <utility>
 
 #include <xloss/program/groups.hpp>
@@ -11,39 +13,39 @@
 
 namespace xloss::detail::XLOSS_ISA {
 
-/// Whether a pass has arithmetic to hide the memory's latency behind.
-constexpr bool is_busy(const program& p, int pass) {
+/// A bit for each pass that has arithmetic to hide the memory's latency behind.
+template <class P>
+inline constexpr std::uint64_t busy_passes = [] {
+    const program& p = P::value;
+    std::uint64_t busy = 0;
     for (int id = 0; id < p.code.size; ++id) {
-        const instruction& step = p.code[id];
-        if (p.plan.in_pass(id, pass) && step.per_element && is_costly(step.code) &&
-            origin_in(p, id, pass) == origin::computed)
-            return true;
+        const std::uint64_t passes = p.plan.uses[id].passes;
+        // The first pass that has a costly value computes it.
+        if (p.code[id].per_element && is_costly(p.code[id].code)) busy |= passes & ~(passes - 1);
     }
-    return false;
-}
-
-constexpr int busy_passes_before(const program& p, int end) {
-    int count = 0;
-    for (int pass = 0; pass < end; ++pass) count += is_busy(p, pass) ? 1 : 0;
-    return count;
-}
+    return busy;
+}();
 
 template <class P>
-inline constexpr bool is_light = busy_passes_before(P::value, P::value.plan.passes) == 0;
+inline constexpr bool is_light = busy_passes<P> == 0;
+
+template <class P>
+constexpr bool is_busy(int pass) {
+    return (busy_passes<P> >> pass & 1U) != 0;
+}
 
 /// Whether this pass prefetches an input, or its gradient. The busy passes take the arrays in turn, which
 /// keeps the memory at work throughout. A light program leaves them all to its last pass.
 template <class P>
 constexpr bool prefetches(int pass, int input, bool gradient) {
-    const program& p = P::value;
-    const int busy = busy_passes_before(p, p.plan.passes);
-    if (busy == 0) return pass == p.plan.passes - 1;
+    if (is_light<P>) return pass == P::value.plan.passes - 1;
     int turn = 0;
     for (int i = 0; i < P::input_count; ++i) {
         if (!P::inputs[i].per_element) continue;
         turn += (gradient || i < input ? 1 : 0) + (gradient && i < input && P::inputs[i].wanted ? 1 : 0);
     }
-    return is_busy(p, pass) && turn % std::max(busy, 1) == busy_passes_before(p, pass);
+    const int earlier = std::popcount(busy_passes<P> & ((std::uint64_t{1} << pass) - 1));
+    return is_busy<P>(pass) && turn % std::max(std::popcount(busy_passes<P>), 1) == earlier;
 }
 
 /// Prefetches `Count` elements. The address need not be valid.

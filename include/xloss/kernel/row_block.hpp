@@ -33,10 +33,15 @@ struct column_run {
     part first_columns, tail_columns;
 };
 
-/// The columns that are added in sequence. A row of twice as many is worked in such runs, which are added
-/// pairwise.
+/// The columns that are added in sequence.
 template <class T>
 inline constexpr std::size_t run_length = 128 * simd::lanes<T>::size;
+
+/// Whether a row is worked in runs, which are added pairwise. The last run takes up to twice the length.
+template <class T>
+constexpr bool comes_in_runs(std::size_t columns) {
+    return columns >= 2 * run_length<T>;
+}
 
 /// Room for a number for each element of a `row_block`.
 template <class T>

@@ -30,7 +30,7 @@ class row_pass {
     using gradients = std::conditional_t<is_last, typename Frame::dense_gradients, indices<>>;
 
     /// A light pass over data that are in a cache would only lose time.
-    static constexpr bool prefetches_here = Streams || is_busy(P::value, Pass);
+    static constexpr bool prefetches_here = Streams || is_busy<P>(Pass);
 
 public:
     /// Passes over the rows that count of a block, with which `arrays` start. It is not inlined, so that its
@@ -66,7 +66,7 @@ private:
 
     XLOSS_INLINE void aim_prefetches(const Frame& arrays, const row_block<Frame>& block) {
         // The prefetches reach into the next block. A single stage goes on with the next run of a long row.
-        const bool by_runs = Frame::stages == 1 && block.plane >= 2 * run_length<T>;
+        const bool by_runs = Frame::stages == 1 && comes_in_runs<T>(block.plane);
         // A single light pass over shorter rows is quicker without.
         const auto rows = static_cast<std::ptrdiff_t>(is_light<P> && Frame::passes == 1 ? 0 : block.rows);
         constexpr auto run = static_cast<std::ptrdiff_t>(run_length<T>);

@@ -97,13 +97,15 @@ template <int Pass, bool Finite = false, int... Ids, class P, class V, class All
 XLOSS_PORTABLE void evaluate(indices<Ids...> /*list*/, [[maybe_unused]] registers<P, V, All>& r,
                              [[maybe_unused]] Fetch&& fetch) {
     // Casts compile much faster than `get`, which searches all the registers.
-    (recipe<P, Ids, Pass, Finite>::type::fill(
-         static_cast<register_cell<P, V, Ids>&>(r).value,
-         static_cast<register_cell<P, V, recipe<P, Ids, Pass, Finite>::a>&>(r).value,
-         static_cast<register_cell<P, V, recipe<P, Ids, Pass, Finite>::b>&>(r).value,
-         static_cast<register_cell<P, V, recipe<P, Ids, Pass, Finite>::c>&>(r).value,
-         only_if<recipe<P, Ids, Pass, Finite>::fetches>(fetch)),
-     ...);
+    // Clang would refuse a fold of more than 256 terms.
+    [[maybe_unused]] const int in_order[] = {
+        0, (recipe<P, Ids, Pass, Finite>::type::fill(
+                static_cast<register_cell<P, V, Ids>&>(r).value,
+                static_cast<register_cell<P, V, recipe<P, Ids, Pass, Finite>::a>&>(r).value,
+                static_cast<register_cell<P, V, recipe<P, Ids, Pass, Finite>::b>&>(r).value,
+                static_cast<register_cell<P, V, recipe<P, Ids, Pass, Finite>::c>&>(r).value,
+                only_if<recipe<P, Ids, Pass, Finite>::fetches>(fetch)),
+            0)...};
 }
 
 }  // namespace xloss::detail

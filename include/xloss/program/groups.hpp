@@ -35,7 +35,7 @@ enum class group : std::uint8_t {
     centres,      ///< the row values that the given pass, or its sums, must know to be finite
     pass,         ///< all that the pass has in registers
     broadcasts,   ///< the row values among them
-    seeded,       ///< the broadcasts that depend on the seed
+    varying,      ///< the broadcasts that depend on the seed or on a reduction
     keeps,        ///< those that it stores for later passes
     reductions,   ///< its results
 };
@@ -83,7 +83,7 @@ constexpr bool is_in(const program& p, int id, group which, int pass) {
         case group::centres: return step.code == op::peak && is_centre_for(p, id, pass);
         case group::pass: return p.plan.in_pass(id, pass);
         case group::broadcasts: return p.plan.in_pass(id, pass) && row && step.code != op::literal;
-        case group::seeded: return is_in(p, id, group::broadcasts, pass) && step.seeded;
+        case group::varying: return is_in(p, id, group::broadcasts, pass) && (step.seeded || step.stage != 0);
         case group::keeps: return p.plan.in_pass(id, pass) && use.kept && !p.plan.seen_before(id, pass);
         case group::reductions: return p.plan.reduces(p.code, id, pass);
     }

@@ -18,8 +18,8 @@ constexpr bool has_streams = false;
 constexpr bool has_streams = true;
 #endif
 
-/// Writes one register after another past the caches, from any address. Such a store must be aligned, so each
-/// is made of the end of one register and the start of the next.
+/// Writes one register after another past the caches, from any element of an array. Such a store must be
+/// aligned, so each is made of the end of one register and the start of the next.
 template <real T, class Arch = default_arch>
 class outflow {
     using part = lanes<T, 1, Arch>;
