@@ -15,12 +15,16 @@ template <class T, class S>
 [[gnu::noinline]] offence find_offence(offence found, const S* first, std::ptrdiff_t stride, std::size_t rows,
                                        std::size_t width, const T* weights) {
     const bool gapless = stride == static_cast<std::ptrdiff_t>(width);
+    const auto is_cleared = [](const S* elements, std::size_t count) {
+        return count >= narrow_limit && simd::all_between_0_and(T{1}, elements, count);
+    };
+    if (gapless && is_cleared(first, rows * width)) return {};
     for (std::size_t row = 0, end = 1; row < rows; row = end++) {
         if (weights[row] == 0) continue;
         while (gapless && end < rows && weights[end] > 0) ++end;
         const S* const elements = first + static_cast<std::ptrdiff_t>(row) * stride;
         const std::size_t count = (end - row) * width;
-        if (count >= narrow_limit && simd::all_between_0_and(T{1}, elements, count)) continue;
+        if (is_cleared(elements, count)) continue;
         for (std::size_t i = 0; i < count; ++i) {
             S stored;
             std::memcpy(static_cast<void*>(&stored), elements + i, sizeof stored);
