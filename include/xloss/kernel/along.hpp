@@ -154,9 +154,9 @@ private:
         // streamed is smaller still, so that reading and writing overlap.
         const std::size_t bytes =
             streams_ && Frame::stages > 1 ? 4096 : 32768 / std::max<std::size_t>(Frame::kept, 4);
-        // Cheap passes wait for memory, which stands idle during a long run of row arithmetic.
+        // Cheap passes wait for memory, which stands idle during a long run of row arithmetic between them.
         constexpr std::size_t most =
-            is_light<P> ? row_vector<T>::size : partial_totals<op::sum, T>::most_rows;
+            is_light<P> && Frame::stages > 1 ? row_vector<T>::size : partial_totals<op::sum, T>::most_rows;
         if (comes_in_runs<T>(plane_)) return 1;
         return std::bit_floor(std::clamp<std::size_t>(bytes / sizeof(T) / plane_, 1, most));
     }
