@@ -46,14 +46,14 @@ struct row_adder {
         const auto stride = static_cast<std::ptrdiff_t>(width);
         for (std::size_t row = 0; row < rows; row += part::size, first += part::size * width) {
             type sums[piece], more[piece];
-            moves::gather_rows(first, stride, sums);
+            read_pieces(first, stride, sums);
             for (std::size_t column = piece; column < whole; column += piece) {
-                moves::gather_rows(first + column, stride, more);
+                read_pieces(first + column, stride, more);
                 XLOSS_UNROLL_4
                 for (std::size_t k = 0; k < piece; ++k) sums[k] += more[k];
             }
             if (whole != width) {
-                moves::gather_rows(first + width - piece, stride, more);
+                read_pieces(first + width - piece, stride, more);
                 XLOSS_UNROLL_4
                 for (std::size_t k = 0; k < piece; ++k) sums[k] += keep(fresh, part{more[k]}).reg[0];
             }
@@ -61,6 +61,11 @@ struct row_adder {
             if constexpr (piece == 4) total = add_pairs(total, add_pairs(sums[2], sums[3]));
             part{total}.store(totals + row);
         }
+    }
+
+    static XLOSS_INLINE void read_pieces(const T* first, std::ptrdiff_t stride, type (&pieces)[piece]) {
+        asm("" : "+r"(first));  // or clang keeps a pointer for every row, and spills them
+        moves::gather_rows(first, stride, pieces);
     }
 
     /// In each block: the sums of a's neighbouring lanes, and then those of b's.
