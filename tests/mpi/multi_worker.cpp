@@ -5,9 +5,12 @@
 #include <cmath>
 #include <cstdint>
 #include <numeric>
+#include <optional>
+#include <type_traits>
 #include <vector>
 
 #include "catch.hpp"
+#include "strategy/child_process.hpp"
 #include "world.hpp"
 
 using world::results;
@@ -151,6 +154,22 @@ TEST_CASE("a strategy keeps to its communicator, and out of the program's messag
 TEST_CASE("multi_worker needs a communicator and a thread") {
     CHECK_THROWS_WITH(multi_worker{MPI_COMM_NULL}, Catch::Contains("intracommunicator"));
     CHECK_THROWS_WITH(multi_worker(MPI_COMM_WORLD, 0), Catch::Contains("at least 1 replica, not 0"));
+    [](auto threads) {
+        // Only where a communicator is an integer, as in MPICH, does this mistake compile.
+        if constexpr (std::is_constructible_v<multi_worker, decltype(threads)>)
+            CHECK_THROWS_WITH(multi_worker{threads}, Catch::Contains("multi_worker{MPI_COMM_WORLD, 4}"));
+    }(4);
+}
+
+TEST_CASE("a forked child is no rank, and its exit leaves the job alone") {
+    std::optional<multi_worker> strategy(std::in_place, MPI_COMM_WORLD, 2);
+    const auto count = [](auto& replica) { return replica.sum(std::size_t{1}); };
+    CHECK(holds_in_child([&] {
+        const bool refused = throws_with("forked child", [&] { results(*strategy, count); });
+        strategy.reset();
+        return refused;
+    }));
+    CHECK(results(*strategy, count)[0] == strategy->size());
 }
 
 TEST_CASE("all_reduce takes more than 2^31 elements", "[.huge]") {

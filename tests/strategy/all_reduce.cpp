@@ -1,6 +1,9 @@
 #include <xloss/strategy/mirrored.hpp>
 
 #include <array>
+#include <random>
+#include <set>
+#include <utility>
 #include <vector>
 
 #include "allocations.hpp"
@@ -11,7 +14,7 @@ using xloss::view, xloss::strategy::mirrored;
 
 TEMPLATE_TEST_CASE("all_reduce sums in the order of the replicas, and touches nothing else", "", float,
                    double, int) {
-    mirrored replicas{GENERATE(1, 2, 5)};
+    mirrored replicas{GENERATE(1, 2, 5, 33)};
     for (const std::size_t size : {0U, 1U, 63U, 64U, 128U, 129U, 1000U}) {
         std::vector buffers(replicas.size(), std::vector<TestType>(size + 2, -1));
         std::vector<TestType> expected = buffers[0];
@@ -66,16 +69,39 @@ TEST_CASE("all_reduce matches elements by index, whatever their layout") {
 }
 
 TEST_CASE("all_reduce refuses buffers that do not match, before it writes") {
-    mirrored replicas{3};
-    std::vector buffers(3, std::vector<float>(4, 1));
-    const auto last_passes = [&](auto&& odd) {
+    mirrored replicas{GENERATE(3, 33)};
+    std::vector buffers(replicas.size(), std::vector<float>(4, 1));
+    const auto third_passes = [&](auto&& odd) {
         replicas.run([&](auto& replica) {
             replica.index() == 2 ? replica.all_reduce(odd) : replica.all_reduce(buffers[replica.index()]);
         });
     };
-    CHECK_THROWS_WITH(last_passes(std::vector<float>(5)), Contains("replica 2 has shape [5]"));
-    CHECK_THROWS_WITH(last_passes(std::vector<int>(4)), Contains("all_reduce of another type"));
-    CHECK_THROWS_WITH(last_passes(buffers[1]), Contains("replicas 1 and 2 passed the same memory"));
-    CHECK_THROWS_WITH(last_passes(view{buffers[2].data(), {4}, {0}}), Contains("repeats an element"));
-    CHECK(buffers == std::vector(3, std::vector<float>(4, 1)));
+    CHECK_THROWS_WITH(third_passes(std::vector<float>(5)), Contains("replica 2 has shape [5]"));
+    CHECK_THROWS_WITH(third_passes(std::vector<int>(4)), Contains("all_reduce of another type"));
+    CHECK_THROWS_WITH(third_passes(buffers[1]), Contains("replicas 1 and 2 passed the same memory"));
+    CHECK_THROWS_WITH(third_passes(view{buffers[2].data(), {4}, {0}}), Contains("repeats an element"));
+    CHECK(buffers == std::vector(replicas.size(), std::vector<float>(4, 1)));
+}
+
+TEST_CASE("find_overlaps finds the pairs that share an element, and no others") {
+    std::mt19937 random(1);
+    std::vector<float> memory(4000);
+    for (const std::size_t count : {0U, 1U, 200U, 1100U}) {
+        std::vector<xloss::detail::footprint> views;
+        std::vector<std::vector<std::size_t>> owners(memory.size());
+        std::set<std::pair<std::size_t, std::size_t>> expected, found;
+        for (std::size_t v = 0; v < count; ++v) {
+            const std::size_t first = random() % 3900, size = random() % 5, stride = 1 + random() % 20;
+            const view elements{&memory[first], {size}, {static_cast<std::ptrdiff_t>(stride)}};
+            views.push_back(xloss::detail::stage_input(elements).footprint());
+            for (std::size_t i = 0; i < size; ++i) {
+                for (const std::size_t other : owners[first + i * stride]) expected.emplace(other, v);
+                owners[first + i * stride].push_back(v);
+            }
+        }
+        xloss::detail::find_overlaps(
+            count, [&](std::size_t v) -> auto& { return views[v]; },
+            [&](std::size_t a, std::size_t b) { found.emplace(a, b); });
+        CHECK(found == expected);
+    }
 }

@@ -87,7 +87,7 @@ TEST_CASE("shares with different divisors do not reduce") {
 }
 
 TEST_CASE("collectives in a row keep their rounds apart, awake or asleep") {
-    mirrored replicas{GENERATE(2, 3, 16)};
+    mirrored replicas{GENERATE(2, 3, 16, 33)};
     CHECK(answers(replicas, [](auto& replica) {
               int wrong = 0;
               for (std::size_t round = 0; round < 300; ++round) {
@@ -98,8 +98,17 @@ TEST_CASE("collectives in a row keep their rounds apart, awake or asleep") {
           }) == std::set{0});
 }
 
+TEST_CASE("a large team adds its terms once, and not once a replica") {
+    static std::atomic<int> additions = 0;
+    struct term {
+        void operator+=(const term&) { ++additions; }
+    };
+    mirrored{64}.run([](auto& replica) { replica.sum(term{}); });
+    CHECK(additions == 63);
+}
+
 TEST_CASE("a step allocates nothing") {
-    mirrored replicas{3};
+    mirrored replicas{GENERATE(3, 33)};
     const std::size_t before = allocations();
     replicas.run([](auto& replica) {
         std::array<float, 300> buffer{};
@@ -144,7 +153,7 @@ TEST_CASE("replicas that catch a failed collective and carry on neither hang nor
 }
 
 TEST_CASE("a replica that returns while others wait makes run throw") {
-    mirrored replicas{4};
+    mirrored replicas{GENERATE(4, 33)};
     const std::size_t quitter = GENERATE(0U, 3U);
     const auto step = [&](auto& replica) {
         if (replica.index() == quitter) return doze();
@@ -155,7 +164,7 @@ TEST_CASE("a replica that returns while others wait makes run throw") {
 }
 
 TEST_CASE("replicas in different collectives make run throw") {
-    mirrored replicas{3};
+    mirrored replicas{GENERATE(3, 33)};
     CHECK_THROWS_WITH(replicas.run([](auto& replica) {
         replica.index() == 1 ? replica.reduce(share_of(1, 1)) : replica.sum(1.0);
     }),

@@ -22,18 +22,23 @@ struct tally {
     }
 };
 
+/// A number that no other call in this process returns, and never 0. Each thread draws from its own block.
+/// It is exported, so that shared libraries have the same counters, even under `-fvisibility=hidden`.
+[[gnu::visibility("default")]] inline std::uint64_t next_count_id() {
+    static std::atomic<std::uint64_t> threads = 0;
+    thread_local std::uint64_t last = ++threads << 40U;
+    return ++last;
+}
+
 /// What the rows of a step are divided by, and where that number comes from.
 struct basis {
     double divisor = 1;
     std::uint64_t count = 0;              ///< which count found it; 0 if it was known beforehand
     std::optional<std::uint64_t> rows{};  ///< the rows that it stands for, if that is known
+    double counted = divisor;             ///< what those rows count as, even if the loss does not divide
 
     /// The basis of everything in `total`. No two calls give the same one.
-    static basis of(const tally& total) {
-        static std::atomic<std::uint64_t> threads = 0;
-        thread_local std::uint64_t counts = ++threads << 40U;
-        return {total.counted.value(), ++counts, total.rows};
-    }
+    static basis of(const tally& total) { return {total.counted.value(), next_count_id(), total.rows}; }
 };
 
 }  // namespace xloss::detail

@@ -7,6 +7,7 @@
 #include <xloss/array/overlap.hpp>
 #include <xloss/array/staged.hpp>
 #include <xloss/strategy/add_buffers.hpp>
+#include <xloss/strategy/find_overlaps.hpp>
 #include <xloss/strategy/peers.hpp>
 #include <xloss/strategy/rendezvous.hpp>
 #include <xloss/support/fail.hpp>
@@ -46,12 +47,11 @@ common_form<T> check_buffers(const rendezvous& meeting, std::invocable<std::size
         if (overlaps_itself(memory(b))) {
             fail("all_reduce: the buffer of replica ", meeting.replica(b), " repeats an element");
         }
-        for (std::size_t a = 0; a < b; ++a) {
-            if (!overlap(memory(a), memory(b))) continue;
-            fail("all_reduce: replicas ", meeting.replica(a), " and ", meeting.replica(b),
-                 " passed the same memory; each needs its own buffer");
-        }
     }
+    find_overlaps(meeting.size(), memory, [&](std::size_t a, std::size_t b) {
+        fail("all_reduce: replicas ", meeting.replica(a), " and ", meeting.replica(b),
+             " passed the same memory; each needs its own buffer");
+    });
     return form;
 }
 
@@ -73,8 +73,9 @@ void all_reduce(rendezvous& meeting, std::size_t member, const Peers& peers, sta
         post();
     };
 
-    post();
-    const auto form = sum_with_peers(meeting, member, peers, "all_reduce", check_buffers<T>(meeting, memory));
+    const auto ours =
+        meeting.gather(member, "all_reduce", offered, [&] { return check_buffers<T>(meeting, memory); });
+    const auto form = sum_with_peers(meeting, member, peers, "all_reduce", ours);
     if (count == 0) return;
 
     // Dense buffers that are laid out alike, column-major ones too, are summed where they lie.

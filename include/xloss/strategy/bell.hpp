@@ -5,8 +5,11 @@
 #include <concepts>
 #include <condition_variable>
 #include <cstddef>
+#include <memory>
 #include <mutex>
 #include <thread>
+
+#include <xloss/strategy/fork_detector.hpp>
 
 namespace xloss::detail {
 
@@ -24,8 +27,13 @@ inline void spin_pause() {
 /// Lets threads wait for a condition on sequentially consistent atomics. Whoever makes it true then rings.
 class alignas(interference_size) bell {
 public:
+    ~bell() {
+        // A condition variable's destructor waits for its sleepers, which a forked child does not have.
+        if (process_.in_child()) std::construct_at(&wake_);
+    }
+
     /// Spins, which is quickest when each thread has a core; then yields, which is quickest when threads
-    /// outnumber cores; then sleeps.
+    /// outnumber cores; then sleeps. After a `fork` nobody is left to ring, so the child gives up instead.
     void wait_until(std::predicate auto ready) {
         for (int spin = 0; spin < spins; ++spin) {
             if (ready()) return;
@@ -35,6 +43,7 @@ public:
             if (ready()) return;
             std::this_thread::yield();
         }
+        if (process_.in_child()) return;
         std::unique_lock lock(mutex_);
         ++sleepers_;
         wake_.wait(lock, ready);
@@ -42,7 +51,7 @@ public:
     }
 
     void ring() {
-        if (sleepers_ == 0) return;
+        if (sleepers_ == 0 || process_.in_child()) return;
         // A sleeper holds the mutex from its last look at the condition until it is asleep.
         { const std::lock_guard lock(mutex_); }
         wake_.notify_all();
@@ -56,6 +65,7 @@ private:
     std::atomic<int> sleepers_ = 0;
     std::mutex mutex_;
     std::condition_variable wake_;
+    fork_detector process_;
 };
 
 }  // namespace xloss::detail

@@ -10,16 +10,6 @@
 
 namespace xloss::detail {
 
-/// A hash of the name of `T`, which unlike an address is the same in every process of a program.
-template <class T>
-constexpr std::uint64_t type_hash() {
-    std::uint64_t hash = 0xcbf29ce484222325;  // FNV-1a
-    for (const char c : std::string_view(__PRETTY_FUNCTION__)) {
-        hash = (hash ^ static_cast<unsigned char>(c)) * 0x100000001b3;
-    }
-    return hash;
-}
-
 /// A message on its way to another process. It says what it holds, so that ranks in different collectives
 /// get an error and not each other's bytes.
 class envelope {
@@ -30,9 +20,8 @@ public:
     envelope() = default;
 
     template <small_message T>
-    envelope(std::size_t sender, std::string_view collective, const T& message) : sender_(sender) {
-        constexpr std::uint64_t type = type_hash<T>();
-        type_ = type;
+    envelope(std::size_t sender, std::string_view collective, const T& message)
+        : sender_(sender), type_(type_id<T>) {
         collective.copy(collective_.data(), collective_.size() - 1);
         ::new (bytes_.data()) T(message);
     }

@@ -7,7 +7,8 @@
 
 namespace xloss::strategy {
 
-/// Replicas that are persistent threads of this process. There may be more of them than cores.
+/// Replicas that are persistent threads of this process. There may be more of them than cores. A child
+/// made by `fork` starts its own at its first `run`.
 class mirrored : public detail::local_replicas {
 public:
     using replica = detail::thread_replica<mirrored, detail::no_peers>;

@@ -3,7 +3,9 @@
 #include <cstdio>
 #include <exception>
 #include <memory>
+#include <stdexcept>
 
+#include <xloss/strategy/fork_detector.hpp>
 #include <xloss/strategy/mpi_ranks.hpp>
 #include <xloss/strategy/mpi_runtime.hpp>
 #include <xloss/support/fail.hpp>
@@ -14,7 +16,8 @@ namespace xloss::detail::mpi {
 /// others wait for it ends the job.
 ///
 /// It leaves when it is destroyed or at `MPI_Finalize`, whichever is first. If an exception destroys it, it
-/// stays until `MPI_Finalize`, so that a handler can print the cause before the job ends.
+/// stays until `MPI_Finalize`, so that a handler can print the cause before the job ends. A forked child is
+/// no rank, and has nothing to leave.
 class membership : public ranks {
 public:
     explicit membership(MPI_Comm parent) : ranks(duplicate(parent)) {
@@ -24,7 +27,7 @@ public:
     }
 
     ~membership() {
-        if (std::uncaught_exceptions() > exceptions_ || ask(MPI_Finalized)) return;
+        if (process_.in_child() || std::uncaught_exceptions() > exceptions_ || ask(MPI_Finalized)) return;
         MPI_Comm_delete_attr(MPI_COMM_SELF, key_);
         MPI_Comm_free_keyval(&key_);
     }
@@ -32,11 +35,26 @@ public:
     membership(const membership&) = delete;
     membership& operator=(const membership&) = delete;
 
+    void refuse_forked_child() const {
+        if (!process_.in_child()) return;
+        fail<std::logic_error>(
+            "multi_worker cannot run in a forked child, which is no MPI rank: use mirrored there");
+    }
+
 private:
+    /// MPICH's communicators are integers, so there any number compiles as one.
+    static bool is_intracommunicator(MPI_Comm handle) {
+        // A bad handle is reported to the world, or since MPI 4 to `MPI_COMM_SELF`.
+        const errors_return_scope of_world(MPI_COMM_WORLD), of_self(MPI_COMM_SELF);
+        int inter = 0;
+        return handle != MPI_COMM_NULL && MPI_Comm_test_inter(handle, &inter) == MPI_SUCCESS && inter == 0;
+    }
+
     static MPI_Comm duplicate(MPI_Comm parent) {
         start();
-        if (parent == MPI_COMM_NULL || ask(MPI_Comm_test_inter, parent)) {
-            fail("multi_worker needs an intracommunicator that this rank belongs to");
+        if (!is_intracommunicator(parent)) {
+            fail("multi_worker takes an intracommunicator that this rank belongs to, and then its threads, ",
+                 "as in multi_worker{MPI_COMM_WORLD, 4}");
         }
         MPI_Comm copy = MPI_COMM_NULL;
         if (MPI_Comm_dup(parent, &copy) != MPI_SUCCESS) end_job("MPI_Comm_dup failed");
@@ -53,6 +71,7 @@ private:
 
     int key_ = MPI_KEYVAL_INVALID;
     int exceptions_ = std::uncaught_exceptions();
+    fork_detector process_;
 };
 
 }  // namespace xloss::detail::mpi

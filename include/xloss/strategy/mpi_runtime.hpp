@@ -17,6 +17,7 @@
 #include <stdexcept>
 
 #include <xloss/strategy/context.hpp>
+#include <xloss/strategy/fork_detector.hpp>
 #include <xloss/support/fail.hpp>
 
 // Starting and ending an MPI job.
@@ -35,7 +36,9 @@ inline void start() {
     if (ask(MPI_Finalized)) fail<std::logic_error>("multi_worker was constructed after MPI_Finalize");
     if (ask(MPI_Initialized)) return;
     ask(MPI_Init_thread, nullptr, nullptr, MPI_THREAD_SERIALIZED);
+    static const fork_detector process;
     std::atexit([] {
+        if (process.in_child()) return;  // a forked child is no rank
         // A replica that calls exit has failed, and a rank that does not finalise ends the job.
         if (!inside_run() && !ask(MPI_Finalized)) MPI_Finalize();
     });
@@ -55,6 +58,27 @@ inline void check_thread_level(std::size_t threads) {
             "MPI_Init_thread with MPI_THREAD_SERIALIZED");
     }
 }
+
+/// While it lives, an error on a communicator is returned, and does not end the job.
+class errors_return_scope {
+public:
+    explicit errors_return_scope(MPI_Comm communicator) : communicator_(communicator) {
+        MPI_Comm_get_errhandler(communicator_, &previous_);
+        MPI_Comm_set_errhandler(communicator_, MPI_ERRORS_RETURN);
+    }
+
+    ~errors_return_scope() {
+        MPI_Comm_set_errhandler(communicator_, previous_);
+        MPI_Errhandler_free(&previous_);
+    }
+
+    errors_return_scope(const errors_return_scope&) = delete;
+    errors_return_scope& operator=(const errors_return_scope&) = delete;
+
+private:
+    MPI_Comm communicator_;
+    MPI_Errhandler previous_ = MPI_ERRHANDLER_NULL;
+};
 
 [[noreturn]] inline void end_job(const char* cause) noexcept {
     std::fflush(nullptr);

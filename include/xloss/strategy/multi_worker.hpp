@@ -26,6 +26,7 @@ public:
     /// Where `mirrored` would throw, this prints the message and ends the job.
     template <detail::step_for<replica> Step>
     void run(Step&& step) {
+        ranks_->refuse_forked_child();
         detail::mpi::or_end_job([&] {
             detail::mpi::check_thread_level(local_count());
             run_threads<replica>(step, *ranks_);
@@ -34,7 +35,10 @@ public:
     }
 
     /// For the estimator, which talks to the other ranks between runs.
-    const detail::mpi::ranks& peers() const { return *ranks_; }
+    const detail::mpi::ranks& peers() const {
+        ranks_->refuse_forked_child();
+        return *ranks_;
+    }
 
 private:
     // The rank joins before anything can throw, so that its peers learn of its leaving.

@@ -2,11 +2,13 @@
 
 #include <array>
 #include <atomic>
+#include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <exception>
 #include <new>
 #include <stdexcept>
+#include <type_traits>
 #include <utility>
 #include <vector>
 
@@ -26,26 +28,41 @@ public:
     /// The index by which errors name a member.
     std::size_t replica(std::size_t member) const { return first_replica_ + member; }
 
-    /// Posts `message` and waits for everyone's. Throws if a member has left, or is in another collective.
-    template <small_message T>
-    void gather(std::size_t member, const char* collective, const T& message) {
+    /// Posts `message`, waits for everyone's, and returns `fold()`, which may read them through `received`.
+    /// All members must pass equivalent folds. Throws if a member has left, or is in another collective.
+    ///
+    /// In a small team each member folds for itself, which has the least latency. In a large one that would
+    /// be quadratic, so the last to arrive folds for all.
+    template <small_message T, std::invocable Fold, small_message Result = std::invoke_result_t<Fold>>
+    Result gather(std::size_t member, const char* collective, const T& message, const Fold& fold) {
         seat& mine = seats_[member];
         if (mine.stranded) fail_stranded(collective);
         const std::uint64_t round = ++mine.round;
         letter& posted = mine.letters[round % 2];
         posted.collective = collective;
-        posted.type = &type_key<T>;
+        posted.type = type_id<T>;
         ::new (posted.bytes.data()) T(message);
 
-        if (!await_all(round)) {
+        const auto checked_fold = [&] {
+            check_types(member, round);
+            return fold();
+        };
+        // In a large team, the fold counts as one more arrival.
+        const std::uint64_t folds = size() > small_team ? 1 : 0, complete = round * (size() + folds);
+        if (++arrivals_ + folds == complete) {
+            if (folds != 0) publish(checked_fold);
+            bell_.ring();
+        } else if (!await(complete)) {
             mine.stranded = true;
             fail_stranded(collective);
         }
-        for (std::size_t other = 0; other < size(); ++other) {
-            const letter& theirs = seats_[other].letters[round % 2];
-            if (theirs.type == posted.type) continue;
-            fail_out_of_step("replica", replica(member), collective, replica(other), theirs.collective);
-        }
+        return has_result_ ? *std::launder(reinterpret_cast<const Result*>(result_.data())) : checked_fold();
+    }
+
+    /// The same, with nothing to fold.
+    template <small_message T>
+    void gather(std::size_t member, const char* collective, const T& message) {
+        gather(member, collective, message, [] { return true; });
     }
 
     /// What `sender` posted in the last `gather` of `member`. It lasts until that member's next one.
@@ -93,13 +110,11 @@ public:
     }
 
 private:
-    /// Only its address matters. It is mutable so that no linker merges two of them.
-    template <class T>
-    static inline char type_key = 0;
+    static constexpr std::size_t small_team = 32;
 
     struct alignas(interference_size) letter {
         const char* collective = nullptr;
-        const char* type = nullptr;
+        std::uint64_t type = 0;
         alignas(std::max_align_t) std::array<std::byte, max_message_size> bytes{};
     };
 
@@ -111,16 +126,31 @@ private:
         std::exception_ptr error;
     };
 
-    /// False if the round can never be complete.
-    bool await_all(std::uint64_t round) {
-        const std::uint64_t everyone = round * size();
-        if (++arrivals_ == everyone) {
-            bell_.ring();
-            return true;
+    void check_types(std::size_t member, std::uint64_t round) const {
+        const letter& mine = seats_[member].letters[round % 2];
+        for (std::size_t other = 0; other < size(); ++other) {
+            const letter& theirs = seats_[other].letters[round % 2];
+            if (theirs.type == mine.type) continue;
+            fail_out_of_step("replica", replica(member), mine.collective, replica(other), theirs.collective);
         }
-        bell_.wait_until([&] { return arrivals_ >= everyone || closed_; });
+    }
+
+    /// Folds for all members, and completes the round. If that throws, each repeats it to get its own error.
+    void publish(std::invocable auto fold) noexcept {
+        try {
+            ::new (result_.data()) auto(fold());
+            has_result_ = true;
+        } catch (...) {
+            has_result_ = false;
+        }
+        ++arrivals_;
+    }
+
+    /// False if the arrivals can never reach `complete`.
+    bool await(std::uint64_t complete) {
+        bell_.wait_until([&] { return arrivals_ >= complete || closed_; });
         // A member may have completed this round and then left.
-        return arrivals_ >= everyone;
+        return arrivals_ >= complete;
     }
 
     [[noreturn]] static void fail_stranded(const char* collective) {
@@ -133,6 +163,8 @@ private:
     std::atomic<bool> failed_ = false;
     alignas(interference_size) std::vector<seat> seats_;
     std::size_t first_replica_;
+    bool has_result_ = false;
+    alignas(std::max_align_t) std::array<std::byte, max_message_size> result_{};
 };
 
 }  // namespace xloss::detail

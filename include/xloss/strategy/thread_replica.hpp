@@ -52,9 +52,11 @@ public:
     /// The sum of a small value over the replicas, added with `+=` in their order.
     template <small_message T>
     T sum(const T& local) const {
-        meeting_.gather(member_, collective_name<T>, local);
-        T total = meeting_.received<T>(member_, 0);
-        for (std::size_t m = 1; m < local_count(); ++m) total += meeting_.received<T>(member_, m);
+        const T total = meeting_.gather(member_, collective_name<T>, local, [&] {
+            T terms = meeting_.received<T>(member_, 0);
+            for (std::size_t m = 1; m < local_count(); ++m) terms += meeting_.received<T>(member_, m);
+            return terms;
+        });
         return sum_with_peers(meeting_, member_, peers_, collective_name<T>, total);
     }
 

@@ -1,14 +1,17 @@
 #pragma once
 
+#include <pthread.h>
+
 #include <atomic>
 #include <cfenv>
 #include <cstddef>
 #include <cstdint>
-#include <thread>
+#include <system_error>
 #include <type_traits>
 #include <vector>
 
 #include <xloss/strategy/bell.hpp>
+#include <xloss/strategy/fork_detector.hpp>
 
 namespace xloss::detail {
 
@@ -16,13 +19,15 @@ namespace xloss::detail {
 class thread_team {
 public:
     explicit thread_team(std::size_t size) {
-        try {
-            for (std::size_t member = 1; member < size; ++member) {
-                workers_.emplace_back([this, member] { serve(member); });
+        workers_.reserve(size - 1);
+        for (std::size_t member = 1; member < size; ++member) {
+            worker& next = workers_.emplace_back(worker{this, member, {}});
+            if (const int error = pthread_create(&next.thread, nullptr, worker::start, &next); error != 0) {
+                workers_.pop_back();
+                dismiss();
+                throw std::system_error(error, std::generic_category(),
+                                        "xloss: cannot start a replica's thread");
             }
-        } catch (...) {
-            dismiss();
-            throw;
         }
     }
 
@@ -43,7 +48,23 @@ public:
         finish_.wait_until([&] { return done_ == all_done; });
     }
 
+    /// Whether this process is a forked child, which lacks the threads. It may only destroy the team.
+    bool inherited() const { return process_.in_child(); }
+
 private:
+    /// Not a `std::thread`, which a forked child could neither join nor free.
+    struct worker {
+        thread_team* team;
+        std::size_t member;
+        pthread_t thread;
+
+        static void* start(void* erased) {
+            const worker& self = *static_cast<worker*>(erased);
+            self.team->serve(self.member);
+            return nullptr;
+        }
+    };
+
     std::uint64_t post() {
         const std::uint64_t posted = ++posted_;
         start_.ring();
@@ -53,7 +74,7 @@ private:
     void serve(std::size_t member) {
         for (std::uint64_t turn = 1;; ++turn) {
             start_.wait_until([&] { return posted_ == turn; });
-            if (call_ == nullptr) return;
+            if (call_ == nullptr || posted_ != turn) return;  // dismissed, or alone in a forked child
             // Rounding and flushing to zero are per thread, and they change a row's bits.
             std::fesetenv(&environment_);
             call_(job_, member);
@@ -62,9 +83,10 @@ private:
     }
 
     void dismiss() {
+        if (inherited()) return;
         call_ = nullptr;
         post();
-        for (std::thread& worker : workers_) worker.join();
+        for (const worker& each : workers_) pthread_join(each.thread, nullptr);
     }
 
     bell start_;
@@ -74,7 +96,8 @@ private:
     void (*call_)(const void*, std::size_t) = nullptr;
     std::fenv_t environment_{};
     alignas(interference_size) std::atomic<std::uint64_t> done_ = 0;
-    std::vector<std::thread> workers_;
+    std::vector<worker> workers_;
+    fork_detector process_;
 };
 
 }  // namespace xloss::detail
