@@ -14,25 +14,26 @@ struct cube {
 };
 
 void misuse(xl::cuda::view<float> y, xl::cuda::view<float> p, xl::cuda::view<const float> fixed,
-            xl::cuda::view<double> wide, std::vector<float>& host, xl::cuda::queue& queue, mirrored& replicas,
-            mirrored::replica& replica, framework& rank) {
+            xl::cuda::view<double> wide, xl::cuda::view<__half> halves, std::vector<float>& host,
+            xl::cuda::queue& queue, mirrored& replicas, mirrored::replica& replica, framework& rank) {
     constexpr auto error = mean(square(pred - truth));
     constexpr auto loss = xl::make_loss(error);
     constexpr auto sharded = xl::make_loss<xl::reduction::SUM, mirrored>(error);
     constexpr auto by_weight = xl::make_loss<xl::reduction::SUM_OVER_GLOBAL_WEIGHT, framework>(error);
 
-    loss(truth = host, pred = p, on = queue).get();               // says: host and device arrays are mixed
-    loss(truth = y, pred = p, grad(pred) = host, on = queue);     // says: host and device arrays are mixed
-    loss(truth = y, pred = p, xl::weight = host);                 // says: host and device arrays are mixed
-    loss(truth = host, pred = host, on = queue);                  // says: every array is an xl::cuda::view
-    loss(truth = y, pred = p);                                    // says: add xl::cuda::on = queue
-    loss(truth = y, pred = p, on = queue.stream());               // says: xl::cuda::queue queue{stream}
-    loss(truth = wide, pred = p, on = queue);                     // says: takes no doubles
-    loss(truth = y, on = queue);                                  // says: missing argument
-    loss(truth = y, p, on = queue);                               // says: unnamed argument
-    loss(truth = y, pred = p, grad(pred) = fixed, on = queue);    // says: cannot be const
-    sharded(replicas, truth = y, pred = p, on = queue);           // says: a queue for each replica
-    sharded(xl::once(replica), truth = y, pred = p, on = queue);  // says: there is no once
+    loss(truth = host, pred = p, on = queue).get();                  // says: host and device arrays are mixed
+    loss(truth = y, pred = p, grad(pred) = host, on = queue);        // says: host and device arrays are mixed
+    loss(truth = y, pred = p, xl::weight = host);                    // says: host and device arrays are mixed
+    loss(truth = host, pred = host, on = queue);                     // says: every array is an xl::cuda::view
+    loss(truth = y, pred = p);                                       // says: add xl::cuda::on = queue
+    loss(truth = y, pred = p, on = queue.stream());                  // says: xl::cuda::queue queue{stream}
+    loss(truth = wide, pred = p, on = queue);                        // says: takes no doubles
+    loss(truth = y, on = queue);                                     // says: missing argument
+    loss(truth = y, p, on = queue);                                  // says: unnamed argument
+    loss(truth = y, pred = p, grad(pred) = fixed, on = queue);       // says: cannot be const
+    loss(truth = y, pred = p, add_grad(pred) = halves, on = queue);  // says: needs a loss scale
+    sharded(replicas, truth = y, pred = p, on = queue);              // says: a queue for each replica
+    sharded(xl::once(replica), truth = y, pred = p, on = queue);     // says: there is no once
     by_weight(rank, truth = y, pred = p, xl::weight = y, on = queue);            // says: loss.count
     xl::make_loss<xl::reduction::NONE>(error)(truth = y, pred = p, on = queue);  // says: add xl::out = view
     xl::make_loss(mean(xl::primitive<cube>{}(pred)))(pred = p, on = queue);      // says: written on double

@@ -167,6 +167,8 @@ TEST_CASE("a sum of weights is held to its step, and to what float can divide by
     const xl::share share = b.call(loss, step, on = queue).get();
     CHECK(step.reduce(share) == Approx(b.call(loss, on = queue).get()));
     CHECK_THROWS_WITH(step.reduce(share + share), Contains("add each share once"));
+    CHECK_THROWS_WITH(step.reduce(xl::share{}), Contains("cover 0 rows"));
+    CHECK_THROWS_WITH(b.call(loss, on = queue, xl::grad_scale = 1e39), Contains("grad_scale is 1e+39"));
 
     for (std::size_t i = 0; i < factors.size(); ++i) set(b.factors, i, 1e-35f);
     CHECK_THROWS_WITH(b.call(loss, on = queue).get(), Contains("the weights add up to"));

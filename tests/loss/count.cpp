@@ -1,3 +1,4 @@
+#include <type_traits>
 #include <vector>
 
 #include "fixtures.hpp"
@@ -74,6 +75,42 @@ TEST_CASE("shares that do not fit their step throw") {
         total += shared(replica, pred = p);
     }),
                       Contains("sum of means") && Contains("loss.count("));
+}
+
+TEMPLATE_TEST_CASE("reduce throws unless it gets each counted micro-batch once", "", SUM,
+                   SUM_OVER_GLOBAL_BATCH) {
+    const floats p{3, 3};
+    const auto loss = xl::make_loss<TestType, mirrored>(identity);
+    mirrored replicas{2};
+    xl::running_mean epoch;
+    // Each replica counts two micro-batches, and adds `first` or `second` shares.
+    const auto reduced = [&](int first, int second) {
+        double value = 0;
+        replicas.run([&](auto& replica) {
+            const auto step = loss.count(replica, [&](auto add) { add(pred = p), add(pred = p); });
+            xl::share total;
+            for (int i = 0; i < (replica.index() == 0 ? first : second); ++i) total += loss(step, pred = p);
+            if (replica.index() == 0) value = step.reduce(total, epoch);
+            if (replica.index() != 0) step.reduce(total);
+        });
+        return value;
+    };
+    CHECK_THROWS_WITH(reduced(2, 1), Contains("cover 6 rows") && Contains("step has 8 rows"));
+    CHECK_THROWS_WITH(reduced(0, 2), Contains("cover 4 rows"));
+    CHECK_THROWS_WITH(reduced(0, 0), Contains("cover 0 rows"));
+    CHECK_THROWS_WITH(reduced(3, 2), Contains("cover 10 rows"));
+    CHECK(reduced(2, 2) == (std::is_same_v<TestType, SUM> ? 24 : 3));
+    CHECK(epoch.value() == 3);
+    CHECK(epoch.count() == 8);
+}
+
+TEST_CASE("a micro-batch may be left out only if none of its rows count") {
+    const floats p{4, 4};
+    const ints real{1, 1}, padding{0, 0};
+    const auto loss = xl::make_loss(identity);
+    const auto step = loss.count(mask = ints{1, 1, 0, 0});
+    CHECK(step.reduce(loss(step, pred = p, mask = real)) == 4);
+    CHECK_THROWS_WITH(step.reduce(loss(step, pred = p, mask = padding)), Contains("every micro-batch"));
 }
 
 TEST_CASE("shares whose divisor is not counted add without a step") {

@@ -70,8 +70,13 @@ TEST_CASE("bad class weights and numbers are refused") {
                           Contains("the weights add up to 2e-"));
     }
     CHECK_THROWS_WITH(loss(label = y, logits = x, xl::global_batch = -4), Contains("global_batch is -4"));
-    CHECK_THROWS_WITH(loss(label = y, logits = x, grad(logits) = g, xl::grad_scale = inf),
-                      Contains("grad_scale is inf"));
+    for (const double scale : {double{inf}, double{quiet_nan}, 1e39, -1e39, 1e-46}) {
+        CHECK_THROWS_WITH(loss(label = y, logits = x, grad(logits) = g, xl::grad_scale = scale),
+                          Contains("grad_scale is") && Contains("3.40282347e+38"));
+    }
+    CHECK_NOTHROW(xl::detail::check_grad_scale<double>(1e39));
+    CHECK_THROWS_WITH(xl::detail::gradient_multiplier<float>(1e38, 0.01),
+                      Contains("over the divisor is 1e+40"));
 }
 
 TEST_CASE("a zero divisor gives 0 and a zero gradient") {

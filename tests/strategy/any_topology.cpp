@@ -51,6 +51,12 @@ TEST_CASE("a planned step needs no collective for its divisor, unless a mask bea
               return loss(replica, xl::pred = p, xl::mask = ones, xl::planned = last.size());
           }) == 1);
 
+    CHECK_THROWS_WITH(callbacks_of([&](auto& replica, auto p, auto& ones) {
+                          if (replica.index() == 7) return xl::share{};
+                          return loss(replica, xl::pred = p, xl::weight = ones, xl::planned = last.size());
+                      }),
+                      Catch::Contains("cover 15 rows"));
+
     const auto local = xl::make_loss(mean(xl::pred));
     const std::vector<float> part(5), too_many(18);
     CHECK_THROWS_WITH(local(xl::pred = part, xl::mask = std::vector(5, 1), xl::planned = last.size()),

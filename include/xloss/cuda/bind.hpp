@@ -20,7 +20,8 @@ inline constexpr std::size_t max_extent = std::size_t{1} << 31U;
 template <class F, class... Staged>
 struct device_types : call_types<F, Staged...> {
     using base = call_types<F, Staged...>;
-    static constexpr std::size_t max_width = base::template max_width_in<float>;
+    using real = float;
+    static constexpr std::size_t max_width = base::template max_width_in<real>;
 };
 
 /// The array bound to `Key`, if there is one, as rows that are counted by its first `leading` axes.

@@ -36,7 +36,7 @@ division divide(const Job& call, const accounting& terms, const basis& step, con
     const double factor = terms.grad_scale * replica.gradient_factor();
     if constexpr (Needs::device_counts) launch_count(call, terms.by == divisor::weight, on);
     if constexpr (!Needs::device_divides) {
-        return {.known = step.divisor, .known_scale = division::scale(factor, step.divisor)};
+        return {.known = step.divisor, .known_scale = gradient_multiplier<float>(factor, step.divisor)};
     } else if constexpr (one_of<Replica, alone>) {
         return {.grad_scale = factor, .counts = &on.memory->own.count, .replicas = 1};
     } else {

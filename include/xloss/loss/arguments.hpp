@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <limits>
@@ -9,6 +8,7 @@
 #include <utility>
 
 #include <xloss/array/staged.hpp>
+#include <xloss/loss/faults.hpp>
 #include <xloss/loss/geometry.hpp>
 #include <xloss/loss/signature.hpp>
 
@@ -128,10 +128,8 @@ geometry check_arguments(const Staged&... args) {
     if (const auto rows = optional_value<key::global_batch, std::int64_t>(args...); rows && *rows < 0) {
         fail("global_batch is ", *rows, ", but a number of rows cannot be negative");
     }
-    if (const auto scale = optional_value<key::grad_scale, double>(args...);
-        scale && !std::isfinite(*scale)) {
-        fail("grad_scale is ", *scale, ", but it must be finite");
-    }
+    if constexpr (given<key::grad_scale, Staged...>)
+        check_grad_scale<typename Types::real>(value_of<key::grad_scale>(args...));
 
     constexpr const auto& program = Types::program::value;
     constexpr geometry_rules rules{program.plain, program.needs.two_classes, program.needs.example_axes,

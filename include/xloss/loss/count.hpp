@@ -57,13 +57,11 @@ private:
     tally* total_;
 };
 
-/// The step of all that the replicas at `where` have counted.
-template <divisor By, class Place>
-counted_step<By, Place> agree_on_step(Place& where, const tally& local) {
-    if constexpr (By == divisor::one) {
-        return {where, basis{}};
-    } else if constexpr (one_of<ground_of<Place>, alone> || replica_of_any<Place>) {
-        return {where, basis::of(where.sum(local))};
+/// The sum of what the replicas at `where` have counted.
+template <class Place>
+tally sum_tallies(Place& where, const tally& local) {
+    if constexpr (one_of<ground_of<Place>, alone> || replica_of_any<Place>) {
+        return where.sum(local);
     } else {
         tally total;
         where.run([&](auto& replica) {
@@ -71,8 +69,18 @@ counted_step<By, Place> agree_on_step(Place& where, const tally& local) {
             const tally all = replica.sum(first ? local : tally{});
             if (first) total = all;
         });
-        return {where, basis::of(total)};
+        return total;
     }
+}
+
+/// The step of all that the replicas at `where` have counted. `SUM` needs the count only for `reduce` to
+/// check the shares against, and `NONE` not at all.
+template <class Reduction, class Place>
+counted_step<Reduction::divides_by, Place> agree_on_step(Place& where, const tally& local) {
+    basis step;
+    if constexpr (!one_of<Reduction, reduction::NONE>) step = basis::of(sum_tallies(where, local));
+    if constexpr (Reduction::divides_by == divisor::one) step.divisor = 1;
+    return {where, step};
 }
 
 }  // namespace xloss::detail::XLOSS_ISA

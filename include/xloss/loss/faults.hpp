@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cmath>
 #include <cstddef>
 #include <limits>
 #include <ostream>
@@ -44,6 +45,28 @@ void check_divisor(double by) {
     if (by == 0 || (by >= limits::min() / limits::epsilon() && by <= 1 / limits::min())) return;
     fail("the weights add up to ", by,
          ", too far from 1 to divide by in this precision. Scale them all by one factor");
+}
+
+/// Throws unless `scale` is 0, or a normal number of the type `T` in which a kernel multiplies by it.
+template <class T>
+void check_grad_scale(double scale) {
+    using limits = std::numeric_limits<T>;
+    if (scale == 0 ||
+        (std::isfinite(scale) && std::abs(scale) >= limits::min() && std::abs(scale) <= limits::max()))
+        return;
+    fail("grad_scale is ", scale, ", but in this call's precision it must lie between ", limits::min(),
+         " and ", limits::max());
+}
+
+/// What a kernel multiplies the gradients by: `scale / by`, or 0 for a zero divisor. Throws if that
+/// overflows.
+template <class T>
+T gradient_multiplier(double scale, double by) {
+    if (by == 0) return 0;
+    if (std::abs(scale / by) > std::numeric_limits<T>::max())
+        fail("grad_scale over the divisor is ", scale / by,
+             ", which overflows this call's precision. Lower it");
+    return static_cast<T>(scale / by);
 }
 
 [[noreturn, gnu::cold]] inline void fail_class_weight(double value, std::size_t of_class) {

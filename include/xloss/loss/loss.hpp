@@ -6,6 +6,7 @@
 
 #include <xloss/loss/call.hpp>
 #include <xloss/loss/count.hpp>
+#include <xloss/loss/no_arithmetic.hpp>
 #include <xloss/reduction/rules.hpp>
 #include <xloss/strategy/context.hpp>
 #include <xloss/strategy/one_device.hpp>
@@ -16,7 +17,7 @@ namespace xloss::detail {
 using refused_result = refused_share<share>;
 
 /// What `make_loss` returns after its compile error.
-struct refused_loss {
+struct refused_loss : loss_operators::no_arithmetic {
     template <class... Args>
     refused_result operator()(Args&&... /*args*/) const {
         return {};
@@ -51,7 +52,7 @@ namespace xloss::XLOSS_ISA {
 /// takes them. A loss holds no state, so any number of threads may call it at once.
 template <formula Formula, reduction_policy Reduction, strategy_policy Strategy>
 requires compatible<Reduction, Strategy>
-class basic_loss {
+class basic_loss : public detail::loss_operators::no_arithmetic {
 public:
     using reduction_type = Reduction;
     using strategy_type = Strategy;
@@ -130,7 +131,7 @@ private:
             } else {
                 add(args...);
             }
-            return agree_on_step<Reduction::divides_by>(where, local);
+            return agree_on_step<Reduction>(where, local);
         }
     }
 

@@ -45,7 +45,8 @@ public:
     Place& place() const { return *where_; }
     const detail::basis& basis() const { return basis_; }
 
-    detail::partial_loss sum(const detail::partial_loss& part) const {
+    detail::partial_loss sum(detail::partial_loss part) const {
+        if (part.empty()) part.set(basis_);  // so that a sum of no shares is held to this step too
         if constexpr (detail::replica_of_any<Place>) return where_->sum(part);
         return part;  // a call that shards for you has added its replicas' shares already
     }

@@ -61,6 +61,7 @@ struct call_form<Reduction, mp::mp_list<Inputs...>, Keys...> {
     using missing = mp::mp_set_difference<inputs, mp::mp_unique<mp::mp_list<Keys...>>>;
     static constexpr int labels = (0 + ... + label_key<Inputs>);
     static constexpr bool has_gradient = (gradient_key<Keys> || ...);
+    static constexpr bool scales_gradients = one_of<key::grad_scale, Keys...>;
     static constexpr bool repeats =
         !mp::mp_is_set<mp::mp_list<Keys...>>::value ||
         ((one_of<key::grad<Inputs>, Keys...> && one_of<key::add_grad<Inputs>, Keys...>) || ...);
@@ -89,6 +90,7 @@ enum class misuse : std::uint8_t {
     real_label,
     real_mask,
     unknown_element,
+    unscaled_float16,
 };
 
 /// Whether the loss has no use for the argument `Key`.
@@ -136,10 +138,20 @@ constexpr misuse misuse_of_value() {
     return misuse::no_array;
 }
 
+template <class Value>
+concept float16_array = array<Value> && one_of<element_t<Value>, float16>;
+
+/// The first fault of `Key = Value` in a call.
+template <class Call, class Key, class Value>
+constexpr misuse misuse_of_argument() {
+    if (const misuse found = misuse_of_key<Key, Call>(); found != misuse::fine) return found;
+    if (const misuse found = misuse_of_value<Key, Value>(); found != misuse::fine) return found;
+    if (gradient_key<Key> && float16_array<Value> && !Call::scales_gradients) return misuse::unscaled_float16;
+    return misuse::fine;
+}
+
 template <class Call, class Arg>
-inline constexpr misuse misuse_of = misuse_of_key<typename Arg::key, Call>() != misuse::fine
-                                        ? misuse_of_key<typename Arg::key, Call>()
-                                        : misuse_of_value<typename Arg::key, typename Arg::value_type>();
+inline constexpr misuse misuse_of = misuse_of_argument<Call, typename Arg::key, typename Arg::value_type>();
 
 template <class Call>
 struct is_misused {
@@ -207,6 +219,10 @@ constexpr bool report() {
                   "a mask holds bool or integers. For real factors, write weight = array");
     static_assert(Found != misuse::unknown_element,
                   "an array holds float, double, float16, bfloat16 or integers: convert it to double");
+    static_assert(
+        Found != misuse::unscaled_float16,
+        "a float16 gradient needs a loss scale, or its small elements round to zero. Add "
+        "xl::grad_scale = 1024, say, and divide it out in float. Or use a bfloat16 or float buffer");
     return false;
 }
 

@@ -26,12 +26,14 @@ struct partial_loss {
     double least_divisor = std::numeric_limits<double>::infinity();
     double most_divisor = 0;
     std::uint64_t step_rows = unknown;
+    double step_counted = 0;
 
     bool empty() const { return least_divisor > most_divisor; }
 
     void set(const basis& step) {
         least_divisor = most_divisor = step.divisor;
         step_rows = step.rows.value_or(unknown);
+        step_counted = step.counted;
     }
 
     partial_loss& operator+=(const partial_loss& other) {
@@ -42,25 +44,37 @@ struct partial_loss {
         least_divisor = std::min(least_divisor, other.least_divisor);
         most_divisor = std::max(most_divisor, other.most_divisor);
         step_rows = std::min(step_rows, other.step_rows);
+        step_counted = std::max(step_counted, other.step_counted);
         return *this;
     }
 
-    /// The loss, once all replicas' parts are added: 0 for a zero divisor. Throws if they do not fit.
+    /// These rows' part of the loss: 0 for a zero divisor. Throws if they do not fit in their step.
     [[gnu::noinline]] double value() const {
         if (empty()) return 0;
         if (least_divisor != most_divisor) {
             fail("reduce: one replica's share has the divisor ", least_divisor, " and another's has ",
                  most_divisor, ": all must come from the same step of a loss, with the same global_batch");
         }
-        if (rows > step_rows ||
-            (rows == step_rows && std::abs(counted - most_divisor) > slack * most_divisor)) {
-            fail<std::logic_error>(
-                "reduce: the shares cover ", rows, " rows that count as ", counted, ", but their step has ",
-                step_rows, " rows that count as ", most_divisor,
-                ". Give count the labels, masks and weights that the calls get, use one step "
-                "for each loss, and add each share once");
-        }
+        if (rows > step_rows || (rows == step_rows && miscounted())) fail_to_cover();
         return most_divisor == 0 ? 0 : sum.value() / most_divisor;
+    }
+
+    /// The loss of the whole step. It also throws if rows that count are missing.
+    double whole_value() const {
+        const double loss = value();
+        if (step_rows != unknown && miscounted()) fail_to_cover();
+        return loss;
+    }
+
+private:
+    bool miscounted() const { return std::abs(counted - step_counted) > slack * step_counted; }
+
+    [[noreturn, gnu::cold]] void fail_to_cover() const {
+        fail<std::logic_error>(
+            "reduce: the shares cover ", rows, " rows that count as ", counted, ", but their step has ",
+            step_rows, " rows that count as ", step_counted,
+            ". Call the loss on every micro-batch, add each share once, and reduce their sum. Give count the "
+            "labels, masks and weights that the calls get, and use one step for each loss");
     }
 };
 

@@ -22,8 +22,8 @@ public:
 
     void add(const detail::partial_loss& total) {
         sum_ += total.sum;
-        // A whole step's divisor has the same bits on any split.
-        count_.add(total.rows == total.step_rows ? total.most_divisor : total.counted);
+        // A whole step's count has the same bits on any split.
+        count_.add(total.rows == total.step_rows ? total.step_counted : total.counted);
     }
 
 private:

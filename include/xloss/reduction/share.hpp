@@ -122,12 +122,13 @@ template <class Derived>
 class reducer {
 public:
     /// The loss of the whole batch, from each replica's share of it. It has the same bits on all of them.
-    double reduce(const share& mine) const { return whole(mine).value(); }
+    /// Throws if the shares leave out rows of their step, or repeat some.
+    double reduce(const share& mine) const { return whole(mine).whole_value(); }
 
     /// The same, and the batch joins a running mean.
     double reduce(const share& mine, running_mean& mean) const {
         const partial_loss all = whole(mine);
-        const double value = all.value();
+        const double value = all.whole_value();
         mean.add(all);
         return value;
     }
