@@ -3,6 +3,8 @@
 
 #include "libtorch.hpp"
 
+#include <torch/csrc/jit/frontend/tracer.h>
+
 namespace {
 
 using Catch::Contains;
@@ -246,6 +248,19 @@ TEST_CASE("derivatives that a loss cannot give throw") {
         torch::_make_dual(b.x.detach(), torch::ones_like(b.x), static_cast<std::int64_t>(level));
     CHECK_THROWS_WITH(crossentropy(label = b.y, logits = dual), Contains("forward-mode"));
     torch::autograd::forward_ad::exit_dual_level(level);
+}
+
+TEST_CASE("a tracer gets an exception, and not a constant") {
+    const batch b;
+    const auto step = [&](const torch::jit::Stack& in) -> torch::jit::Stack {
+        return {crossentropy(label = b.y, logits = in[0].toTensor())};
+    };
+    CHECK_THROWS_WITH(torch::jit::tracer::trace({b.x}, step, [](const Tensor&) { return ""; }),
+                      Contains("cannot record"));
+    CHECK(agree(b.ours(), b.theirs()));
+
+    const c10::impl::IncludeDispatchKeyGuard as_torch_export_does(c10::DispatchKey::PreDispatch);
+    CHECK_THROWS_WITH(b.ours(), Contains("cannot record"));
 }
 
 TEST_CASE("tensors that a loss cannot read throw") {

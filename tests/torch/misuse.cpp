@@ -23,8 +23,11 @@ void misuse(mirrored::replica& replica, ddp& rank, const at::Tensor& y, const at
     replica.reduce(shared(replica, truth = y));             // says: Add xl::pred
 
     const xl::torch_share share = shared(replica, truth = y, pred = p);
-    [[maybe_unused]] const double value = share;  // says: not a number
-    static_cast<void>(share / 8);                 // says: a share does not scale
-    replica.reduce(local(truth = y, pred = p));   // says: already reduced
-    xl::all_reduce_gradients(rank, p);            // says: its framework exchanges the gradients
+    [[maybe_unused]] const double value = share;            // says: not a number
+    static_cast<void>(share / 8);                           // says: a share does not scale
+    replica.reduce(local(truth = y, pred = p));             // says: already reduced
+    (share + p).backward();                                 // says: does not combine with a tensor
+    (p.sum() + share).backward();                           // says: once(replica)
+    (local + 0.5 * local)(truth = y, pred = p).backward();  // says: losses do not add or scale
+    xl::all_reduce_gradients(rank, p);                      // says: its framework exchanges the gradients
 }

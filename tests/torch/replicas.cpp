@@ -1,4 +1,7 @@
+#include <algorithm>
 #include <atomic>
+#include <cmath>
+#include <random>
 #include <vector>
 
 #include "../strategy/fake_framework.hpp"
@@ -132,12 +135,108 @@ TEST_CASE("all_reduce_gradients handles missing, tied and 16-bit gradients") {
     }));
 }
 
-TEST_CASE("broadcast_parameters takes a module's integer buffers") {
-    CHECK(on_all(2, [](auto& replica) {
-        const Tensor steps = torch::tensor(replica.index() == 0 ? 7 : 9);
-        xl::broadcast_parameters(replica, steps);
-        return steps.item<int>() == 7;
+TEST_CASE("gradients that autograd stores in one buffer are each summed once") {
+    const int count = GENERATE(1, 2, 4);
+    const Tensor x = torch::arange(15.0).view({5, 3});
+    // The second model's gradients share their buffer only on a shard of one row.
+    const auto models = [](const Tensor& rows, const std::vector<Tensor>& p) {
+        return rows.mm(p[0].view({3, 2}) + p[1].view({3, 2})).square().sum() +
+               (rows + p[2].view({1, -1}) + p[3].view({1, -1})).square().sum();
+    };
+    const auto parameters = [] {
+        return std::vector{leaf(torch::ones(6)), leaf(torch::ones(6)), leaf(torch::ones(3)),
+                           leaf(torch::ones(3))};
+    };
+    const std::vector<Tensor> whole = parameters();
+    models(x, whole).backward();
+    REQUIRE(whole[0].grad().is_alias_of(whole[1].grad()));
+
+    CHECK(on_all(count, [&](auto& replica) {
+        const std::vector<Tensor> mine = parameters();
+        models(replica.shard(5).of(x), mine).backward();
+        xl::all_reduce_gradients(replica, mine);
+        return std::equal(mine.begin(), mine.end(), whole.begin(),
+                          [](const Tensor& a, const Tensor& b) { return a.grad().equal(b.grad()); });
     }));
+}
+
+TEST_CASE("gradients may overlap anything, differently on each replica") {
+    for (unsigned seed = 0; seed < 40; ++seed) {
+        // Parameters and gradients are random views of one buffer: expanded, interleaved, negated or apart.
+        const auto model_of = [&](std::size_t replica) {
+            std::mt19937_64 random(4 * seed + replica);
+            const Tensor memory = torch::arange(24.0) + static_cast<int>(replica);
+            const auto any_view = [&] {
+                const auto stride = static_cast<std::int64_t>(random() % 4),
+                           offset = static_cast<std::int64_t>(random() % 18);
+                return memory.as_strided({3}, {stride}, offset).detach();
+            };
+            std::vector<Tensor> model{any_view(), any_view(), any_view()};
+            for (Tensor& p : model)
+                p.mutable_grad() = random() % 8 == 0 ? any_view()._neg_view() : any_view();
+            return model;
+        };
+        CAPTURE(seed);
+        CHECK(on_all(3, [&](auto& replica) {
+            const auto mine = model_of(replica.index()), before = model_of(replica.index());
+            xl::all_reduce_gradients(replica, mine);
+            bool right = true;
+            for (std::size_t i = 0; i < mine.size(); ++i) {
+                const Tensor expected = model_of(0)[i].grad() + model_of(1)[i].grad() + model_of(2)[i].grad();
+                right &= mine[i].grad().equal(expected) && mine[i].equal(before[i]);
+            }
+            return right;
+        }));
+    }
+}
+
+TEST_CASE("gradients that are separate views of one bucket are summed in it") {
+    CHECK(on_all(2, [](auto& replica) {
+        const Tensor bucket = torch::ones({3, 2}), a = leaf(torch::zeros(3)), b = leaf(a);
+        a.mutable_grad() = bucket.select(1, 0);
+        b.mutable_grad() = bucket.select(1, 1);
+        xl::all_reduce_gradients(replica, {a, b});
+        return bucket.equal(torch::full({3, 2}, 2.0));
+    }));
+}
+
+TEST_CASE("broadcast_parameters copies the bits of any dtype and layout") {
+    const auto dtype = GENERATE(torch::kBool, torch::kUInt8, torch::kInt16, torch::kInt32, torch::kLong,
+                                torch::kHalf, torch::kFloat, torch::kComplexDouble);
+    const auto buffers_of = [&](std::size_t replica) {
+        const Tensor table = (torch::arange(15) % static_cast<int>(replica + 2)).to(dtype).view({3, 5});
+        return std::vector{table.t(),
+                           table[1],
+                           table[0][2].clone(),
+                           table[2].clone().expand({4, 5}),
+                           torch::empty({0, 2}, dtype),
+                           torch::tensor(replica == 0 ? -0.0 : 1.0)};
+    };
+    CHECK(on_all(3, [&](auto& replica) {
+        const auto mine = buffers_of(replica.index()), first = buffers_of(0);
+        xl::broadcast_parameters(replica, mine);
+        return std::equal(mine.begin(), mine.end(), first.begin(), torch::equal) &&
+               std::signbit(mine.back().template item<float>());
+    }));
+}
+
+TEST_CASE("replicas whose modules differ throw") {
+    mirrored replicas{2};
+    const auto broadcast = [&](const std::vector<Tensor>& second) {
+        const std::vector first{torch::zeros({2, 3}), torch::ones({2, 3})};
+        replicas.run(
+            [&](auto& replica) { xl::broadcast_parameters(replica, replica.index() == 0 ? first : second); });
+    };
+    const Tensor a = torch::zeros({2, 3});
+    CHECK_THROWS_WITH(broadcast({a, a.t().clone()}),
+                      Contains("Float [2, 3] on one replica and Float [3, 2]"));
+    CHECK_THROWS_WITH(broadcast({a, a.to(torch::kInt32)}), Contains("Int [2, 3] on another"));
+    CHECK_THROWS_WITH(broadcast({a, a.detach()}), Contains("tensor 0 shares memory on replica 1"));
+    CHECK_THROWS_WITH(replicas.run([](auto& replica) {
+        const Tensor p = leaf(torch::ones(2));
+        xl::all_reduce_gradients(replica, {p, replica.index() == 0 ? p : leaf(p)});
+    }),
+                      Contains("whether parameter 1 is tied"));
 }
 
 TEST_CASE("mistakes on replicas throw") {
@@ -166,6 +265,7 @@ TEST_CASE("mistakes on replicas throw") {
                           share().backward();
                       }),
                       Contains("no backward pass"));
+    CHECK_THROWS_WITH(run([](auto share) { share().backward({.scale = 1e39}); }), Contains("overflow"));
     CHECK_THROWS_WITH(xl::shard(4, 0, 2).of(batch.x), Contains("the first axis must have 4"));
 }
 

@@ -65,6 +65,7 @@ inline void check_tensor(const char* name, role part, const at::Tensor& tensor) 
 /// Throws unless each tensor among the arguments is one that its name takes.
 template <class... Args>
 void check_tensors(const Args&... args) {
+    refuse_tracing();
     const auto check = []<class Arg>(const Arg& arg) {
         if constexpr (role_of<Arg>() != role::none) check_tensor(Arg::key::text, role_of<Arg>(), arg.value);
     };

@@ -67,6 +67,43 @@ private:
     std::vector<at::Tensor> roots_;
 };
 
+namespace detail::libtorch {
+
+template <class A, class B>
+concept share_and_tensor = (std::derived_from<A, share> && std::derived_from<B, at::Tensor>) ||
+                           (std::derived_from<A, at::Tensor> && std::derived_from<B, share>);
+
+template <class A, class B>
+torch_share refuse_tensor_operand() {
+    static_assert(
+        !share_and_tensor<A, B>,
+        "a share is one replica's part of the loss, and does not combine with a tensor, which would "
+        "count once a replica. Make that term a loss too, under once(replica) if it is a penalty, and "
+        "write xl::backward({a, b}). For a factor, write share.backward({.scale = factor})");
+    return {};
+}
+
+}  // namespace detail::libtorch
+
+// An operator's name cannot be a template argument.
+#define XLOSS_OPERATOR(symbol)                                  \
+    template <class A, class B>                                 \
+    requires detail::libtorch::share_and_tensor<A, B>           \
+    auto operator symbol(const A& /*a*/, const B& /*b*/) {      \
+        return detail::libtorch::refuse_tensor_operand<A, B>(); \
+    }
+
+XLOSS_OPERATOR(+)
+XLOSS_OPERATOR(-)
+XLOSS_OPERATOR(*)
+XLOSS_OPERATOR(/)
+XLOSS_OPERATOR(+=)
+XLOSS_OPERATOR(-=)
+XLOSS_OPERATOR(*=)
+XLOSS_OPERATOR(/=)
+
+#undef XLOSS_OPERATOR
+
 /// One backward pass for the sum of several losses, such as a model's heads, whose shares do not add.
 inline void backward(std::initializer_list<torch_share> shares, backward_options options = {}) {
     torch_share::run_backward(torch_share::roots_of(shares), options);

@@ -1,10 +1,13 @@
 #pragma once
 
 #include <ATen/EmptyTensor.h>
+#include <ATen/TracerMode.h>
 #include <ATen/core/Tensor.h>
+#include <c10/core/impl/TorchDispatchModeTLS.h>
 
 #include <concepts>
 #include <cstddef>
+#include <stdexcept>
 #include <type_traits>
 
 #include <xloss/array/layout.hpp>
@@ -25,6 +28,17 @@ struct xloss::element_traits<c10::BFloat16> {
 
 namespace xloss::detail {
 
+namespace libtorch {
+
+inline layout layout_of(const at::Tensor& tensor) {
+    const at::IntArrayRef sizes = tensor.sizes(), strides = tensor.strides();
+    layout result;
+    for (std::size_t axis = 0; axis < sizes.size(); ++axis) result.push_back(sizes[axis], strides[axis]);
+    return result;
+}
+
+}  // namespace libtorch
+
 /// A tensor that is known to hold `T`s in host memory. `T` is const for an input.
 template <class T>
 struct typed_tensor {
@@ -44,12 +58,7 @@ struct source<typed_tensor<T>> {
         }
     }
 
-    static layout layout_of(const typed_tensor<T>& a) {
-        const at::IntArrayRef sizes = a.tensor.sizes(), strides = a.tensor.strides();
-        layout result;
-        for (std::size_t axis = 0; axis < sizes.size(); ++axis) result.push_back(sizes[axis], strides[axis]);
-        return result;
-    }
+    static layout layout_of(const typed_tensor<T>& a) { return libtorch::layout_of(a.tensor); }
 };
 
 template <class T>
@@ -92,16 +101,33 @@ at::Tensor allocate(at::IntArrayRef sizes) {
     return at::detail::empty_cpu(sizes, dtype_of<T>);
 }
 
+/// Whether a tensor's elements lie in its storage, at constant strides.
+inline bool is_plain(const at::Tensor& tensor) {
+    return tensor.layout() == at::kStrided && !tensor.is_nested() && tensor.has_storage() &&
+           !tensor._is_zerotensor() && !tensor.unsafeGetTensorImpl()->is_python_dispatch() &&
+           !tensor.key_set().has(c10::DispatchKey::Functionalize);
+}
+
 /// Throws unless `tensor` has its elements in host memory, at constant strides.
 inline void check_memory(const char* name, const at::Tensor& tensor) {
     if (!tensor.defined()) fail(name, " is an undefined tensor");
     if (!tensor.is_cpu()) {
         fail(name, " is on the device ", tensor.device(), ", but <xloss/torch.hpp> takes CPU tensors");
     }
-    if (tensor.layout() != at::kStrided || tensor.is_nested() || !tensor.has_storage() ||
-        tensor._is_zerotensor() || tensor.unsafeGetTensorImpl()->is_python_dispatch()) {
-        fail(name, " is a sparse, nested or otherwise special tensor. Pass a dense one");
-    }
+    if (!is_plain(tensor)) fail(name, " is a sparse, nested or otherwise special tensor. Pass a dense one");
+}
+
+/// Throws while a tracer records LibTorch's operators. It cannot see our work on their memory, so its graph
+/// would hold the results as constants.
+inline void refuse_tracing() {
+    const bool jit_traces = at::tracer::impl::is_dispatch_enabled();
+    const bool fx_traces =
+        c10::impl::tls_is_dispatch_key_included(c10::DispatchKey::PreDispatch) ||
+        c10::impl::TorchDispatchModeTLS::get_mode(c10::impl::TorchDispatchModeKey::PROXY).has_value();
+    if (!jit_traces && !fx_traces) return;
+    fail<std::logic_error>(
+        "jit.trace, make_fx and torch.export cannot record this call, and would freeze its result "
+        "into a constant. Trace the model alone, and call the loss on its output");
 }
 
 }  // namespace libtorch
