@@ -76,14 +76,16 @@ private:
             do {
                 this->template prefetch<Pass, V::size>(call, first,
                                                        lane * base::width(call) + column * V::size);
-                sums.take(this->template step<Pass, V>(offset, call.weights + first + lane,
-                                                       [&]<int Id>(index<Id>) XLOSS_INLINE_LAMBDA {
-                                                           if constexpr (step_of<P, Id>.code == op::column) {
-                                                               return number;
-                                                           } else {
-                                                               return V::load(get<Id>(waiting) + lane);
-                                                           }
-                                                       }));
+                local_registers<P, V, members<P, group::pass, Pass>> r;
+                this->template step<Pass>(*r, offset, call.weights + first + lane,
+                                          [&]<int Id>(index<Id>) XLOSS_INLINE_LAMBDA {
+                                              if constexpr (step_of<P, Id>.code == op::column) {
+                                                  return number;
+                                              } else {
+                                                  return V::load(get<Id>(waiting) + lane);
+                                              }
+                                          });
+                sums.take(*r);
                 offset += tile::size;
                 number = number + V(1);
             } while (++column < base::width(call));

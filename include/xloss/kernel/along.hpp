@@ -66,9 +66,7 @@ public:
           streams_(may_stream && rows.past_cache && !replaces_an_input(call) && is_aligned(call)),
           borrows_(may_borrow && !streams_ && !replaces_an_input(call)),
           block_rows_(rows_in_block()),
-          scratch_(Frame::lasting == 0
-                       ? nullptr
-                       : simd::scratch<T>(block_rows_ * plane_ * (Frame::lasting - borrows_))) {
+          scratch_(Frame::lasting == 0 ? 0 : block_rows_ * plane_ * (Frame::lasting - borrows_)) {
         if (rows.unweighted) return;
         // The passes skip the rows that do not count.
         each(typename Frame::dense_gradients{}, [&]<int Input>(index<Input>) XLOSS_INLINE_LAMBDA {
@@ -96,7 +94,8 @@ public:
     XLOSS_INLINE void sweep(const Frame& call, std::size_t first, std::size_t rows,
                             waiting_values& waiting) const {
         using reductions = members<P, group::reductions, P::value.plan.first_pass[Stage + 1] - 1>;
-        pass_totals<P, T, reductions> results;
+        simd::local<pass_totals<P, T, reductions>, stack_bytes::partial_totals> storage;
+        auto& results = *storage;
         bool is_last = false;
         for (std::size_t run = 0; !is_last; ++run) {
             const std::size_t begin = run * run_length<T>;
@@ -136,7 +135,7 @@ private:
     XLOSS_INLINE std::array<operand, Frame::lasting> lasting_places(const Frame& call, std::size_t first,
                                                                     std::size_t column) const {
         std::array<operand, Frame::lasting> places;
-        T* next = scratch_;
+        T* next = scratch_.data();
         for (std::size_t place = borrows_; place != Frame::lasting; ++place, next += block_rows_ * plane_)
             places[place] = {next + column, static_cast<std::ptrdiff_t>(plane_)};
         if constexpr (may_borrow) {
@@ -184,7 +183,7 @@ private:
     std::size_t plane_;
     bool streams_, borrows_;
     std::size_t block_rows_;
-    T* scratch_;
+    simd::scratch<T> scratch_;
 };
 
 }  // namespace xloss::detail::XLOSS_ISA

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 
 #include <xloss/program/graph.hpp>
 
@@ -20,6 +21,22 @@ template <class T>
 struct alignas(64) row_buffer {
     T data[chunk_rows + max_block_rows];
 };
+
+/// A call takes at most 64 KiB of stack. These are the bytes that its parts may keep there; what is larger
+/// goes to a `simd::scratch`.
+namespace stack_bytes {
+
+constexpr std::size_t row_buffers = 14 << 10;
+constexpr std::size_t partial_totals = 5 << 10;
+#if defined(__OPTIMIZE__)
+constexpr std::size_t blocks_and_spills = 32 << 10;
+constexpr std::size_t registers = SIZE_MAX;  // only those that spill take any
+#else
+constexpr std::size_t blocks_and_spills = 8 << 10;
+constexpr std::size_t registers = 2 << 10;
+#endif
+
+}  // namespace stack_bytes
 
 /// Rows that lie `stride` elements apart. The kernel knows their element type.
 struct operand {

@@ -1,6 +1,9 @@
 #pragma once
 
+#include <algorithm>
+#include <array>
 #include <cstddef>
+#include <utility>
 
 #include <xloss/kernel/narrow.hpp>
 
@@ -32,11 +35,26 @@ class flat_rows : public narrow_block<Frame, false> {
     using T = typename base::T;
     using buffer = typename base::buffer;
 
+    /// The most buffers that a pass needs: one for each row value that it spreads over the elements, the
+    /// weights included, and one for the terms of each reduction.
+    template <int... Pass>
+    static constexpr std::size_t most_spares(indices<Pass...> /*all*/) {
+        return std::max({std::size_t{0}, members<P, group::varying, Pass>::size() +
+                                             Frame::template writes_gradients<Pass> +
+                                             members<P, group::reductions, Pass>::size()...});
+    }
+
 public:
-    using typename base::tile, typename base::memory, typename base::waiting_values;
+    using typename base::tile, typename base::waiting_values;
+
+    struct memory : base::memory {
+        std::array<buffer, most_spares(std::make_integer_sequence<int, Frame::passes>{})> spares;
+    };
 
     XLOSS_INLINE flat_rows(const Frame& call, const chunk<T>& rows, memory& buffers, offence& found)
-        : base(call, rows, buffers, found), rows_differ_(!rows.unweighted || Frame::stages > 1) {}
+        : base(call, rows, buffers, found),
+          spares_(buffers.spares.data()),
+          rows_differ_(!rows.unweighted || Frame::stages > 1) {}
 
     template <int Stage>
     XLOSS_INLINE void sweep(const Frame& call, std::size_t first, std::size_t rows,
@@ -55,6 +73,7 @@ private:
         using varying = members<P, group::varying, Pass>;
         using reductions = members<P, group::reductions, Pass>;
         const std::size_t width = call.width;
+        buffer* next = spares_;
 
         // Where the rows are alike, their first values serve every element.
         const auto by_element = [&](const T* by_row, buffer& spare) XLOSS_INLINE_LAMBDA -> const T* {
@@ -62,36 +81,33 @@ private:
             simd::spread_over_rows<tile>(by_row, rows, width, spare.data);
             return spare.data;
         };
-        [[maybe_unused]] cells<buffer, varying> spread_values;
         [[maybe_unused]] cells<const T*, varying> values;
-        each(varying{}, [&]<int Id>(index<Id>) XLOSS_INLINE_LAMBDA {
-            get<Id>(values) = by_element(get<Id>(waiting), get<Id>(spread_values));
-        });
+        each(varying{}, [&]<int Id>(index<Id>)
+                            XLOSS_INLINE_LAMBDA { get<Id>(values) = by_element(get<Id>(waiting), *next++); });
         constexpr bool writes = Frame::template writes_gradients<Pass>;
-        [[maybe_unused]] buffer spread_weights;
         const T* weights = nullptr;
-        if constexpr (writes) weights = by_element(call.weights + first, spread_weights);
+        if constexpr (writes) weights = by_element(call.weights + first, *next++);
 
-        [[maybe_unused]] cells<buffer, reductions> spare_terms;
         [[maybe_unused]] cells<T*, reductions> terms;
         each(reductions{}, [&]<int Id>(index<Id>) XLOSS_INLINE_LAMBDA {
             const bool is_total = step_of<P, Id>.code == op::sum && width == 1;
-            get<Id>(terms) = is_total ? get<Id>(waiting) : get<Id>(spare_terms).data;
+            get<Id>(terms) = is_total ? get<Id>(waiting) : next++->data;
         });
 
         const std::size_t advance = rows_differ_ ? V::size : 0;
         for (std::size_t offset = 0, place = 0; offset < rows * width; offset += V::size, place += advance) {
             this->template prefetch<Pass, V::size>(call, first, offset);
-            const auto r = this->template step<Pass, V>(
-                offset, writes ? weights + place : nullptr, [&]<int Id>(index<Id>) XLOSS_INLINE_LAMBDA {
-                    if constexpr (is_in(P::value, Id, group::varying, Pass)) {
-                        return V::load(get<Id>(values) + place);
-                    } else {
-                        return V(get<Id>(waiting)[0]);
-                    }
-                });
+            local_registers<P, V, members<P, group::pass, Pass>> r;
+            this->template step<Pass>(*r, offset, writes ? weights + place : nullptr,
+                                      [&]<int Id>(index<Id>) XLOSS_INLINE_LAMBDA {
+                                          if constexpr (is_in(P::value, Id, group::varying, Pass)) {
+                                              return V::load(get<Id>(values) + place);
+                                          } else {
+                                              return V(get<Id>(waiting)[0]);
+                                          }
+                                      });
             each(reductions{}, [&]<int Id>(index<Id>) XLOSS_INLINE_LAMBDA {
-                get<step_of<P, Id>.operands[0]>(r).store(get<Id>(terms) + offset);
+                get<step_of<P, Id>.operands[0]>(*r).store(get<Id>(terms) + offset);
             });
         }
 
@@ -101,6 +117,7 @@ private:
         });
     }
 
+    buffer* spares_;
     bool rows_differ_;
 };
 

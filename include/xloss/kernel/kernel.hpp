@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <type_traits>
 #include <utility>
@@ -26,6 +27,18 @@ XLOSS_INLINE void gather(indices<Ids...> /*list*/, [[maybe_unused]] const Frame&
      ...);
 }
 
+/// The bytes of stack that a kernel's buffers may take. They get what is left if every instruction spills a
+/// register. The row values of a single loop count as spills, since a compiler keeps them in registers.
+template <class P, class Layout>
+struct stack_budget {
+    static constexpr std::size_t spills = P::value.code.size * sizeof(simd::lanes<float>);
+    static constexpr std::size_t left = std::max(spills, stack_bytes::blocks_and_spills) - spills;
+    static constexpr std::size_t needed = sizeof(typename Layout::waiting_values);
+
+    static constexpr std::size_t waiting = Layout::is_one_loop ? stack_bytes::registers : left;
+    static constexpr std::size_t memory = needed <= left ? left - needed : left;
+};
+
 /// Runs a program on a chunk, a block of rows at a time. The layout makes the passes over the elements. Each
 /// stage and each pass covers the whole block before the next begins, so the processor always has rows that
 /// do not wait for each other.
@@ -33,10 +46,11 @@ template <class Frame, class Layout>
 [[gnu::noinline]] offence run_blocks(const chunk<typename Frame::real>& rows) {
     using P = typename Frame::program;
     const Frame call(rows);
-    typename Layout::memory buffers;
+    simd::local<typename Layout::waiting_values, stack_budget<P, Layout>::waiting> row_storage;
+    simd::local<typename Layout::memory, stack_budget<P, Layout>::memory> block_storage;
+    auto& waiting = *row_storage;
     offence found;
-    Layout layout(call, rows, buffers, found);
-    typename Layout::waiting_values waiting;
+    Layout layout(call, rows, *block_storage, found);
     [[maybe_unused]] const row_stages<Frame> at_width_1(rows, 1);
     // No block is larger than the first, so what is the same for all rows is computed for that one alone.
     const bool rows_start_alike = Frame::reads_elements_alone && Frame::stages != 0 && rows.unweighted;

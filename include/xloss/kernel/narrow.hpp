@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <type_traits>
 
@@ -41,7 +42,9 @@ public:
 
     /// Apart from the layout's own variables, so that those can stay in registers.
     struct memory {
-        buffer inputs[P::input_count], gradients[P::input_count], kept[Frame::kept + 1];
+        cells<buffer, typename Frame::dense_inputs> inputs;
+        cells<buffer, typename Frame::dense_gradients> gradients;
+        std::array<buffer, Frame::kept> kept;
     };
 
     /// The lanes of a block that must hold numbers.
@@ -59,7 +62,7 @@ public:
         in_place_ = packed_ && whole;
         each(typename Frame::dense_inputs{}, [&]<int Input>(index<Input>) XLOSS_INLINE_LAMBDA {
             sources_[Input] = open<true>(call.template input<Input>(first), call.inputs[Input].stride, rows,
-                                         width(call), memory_.inputs[Input]);
+                                         width(call), get<Input>(memory_.inputs));
             if constexpr (Frame::template is_checked<Input>) {
                 if (!simd::all_between_0_and(T{1}, sources_[Input], padded(rows) * width(call)))
                     check_input<Input>(found_, call, first, rows, 0, width(call));
@@ -68,7 +71,7 @@ public:
         each(typename Frame::dense_gradients{}, [&]<int Input>(index<Input>) XLOSS_INLINE_LAMBDA {
             targets_[Input] = open<Frame::template port_of<Input>::adds>(
                 call.template gradient<Input>(first), call.gradients[Input].stride, rows, width(call),
-                memory_.gradients[Input]);
+                get<Input>(memory_.gradients));
         });
         return rows;
     }
@@ -89,13 +92,12 @@ protected:
         });
     }
 
-    /// Runs a pass on the `V::size` elements from `offset`, and returns its registers. `fetch` gives the row
+    /// Runs a pass on the `V::size` elements from `offset`, in the registers `r`. `fetch` gives the row
     /// values and the column, and `weights` is read only for a gradient.
-    template <int Pass, class V, class Fetch>
-    XLOSS_INLINE auto step(std::size_t offset, [[maybe_unused]] const T* weights, Fetch&& fetch) const {
-        using ids = members<P, group::pass, Pass>;
-        registers<P, V, ids> r;
-        evaluate<Pass>(ids{}, r, [&]<int Id>(index<Id> id) XLOSS_INLINE_LAMBDA {
+    template <int Pass, class V, class Ids, class Fetch>
+    XLOSS_INLINE void step(registers<P, V, Ids>& r, std::size_t offset, [[maybe_unused]] const T* weights,
+                           Fetch&& fetch) const {
+        evaluate<Pass>(Ids{}, r, [&]<int Id>(index<Id> id) XLOSS_INLINE_LAMBDA {
             if constexpr (origin_of<P, Id, Pass> == origin::scratch) {
                 return as_register<P, Id>(V::load(memory_.kept[scratch_place<P, Id>].data + offset));
             } else if constexpr (step_of<P, Id>.code == op::element_input) {
@@ -115,7 +117,6 @@ protected:
                 (Frame::template port_of<Input>::adds ? V::load(target) + gradient : gradient).store(target);
             });
         }
-        return r;
     }
 
     /// Fetches `Count` elements of the next block, in the arrays that are left to this pass.

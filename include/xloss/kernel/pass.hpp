@@ -16,7 +16,7 @@ inline constexpr std::size_t narrow_limit = simd::max_columns + 1;
 
 /// How many registers of elements a pass works on at once, which changes no bit. Four hide the loop around a
 /// very short pass, and the latency of a long instruction in double. Any other pass gains nothing from more
-/// than two, unless the processor has registers to spare.
+/// than two, unless the processor has registers to spare. A very long one would only spill them.
 constexpr std::size_t interleave(const program& p, int pass, bool in_double) {
     int length = 0;
     for (int id = 0; id < p.code.size; ++id) {
@@ -25,11 +25,15 @@ constexpr std::size_t interleave(const program& p, int pass, bool in_double) {
         if (step.per_element && p.plan.in_pass(id, pass) && origin_in(p, id, pass) == origin::computed)
             length += is_long(step.code) && !in_double ? 10 : 1;
     }
-    return length <= 5 || simd::register_count > 16 ? 4 : 2;
+    return length <= 5 || (simd::register_count > 16 && length <= 128) ? 4 : 2;
 }
 
 template <class P, class T, int Pass>
 using pass_lanes = simd::lanes<T, interleave(P::value, Pass, std::is_same_v<T, double>)>;
+
+/// The registers of the instructions `Ids`, reached with `*`.
+template <class P, class V, class Ids>
+using local_registers = simd::local<registers<P, V, Ids>, stack_bytes::registers>;
 
 /// The most rows in a block.
 template <class T>

@@ -92,10 +92,11 @@ private:
         // computed first, and its own gradients wait.
         part waiting[P::input_count]{};
         if (run.has_tail) {
-            const auto r = elements(run.tail, run.tail_columns);
-            total.take(r, run.fresh);
+            local_registers<P, part, ids> r;
+            compute(*r, run.tail, run.tail_columns);
+            total.take(*r, run.fresh);
             each(gradients{}, [&]<int Input>(index<Input>) XLOSS_INLINE_LAMBDA {
-                waiting[Input] = gradient<Input, part>(r, run.tail);
+                waiting[Input] = gradient<Input, part>(*r, run.tail);
             });
         }
 
@@ -135,13 +136,14 @@ private:
 
     template <class V>
     XLOSS_INLINE void step(std::size_t column, const V& columns, sums& total, outflows& streams) const {
-        const auto r = elements(column, columns);
-        total.take_folded(r);
+        local_registers<P, V, ids> r;
+        compute(*r, column, columns);
+        total.take_folded(*r);
         each(gradients{}, [&]<int Input>(index<Input>) XLOSS_INLINE_LAMBDA {
             if constexpr (Streams) {
-                streams[Input].push(gradient<Input, V>(r, column));
+                streams[Input].push(gradient<Input, V>(*r, column));
             } else {
-                gradient<Input, V>(r, column).store(target<Input>(column));
+                gradient<Input, V>(*r, column).store(target<Input>(column));
             }
         });
     }
@@ -156,10 +158,9 @@ private:
         }
     }
 
-    /// The pass's registers for the columns from `column`.
+    /// Fills the pass's registers for the columns from `column`.
     template <class V>
-    XLOSS_INLINE registers<P, V, ids> elements(std::size_t column, const V& columns) const {
-        registers<P, V, ids> r;
+    XLOSS_INLINE void compute(registers<P, V, ids>& r, std::size_t column, const V& columns) const {
         evaluate<Pass, (V::parts > 1)>(ids{}, r, [&]<int Id>(index<Id>) XLOSS_INLINE_LAMBDA {
             constexpr instruction step = step_of<P, Id>;
             if constexpr (origin_of<P, Id, Pass> == origin::scratch) {
@@ -175,7 +176,6 @@ private:
         each(members<P, group::keeps, Pass>{}, [&]<int Id>(index<Id>) XLOSS_INLINE_LAMBDA {
             as_numbers<V>(get<Id>(r)).store(kept<Id>(column));
         });
-        return r;
     }
 
     template <int Input, class V>

@@ -32,7 +32,8 @@ public:
     XLOSS_INLINE void step(std::size_t row, std::size_t lane, Waiting& waiting) const {
         static_assert(V::size <= max_block_rows);
         using ids = members<P, group::stage, Stage>;
-        registers<P, V, ids> r;
+        local_registers<P, V, ids> storage;
+        auto& r = *storage;
         evaluate<in_stage(Stage)>(ids{}, r, [&]<int Id>(index<Id>) XLOSS_INLINE_LAMBDA {
             constexpr instruction step = step_of<P, Id>;
             if constexpr (step.code == op::parameter) {

@@ -10,6 +10,7 @@
 #include <xloss/batch/split.hpp>
 #include <xloss/loss/bind.hpp>
 #include <xloss/loss/place.hpp>
+#include <xloss/support/float_environment.hpp>
 
 // A call on arrays in host memory: each replica counts its rows, they agree on the divisor, and each runs
 // the kernel.
@@ -22,6 +23,7 @@ struct accounting {
     std::optional<basis> known;          ///< the divisor, unless the replicas must count it
     std::optional<std::size_t> planned;  ///< the first-axis entries of the whole step
     double grad_scale;
+    bool rows_count_once;  ///< whether no mask or weight bears on the divisor
 
     /// The basis of a call whose replicas have counted `all`.
     basis counted(const tally& all) const {
@@ -38,14 +40,15 @@ struct accounting {
 template <class Reduction, class Place, class Rules, class... Staged>
 accounting account(const Place& where, const Rules& rules, const Staged&... args) {
     accounting terms{Reduction::divides_by, std::nullopt, optional_value<key::planned, std::size_t>(args...),
-                     optional_value<key::grad_scale, double>(args...).value_or(1)};
+                     optional_value<key::grad_scale, double>(args...).value_or(1),
+                     !rules.masks() && (Reduction::divides_by != divisor::weight || !rules.weights())};
     if constexpr (is_step<Place>) {
         terms.known = where.basis();
     } else if constexpr (Reduction::divides_by == divisor::one) {
         terms.known = basis{};
     } else if constexpr (given<key::global_batch, Staged...>) {
         terms.known = basis{static_cast<double>(value_of<key::global_batch>(args...))};
-    } else if (!rules.masks() && (terms.by == divisor::rows || !rules.weights())) {
+    } else if (terms.rows_count_once) {
         // The number of rows settles it. A plan knows that if each entry is one row: sequences may be longer
         // in another call. A strategy knows it if it holds the whole step.
         const shape& leading = rules.batch.leading;
@@ -74,7 +77,7 @@ share share_of(const Job& work, const Counter& counter, const accounting& terms,
     share result(found);
     partial_loss& part = result.part();
     part.rows = local.rows;
-    part.counted = local.counted.value();
+    part.counted = terms.rows_count_once ? static_cast<double>(local.rows) : local.counted.value();
     work.run(rows, found.divisor, terms.grad_scale * replica.gradient_factor(), part.sum);
     return result;
 }
@@ -100,7 +103,8 @@ share run_on(Place& where, const Job& work, const Counter& counter, const accoun
 }
 
 template <class Reduction, class F, class Place, class... Inputs, class... Staged>
-auto call_on_host(const F& formula, Place& where, mp::mp_list<Inputs...> inputs, Staged... args) {
+[[gnu::noinline]] auto call_on_host(const F& formula, Place& where, mp::mp_list<Inputs...> inputs,
+                                    Staged... args) {
     using types = call_types<F, Staged...>;
     using T = typename types::real;
     using place_type = std::remove_const_t<Place>;
@@ -112,6 +116,7 @@ auto call_on_host(const F& formula, Place& where, mp::mp_list<Inputs...> inputs,
         !narrows,
         "this call computes in float, so add_grad would round what its double buffer holds. Give it a "
         "float buffer, or inputs in double");
+    const default_environment environment;
     simd::require_strict_math();
     geometry batch = check_arguments<types>(args...);
     if constexpr (replica_of_any<ground_of<Place>> && !is_once<place_type>)

@@ -38,7 +38,8 @@ struct job {
         const bool unweighted = !rules.masks() && !rules.weights() && divide_by != 0;
         // The kernel reads past a chunk's end, so those numbers must be numbers, and those labels classes.
         const std::size_t reach = std::min(chunk_rows, rows.end - rows.begin) + max_block_rows;
-        buffers chunk;
+        simd::local<buffers, stack_bytes::row_buffers> storage;
+        buffers& chunk = *storage;
         fill(chunk.weighed.weights, reach, 1);
         for (auto& labels : chunk.weighed.labels) fill(labels, reach, 0);
         for (auto& numbers : chunk.numbers) fill(numbers, reach, 0);

@@ -3,14 +3,15 @@
 // A kernel is hundreds of tiny functions that only run fast as one, so their inlining is forced.
 // Unoptimised and sanitized builds leave it to the compiler: there it would only double the build time.
 
-#if defined(__has_feature)
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#define XLOSS_SANITIZED
+#elif defined(__has_feature)
 #if __has_feature(address_sanitizer) || __has_feature(thread_sanitizer)
 #define XLOSS_SANITIZED
 #endif
 #endif
 
-#if !defined(__OPTIMIZE__) || defined(XLOSS_SANITIZED) || defined(__SANITIZE_ADDRESS__) || \
-    defined(__SANITIZE_THREAD__)
+#if !defined(__OPTIMIZE__) || defined(XLOSS_SANITIZED)
 #define XLOSS_INLINE_LAMBDA
 #else
 #define XLOSS_INLINE_LAMBDA __attribute__((always_inline))

@@ -1,0 +1,138 @@
+// What a call asks of the thread that makes it: its stack, its floating-point environment and its lifetime.
+
+#include <pthread.h>
+
+#include <atomic>
+#include <cfenv>
+#include <functional>
+#include <thread>
+
+#include "harness/run.hpp"
+#include "harness/sweep.hpp"
+
+using namespace harness;
+
+namespace {
+
+/// The bytes of stack that `work` touches on a new thread.
+[[maybe_unused]] std::size_t stack_of(const std::function<void()>& work) {
+    constexpr char paint = 0x5a;
+    std::vector<char> stack(std::size_t{1} << 20, paint);
+    const char* top = nullptr;
+    std::function<void()> start = [&] {
+        top = static_cast<const char*>(__builtin_frame_address(0));
+        work();
+    };
+    const auto call = [](void* function) -> void* {
+        (*static_cast<std::function<void()>*>(function))();
+        return nullptr;
+    };
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    pthread_attr_setstack(&attributes, stack.data(), stack.size());
+    pthread_t thread;
+    REQUIRE(pthread_create(&thread, &attributes, call, &start) == 0);
+    pthread_join(thread, nullptr);
+    pthread_attr_destroy(&attributes);
+    return static_cast<std::size_t>(top - stack.data()) -
+           std::string_view(stack.data(), stack.size()).find_first_not_of(paint);
+}
+
+/// Makes subnormal operands and results 0, as a program that is linked with -ffast-math does.
+void flush_to_zero() {
+#if defined(__x86_64__)
+    _mm_setcsr(_mm_getcsr() | 0x8040);
+#elif defined(__aarch64__)
+    asm volatile("msr fpcr, %0" : : "r"(std::uint64_t{1} << 24));
+#endif
+}
+
+/// All that a program can see of the floating-point environment.
+auto environment() {
+    const volatile float least = std::numeric_limits<float>::denorm_min();
+    const std::tuple state{std::fetestexcept(FE_ALL_EXCEPT), std::fegetround(), fegetexcept()};
+    std::fenv_t saved;
+    std::feholdexcept(&saved);
+    const volatile bool flushes = least + least == 0;
+    std::fesetenv(&saved);
+    return std::pair(state, bool{flushes});
+}
+
+const std::function<void()> changes[] = {
+    [] { feenableexcept(FE_INVALID | FE_DIVBYZERO | FE_OVERFLOW | FE_UNDERFLOW); },
+    [] { std::feraiseexcept(FE_DIVBYZERO); },
+    [] { std::fesetround(FE_UPWARD); },
+    [] { std::fesetround(FE_DOWNWARD); },
+    flush_to_zero,
+};
+
+}  // namespace
+
+#if !defined(XLOSS_SANITIZED)  // a sanitizer pads every frame
+TEMPLATE_TEST_CASE("every formula runs in 64 KB of stack", "[kernel]", float, double) {
+    each_subject({1, 10, 41}, [](const subject& s, std::size_t width, engine& random) {
+        auto b = draw<TestType>(s, lane_rows, width, random);
+        draw_weights(b, random);
+        CHECK(stack_of([&] { run(s, b, {.how = reduce::global_weight}); }) < 60'000);
+    });
+}
+#endif
+
+TEMPLATE_TEST_CASE("a call neither sees nor changes the floating-point environment", "[kernel]", float,
+                   double) {
+    xloss::strategy::mirrored team{2};
+    std::size_t turn = 0;
+    each_subject({1, 10, 41}, [&](const subject& s, std::size_t width, engine& random) {
+        auto b = draw<TestType>(s, 9, width, random);
+        draw_weights(b, random);
+        b.weight[0] = std::numeric_limits<TestType>::min() / 3;
+        b.mask[0] = 1;
+        for (const reduce how : {reduce::none, reduce::one_device}) {
+            const std::size_t change = turn++ % std::size(changes);
+            CAPTURE(how, change);
+            std::atomic<bool> is_kept = true;
+            subject disturbed = s;
+            std::get<std::function<double(const call<TestType>&)>>(disturbed.full.calls) =
+                [&](const auto& c) {
+                    std::fesetenv(FE_DFL_ENV);
+                    changes[change]();
+                    const auto before = environment();
+                    const double value = s.full(c);
+                    if (environment() != before) is_kept = false;
+                    std::fesetenv(FE_DFL_ENV);
+                    return value;
+                };
+            CHECK(same_outcome(run(disturbed, b, {.how = how, .replicas = &team}), run(s, b, {.how = how})));
+            CHECK(is_kept);
+        }
+    });
+}
+
+TEST_CASE("a call that throws restores the floating-point environment", "[kernel]") {
+    engine random(7);
+    const subject& s = subjects().front();
+    auto b = draw<float>(s, 9, 10, random);
+    b.weight.assign(9, -1);
+    std::fesetround(FE_UPWARD);
+    CHECK_THROWS(run(s, b, {.how = reduce::one_device}));
+    const volatile float one = 1, sum = one + 1e-20f;
+    std::fesetenv(FE_DFL_ENV);
+    CHECK(float{sum} > 1);
+}
+
+TEST_CASE("a call works in a destructor that runs after its thread has released its scratch", "[kernel]") {
+    struct on_exit_of_thread {
+        std::function<void()> work;
+        ~on_exit_of_thread() { work(); }
+    };
+    each_subject({10, 300}, [](const subject& s, std::size_t width, engine& random) {
+        const auto b = draw<float>(s, 3, width, random);
+        outcome<float> early, late;
+        std::thread([&] {
+            thread_local const on_exit_of_thread late_call{
+                [&] { late = run(s, b, {.how = reduce::one_device}); }};
+            early = run(s, b, {.how = reduce::one_device});
+        }).join();
+        CHECK(same_outcome(late, early));
+    });
+}
