@@ -1,6 +1,7 @@
 #include <xloss/array/array.hpp>
 
 #include <complex>
+#include <memory>
 #include <numeric>
 #include <random>
 #include <vector>
@@ -52,6 +53,7 @@ TEST_CASE("xtensor containers and adaptors are read in place", "[array]") {
     check_in_place(xt::adapt(vector, a.shape()), vector.data());
     check_in_place(xt::adapt(vector.data(), 6, xt::no_ownership(), tensor.shape()), vector.data());
     check_in_place(xt::reshape_view(a, {2, 3}), a.data());
+    check_reads(a.storage(), {6}, {1, 2, 3, 4, 5, 6});
     check_reads(xt::xarray<float>(7.0F), {}, {7});
     check_reads(xt::xarray<bool>{true, false}, {2}, {1, 0});
     check(numbered({0, 3}));
@@ -101,6 +103,29 @@ TEST_CASE("xtensor expressions whose strides mislead are read correctly", "[arra
     check(xt::broadcast(a, {2, 4, 6}));
     check(xt::imag(z));
     CHECK(xloss::detail::stage_input(a + b).footprint().empty());
+}
+
+TEST_CASE("the slices of a view are applied as NumPy applies them", "[array]") {
+    using xt::newaxis;
+    auto a = numbered({2, 3, 4});
+    check_reads(xt::view(xt::view(a, newaxis(), 1), all(), range(1, 3)), {1, 2, 4},
+                {17, 18, 19, 20, 21, 22, 23, 24});
+    check_reads(xt::view(a, newaxis(), newaxis(), 1, 2), {1, 1, 4}, {21, 22, 23, 24});
+    const int last = -1;
+    CHECK(in_place(xt::view(a, last), &a(1, 0, 0)));
+    CHECK(in_place(xt::view(xt::reshape_view(a, {6, 4}), range(2, 4)), &a(0, 2, 0)));
+
+    // xtensor's copy of this view refers to the shape and strides within the original.
+    auto original = std::make_unique<decltype(xt::view(xt::view(a, range(0, 2)), 1))>(
+        xt::view(xt::view(a, range(0, 2)), 1));
+    const auto copy = *original;
+    original.reset();
+    CHECK(in_place(copy, &a(1, 0, 0)));
+
+    using Catch::Matchers::Contains, xloss::detail::stage_output;
+    CHECK_THROWS_WITH(stage_output(xt::view(a, all(), 3)),
+                      Contains("index 3 on axis 1 of the shape [2, 3, 4]"));
+    CHECK_THROWS_WITH(stage_output(xt::reshape_view(a, {5, 5})), Contains("[5, 5] to 24 elements"));
 }
 
 TEST_CASE("a transposed xtensor output is read, and written back on commit", "[array]") {

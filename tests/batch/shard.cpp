@@ -1,10 +1,12 @@
 #include <xloss/batch/shard.hpp>
 
+#include <complex>
 #include <numeric>
 #include <span>
 #include <vector>
 
 #include "../array/reading.hpp"
+#include "../more_xtensor.hpp"
 
 using namespace array_tests;
 using Catch::Matchers::Contains;
@@ -62,6 +64,13 @@ TEST_CASE("the shards of an array make up the array", "[batch]") {
     check_shards(padded);
     check_shards(xt::view(padded, xt::all(), xt::range(0, 2)));
     check_shards(std::vector{true, false, false, true, true});
+}
+
+TEST_CASE("so do the shards of an expression whose strides mislead", "[batch]") {
+    const xt::xarray<float, xt::layout_type::column_major> a = {{1, 2}, {3, 4}, {5, 6}};
+    const xt::xarray<std::complex<float>> z = a * std::complex<float>(1, 2);
+    check_shards(xt::imag(z));
+    check_shards(xt::flatten(a));
 }
 
 TEST_CASE("a shard refers to the array's own elements", "[batch]") {

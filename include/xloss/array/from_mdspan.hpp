@@ -1,8 +1,9 @@
 #pragma once
 
 #include <array>
+#include <boost/mp11/algorithm.hpp>
+#include <concepts>
 #include <cstddef>
-#include <string_view>
 #include <tuple>
 #include <type_traits>
 #include <utility>
@@ -12,35 +13,26 @@
 
 namespace xloss::detail {
 
+/// An mdspan, known by its members because each implementation has its own namespace.
 template <class A>
 concept mdspan_like = requires(A& a) {
-    a.data_handle();
-    a.extent(a.rank());
-};
-
-/// Only its name tells that an accessor reads `p[i]`: one that reads `p[2 * i]` has the same member types,
-/// and each implementation of mdspan has its own namespace.
-template <class Accessor>
-constexpr bool is_default_accessor() {
-    const std::string_view signature = __PRETTY_FUNCTION__;
-    return signature.substr(0, signature.find('<', signature.find('='))).ends_with("default_accessor");
-}
-
-template <class A>
-concept mdspan_strided = mdspan_like<A> && requires(A& a) {
-    requires std::is_pointer_v<std::remove_cvref_t<decltype(a.data_handle())>>;
-    a.stride(0);
-    requires !requires { a.is_always_strided(); }
-    || A::is_always_strided();
-    requires !requires { a.accessor(); }
-    || is_default_accessor<std::remove_cvref_t<decltype(a.accessor())>>();
-};
-
-/// An mdspan that can be read through its own mapping and accessor.
-template <class A>
-concept mdspan_mapped = mdspan_like<A> && requires(A& a) {
+    a.extent(A::rank());
     a.mapping();
     a.accessor().access(a.data_handle(), 0);
+};
+
+/// The accessor of an mdspan, its last template argument, if that is the default. No other is known
+/// to read `p[i]`: one that reads `p[2 * i]` may have the same members, and even the same name.
+template <template <class...> class Mdspan, class... Arguments,
+          class List = boost::mp11::mp_list<Arguments...>>
+requires std::same_as<Mdspan<Arguments...>, boost::mp11::mp_apply<Mdspan, boost::mp11::mp_pop_back<List>>>
+auto default_accessor_of(const Mdspan<Arguments...>&) -> boost::mp11::mp_back<List>;
+
+template <class A>
+concept mdspan_strided = mdspan_like<A> && A::is_always_strided() && requires(A& a) {
+    requires std::is_pointer_v<std::remove_cvref_t<decltype(a.data_handle())>>;
+    requires std::same_as < std::remove_cvref_t<decltype(a.accessor())>,
+    decltype(detail::default_accessor_of(a)) > ;
 };
 
 template <mdspan_like A>
@@ -51,25 +43,21 @@ struct source<A> {
     using element = std::remove_reference_t<decltype(*std::declval<A&>().data_handle())>;
     static constexpr bool borrowed = true;
 
-    static element* origin(A& a) {
-        if constexpr (requires { a.mapping(); }) {
-            return a.data_handle() + std::apply(a.mapping(), mdspan_index<A>{});
-        } else {
-            return a.data_handle();
-        }
-    }
+    static element* origin(A& a) { return a.data_handle() + std::apply(a.mapping(), mdspan_index<A>{}); }
 
     static layout layout_of(A& a) {
         layout result;
-        for (decltype(a.rank()) axis = 0; axis != a.rank(); ++axis) {
-            result.push_back(a.extent(axis), static_cast<std::ptrdiff_t>(a.stride(axis)));
+        if constexpr (A::rank() != 0) {  // without axes, a mapping has no stride()
+            for (std::size_t axis = 0; axis != A::rank(); ++axis)
+                result.push_back(a.extent(axis), static_cast<std::ptrdiff_t>(a.stride(axis)));
         }
         return result;
     }
 };
 
-template <mdspan_mapped A>
-requires(!mdspan_strided<A>) struct source<A> {
+/// Any other is read through its own mapping and accessor.
+template <mdspan_like A>
+struct source<A> {
     using element = const typename A::value_type;
     static constexpr bool borrowed = true;
 

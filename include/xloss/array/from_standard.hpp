@@ -1,7 +1,9 @@
 #pragma once
 
+#include <array>
 #include <concepts>
 #include <cstddef>
+#include <initializer_list>
 #include <iterator>
 #include <span>
 #include <type_traits>
@@ -13,18 +15,35 @@
 
 namespace xloss::detail {
 
-/// A standard container or span. Arrays of other libraries iterate too, but know more than one length.
+/// The standard's SequenceContainer. It is built from its elements alone, so it has no shape but its length.
 template <class A>
-concept flat_sequence = std::is_class_v<A> && requires(A& a) {
+concept sequence_container = requires(A& a, const typename A::value_type* element) {
+    A(element, element);
+    a.insert(a.begin(), *element);
+};
+
+/// The other ranges that are known to have one axis.
+template <class A>
+inline constexpr bool has_one_axis = requires(A& a) {
+    { a.subspan(0) } -> std::same_as<A>;
+};
+template <class T, std::size_t N>
+inline constexpr bool has_one_axis<std::span<T, N>> = true;
+template <class T, std::size_t N>
+inline constexpr bool has_one_axis<std::array<T, N>> = true;
+template <class T>
+inline constexpr bool has_one_axis<std::initializer_list<T>> = true;
+
+/// A range with one axis, other than a string. Iterators alone do not show that: many matrices have them, and
+/// run through the elements in an order of their own.
+template <class A>
+concept flat_sequence = requires(A& a) {
     typename A::value_type;
     a.size();
     a.end() - a.begin();
-} && !requires(A & a) {
-    a.shape();
-}
-&&!requires(A & a) { a.rows(); }
-&&!requires(A & a) { a.extent(0); }
-&&!requires { typename A::traits_type; };
+    requires sequence_container<std::remove_const_t<A>> || has_one_axis<std::remove_const_t<A>>;
+    requires !requires { typename A::traits_type; };
+};
 
 template <class A>
 concept contiguous_sequence =

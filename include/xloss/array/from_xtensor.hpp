@@ -1,18 +1,18 @@
 #pragma once
 
-#include <array>
 #include <concepts>
 #include <cstddef>
-#include <cstdint>
-#include <memory>
 #include <mutex>
 #include <span>
+#include <tuple>
 #include <type_traits>
 #include <utility>
 
+#include <xloss/array/from_standard.hpp>
 #include <xloss/array/layout.hpp>
 #include <xloss/array/source.hpp>
 #include <xloss/array/xtensor.hpp>
+#include <xloss/support/fail.hpp>
 #include <xloss/support/inline.hpp>
 
 namespace xloss::detail {
@@ -21,6 +21,10 @@ template <class A>
 concept xtensor_expression = std::is_class_v<A> && requires(A& a) {
     a.shape();
 } && xt::is_xexpression<A>::value;
+
+/// A container's `storage()`.
+template <class T, class Allocator>
+inline constexpr bool has_one_axis<xt::uvector<T, Allocator>> = true;
 
 /// Whether what an expression holds as `Closure` lives elsewhere.
 template <class Closure>
@@ -67,59 +71,6 @@ concept xtensor_container = xtensor_expression<A> && requires(A& a) {
     const typename A::value_type > ;
 };
 
-/// For a view that keeps constant strides: `base`, as the view holds it, and `origin(view)`.
-template <class View>
-struct xtensor_window {};
-
-template <class Base, class... Slices>
-requires strided_array<Base> && xt::has_data_interface<
-    xt::xview<Base, Slices...>>::value struct xtensor_window<xt::xview<Base, Slices...>> {
-    using base = Base;
-
-    // data_offset() skips strides after a new axis, in this view and in the views of it.
-    static constexpr bool has_new_axis = xt::newaxis_count<Slices...>() > 0 || requires {
-        requires xtensor_window<std::remove_cvref_t<Base>>::has_new_axis;
-    };
-
-    static auto origin(const xt::xview<Base, Slices...>& a) {
-        if constexpr (has_new_axis) {
-            const std::array<std::size_t, shape::max_rank> zeros{};
-            return std::addressof(a.element(zeros.data(), zeros.data() + a.dimension()));
-        } else {
-            return a.data() + a.data_offset();
-        }
-    }
-};
-
-template <class Base, class Shape, xt::layout_type L, class Getter>
-requires strided_array<Base> &&
-    xt::has_data_interface<xt::xstrided_view<Base, Shape, L, Getter>>::value struct xtensor_window<
-        xt::xstrided_view<Base, Shape, L, Getter>> {
-    using base = Base;
-
-    static auto origin(const xt::xstrided_view<Base, Shape, L, Getter>& a) {
-        return a.data() + a.data_offset();
-    }
-};
-
-/// `reshape_view` numbers its base's elements in the order `L`, which is memory order if the base is dense in
-/// it.
-template <class Base, class Shape, xt::layout_type L>
-requires strided_array<Base> && std::remove_cvref_t<Base>::contiguous_layout &&
-    (std::remove_cvref_t<Base>::static_layout ==
-     L) struct xtensor_window<xt::xstrided_view<Base, Shape, L, xt::detail::flat_adaptor_getter<Base, L>>> {
-    using base = Base;
-
-    static auto origin(const auto& a) {
-        return source<const std::remove_cvref_t<Base>>::origin(a.expression()) + a.data_offset();
-    }
-};
-
-template <class A>
-concept xtensor_strided_view = xtensor_expression<A> && requires {
-    typename xtensor_window<std::remove_const_t<A>>::base;
-};
-
 template <xtensor_expression A>
 XLOSS_INLINE layout xtensor_layout(const A& a) {
     layout result;
@@ -128,16 +79,125 @@ XLOSS_INLINE layout xtensor_layout(const A& a) {
     return result;
 }
 
-/// A view works out its strides on first use, and a lazy expression its shape, even when const. So replicas
-/// that share one take turns. The address picks the mutex, which keeps those with their own apart.
-inline std::unique_lock<std::mutex> turn_at(const void* expression) {
-    struct alignas(64) padded {
-        std::mutex turn;
-    };
-    static padded mutexes[64];
-    const std::uint64_t hash =
-        std::uint64_t{reinterpret_cast<std::uintptr_t>(expression)} * 0x9e3779b97f4a7c15U;
-    return std::unique_lock(mutexes[hash >> 58U].turn);
+template <class Base>
+using const_source = source<const std::remove_cvref_t<Base>>;
+
+/// For a view that keeps constant strides: `base`, as the view holds it, `origin(view)` and
+/// `layout_of(view)`.
+template <class View>
+struct xtensor_window {};
+
+template <class Slice>
+inline constexpr bool evenly_spaced = std::is_integral_v<Slice>;
+template <class T>
+inline constexpr bool evenly_spaced<xt::xall<T>> = true;
+template <class T>
+inline constexpr bool evenly_spaced<xt::xrange<T>> = true;
+template <class T>
+inline constexpr bool evenly_spaced<xt::xstepped_range<T>> = true;
+template <class T>
+inline constexpr bool evenly_spaced<xt::xnewaxis<T>> = true;
+
+/// `xt::view`, whose slices are applied to its base here. What the view itself reports cannot be used: after
+/// a new axis, `data_offset()` and `element()` each go wrong in their own cases, and the copy of a nested
+/// view may refer to the shape of the original.
+template <strided_array Base, class... Slices>
+requires(evenly_spaced<std::remove_cvref_t<Slices>>&&...) struct xtensor_window<xt::xview<Base, Slices...>> {
+    using base = Base;
+
+    static auto origin(const auto& a) {
+        const auto& strides = strides_of(a.expression());
+        auto* first = const_source<Base>::origin(a.expression());
+        for_each_slice(a, [&]<class Slice>(const Slice& slice, std::size_t axis) {
+            if constexpr (!is_new_axis<Slice>)
+                first += static_cast<std::ptrdiff_t>(xt::value(slice, 0)) *
+                         static_cast<std::ptrdiff_t>(strides[axis]);
+        });
+        return first;
+    }
+
+    XLOSS_INLINE static layout layout_of(const auto& a) {
+        const layout whole = const_source<Base>::layout_of(a.expression());
+        constexpr std::size_t sliced = sizeof...(Slices) - xt::newaxis_count<Slices...>();
+        if (sliced > whole.shape.rank())
+            fail("an xt::view slices ", sliced, " axes of the shape ", whole.shape);
+        layout part;
+        for_each_slice(a, [&]<class Slice>(const Slice& slice, std::size_t axis) {
+            if constexpr (is_new_axis<Slice>) {
+                part.push_back(1, 0);
+            } else if constexpr (!std::is_integral_v<Slice>) {
+                part.push_back(slice.size(),
+                               static_cast<std::ptrdiff_t>(slice.step_size()) * whole.strides[axis]);
+            } else if (static_cast<std::size_t>(slice) >= whole.shape[axis]) {
+                fail("an xt::view takes index ", slice, " on axis ", axis, " of the shape ", whole.shape);
+            }
+        });
+        for (std::size_t axis = sliced; axis < whole.shape.rank(); ++axis)
+            part.push_back(whole.shape[axis], whole.strides[axis]);
+        return part;
+    }
+
+private:
+    template <class Slice>
+    static constexpr bool is_new_axis = xt::newaxis_count<Slice>() == 1;
+
+    static const auto& strides_of(const xtensor_container auto& whole) { return whole.strides(); }
+    static auto strides_of(const auto& whole) { return const_source<Base>::layout_of(whole).strides; }
+
+    /// Calls `visit(slice, axis of the base)`.
+    XLOSS_INLINE static void for_each_slice(const auto& a, auto visit) {
+        std::size_t axis = 0;
+        std::apply(
+            [&](const Slices&... slice) {
+                ((visit(slice, axis), axis += is_new_axis<Slices> ? 0U : 1U), ...);
+            },
+            a.slices());
+    }
+};
+
+/// `strided_view`, `transpose`, `flip` and others, which address the storage under their base.
+template <strided_array Base, class Shape, xt::layout_type L>
+struct xtensor_window<xt::xstrided_view<Base, Shape, L, xt::detail::inner_storage_getter<Base>>> {
+    using base = Base;
+
+    static auto origin(const auto& a) { return a.data() + a.data_offset(); }
+    static layout layout_of(const auto& a) { return xtensor_layout(a); }
+};
+
+/// `reshape_view` numbers its base's elements in the order `L`, which is memory order if the base is dense in
+/// it.
+template <strided_array Base, class Shape, xt::layout_type L>
+requires std::remove_cvref_t<Base>::contiguous_layout &&
+    (std::remove_cvref_t<Base>::static_layout ==
+     L) struct xtensor_window<xt::xstrided_view<Base, Shape, L, xt::detail::flat_adaptor_getter<Base, L>>> {
+    using base = Base;
+
+    static auto origin(const auto& a) { return const_source<Base>::origin(a.expression()) + a.data_offset(); }
+
+    static layout layout_of(const auto& a) {
+        const layout reshaped = xtensor_layout(a);
+        if (reshaped.shape.count() > a.storage().size())
+            fail("an xt::reshape_view gives the shape ", reshaped.shape, " to ", a.storage().size(),
+                 " elements");
+        return reshaped;
+    }
+};
+
+template <class A>
+concept xtensor_strided_view = xtensor_expression<A> && requires {
+    typename xtensor_window<std::remove_const_t<A>>::base;
+};
+
+inline std::mutex xtensor_cache_mutex;
+
+/// A view works out its strides on first use, and a lazy expression its shape, even when const. This makes
+/// `a` and its operands do so under a lock, after which the replicas that share any of them only read.
+template <xtensor_expression A>
+void fill_caches(const A& a) {
+    if constexpr (!xtensor_container<const A>) {
+        const std::lock_guard lock(xtensor_cache_mutex);
+        if (a.size() != 0) static_cast<void>(a.template cbegin<xt::layout_type::row_major>());
+    }
 }
 
 template <xtensor_container A>
@@ -157,10 +217,7 @@ struct source<A> {
     static constexpr bool borrowed = outlives_call<typename window::base>;
 
     static element* origin(A& a) { return const_cast<element*>(window::origin(a)); }
-    static layout layout_of(A& a) {
-        const auto turn = turn_at(std::addressof(a));
-        return xtensor_layout(a);
-    }
+    static layout layout_of(A& a) { return window::layout_of(a); }
 };
 
 template <xtensor_expression A>
@@ -169,13 +226,13 @@ struct source<A> {
     static constexpr bool borrowed = false;
 
     static shape shape_of(A& a) {
-        const auto turn = turn_at(std::addressof(a));
+        fill_caches(a);
         return a.shape();
     }
 
     static void for_each(A& a, auto visit) {
         auto value = a.template cbegin<xt::layout_type::row_major>();
-        for (std::size_t left = shape_of(a).count(); left > 0; --left, ++value) visit(*value);
+        for (std::size_t left = shape(a.shape()).count(); left > 0; --left, ++value) visit(*value);
     }
 };
 

@@ -23,6 +23,9 @@ struct subsequence {
     decltype(auto) operator[](std::size_t i) const { return first[static_cast<std::ptrdiff_t>(i)]; }
 };
 
+template <class Iterator>
+inline constexpr bool has_one_axis<subsequence<Iterator>> = true;
+
 /// The `size` entries of `a` from `first` on, along its first axis, with no copy.
 template <array A>
 auto slice(A&& a, std::size_t first, std::size_t size) {
@@ -32,7 +35,12 @@ auto slice(A&& a, std::size_t first, std::size_t size) {
     const auto end = begin + static_cast<std::ptrdiff_t>(size);
 
     if constexpr (xtensor_expression<plain> && (outlives_call<A> || !strided_array<A>)) {
-        return xt::view(std::forward<A>(a), xt::range(begin, end));  // takes ownership of a temporary
+        fill_caches(a);
+        if constexpr (strided_array<A> || !xt::has_data_interface<std::remove_const_t<plain>>::value) {
+            return xt::view(std::forward<A>(a), xt::range(begin, end));  // takes ownership of a temporary
+        } else {  // a view would trust its data() and strides(), which the cast hides
+            return xt::view(xt::cast<typename plain::value_type>(std::forward<A>(a)), xt::range(begin, end));
+        }
     } else if constexpr (!outlives_call<A>) {
         static_assert(outlives_call<A>,
                       "a shard of a temporary array would dangle. Keep the array in a variable, and "

@@ -54,8 +54,9 @@ public:
 
     /// This part's entries of an array that holds the part it was cut from, with no copy. See `shard::of`.
     template <class A>
-    requires array<A> || detail::torch_tensor<A>
-    auto of(A&& a) const { return cut_.of(std::forward<A>(a)); }
+    auto of(A&& a) const {
+        return cut_.of(std::forward<A>(a));
+    }
 
 private:
     friend batch_step;

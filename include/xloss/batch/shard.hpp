@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <type_traits>
 #include <utility>
 
 #include <xloss/array/slice.hpp>
@@ -43,6 +44,17 @@ public:
     Tensor of(const Tensor& a) const {
         check(a.sizes());
         return a.narrow(0, static_cast<std::int64_t>(begin()), static_cast<std::int64_t>(size()));
+    }
+
+    template <class A>
+    requires(!array<A> && !detail::device_view<std::remove_cvref_t<A>> &&
+             !detail::torch_tensor<std::remove_cvref_t<A>>) auto of(A&& /*a*/) const {
+        constexpr bool is_array = array<A>;  // a concept in the assertion would explain itself
+        static_assert(
+            is_array,
+            "of() takes an array: an xtensor expression, a vector, a span, an Eigen matrix, an mdspan, or "
+            "xl::view{pointer, {rows, width}}");
+        return view<float>(nullptr, {0});
     }
 
 private:
