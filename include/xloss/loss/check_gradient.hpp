@@ -2,36 +2,14 @@
 
 #include <algorithm>
 #include <cmath>
+#include <concepts>
 #include <cstddef>
 #include <cstring>
-#include <limits>
-#include <ostream>
-#include <string_view>
 #include <tuple>
 #include <type_traits>
 
+#include <xloss/loss/finite_differences.hpp>
 #include <xloss/loss/loss.hpp>
-
-namespace xloss {
-
-/// The element at which a formula's gradient is furthest from its finite difference.
-struct gradient_report {
-    std::string_view input;
-    std::size_t row = 0, column = 0;
-    double analytic = 0, numeric = 0;
-
-    /// Their difference, relative to the largest of them and a thousandth of max(1, the row's loss).
-    double error = 0;
-
-    bool passed(double tolerance = 1e-5) const { return error <= tolerance; }
-
-    friend std::ostream& operator<<(std::ostream& stream, const gradient_report& r) {
-        return stream << "worst at " << r.input << '[' << r.row << ", " << r.column << "]: gradient "
-                      << r.analytic << ", finite difference " << r.numeric << ", relative error " << r.error;
-    }
-};
-
-}  // namespace xloss
 
 namespace xloss::detail::XLOSS_ISA {
 
@@ -58,45 +36,38 @@ auto in_double(Arg& arg) {
     }
 }
 
-/// Checks one input. Rows are independent, so one pair of calls moves a column in all of them.
-template <class Input, class F, class... Args>
+/// The inputs that a model computes, as opposed to data.
+template <class Input>
+concept prediction_key = one_of<Input, pred_key, logits_key, probs_key>;
+
+template <class Input, bool Named, class F, class... Args>
 void check_input(gradient_report& worst, const F& row_loss, Args&... args) {
     constexpr auto index = mp::mp_find<inputs_of<F>, Input>::value;
-    constexpr bool is_probability = compiled<F, mp::mp_list<>>::value.offences[index] != none;
     const auto rows_of = make_loss<reduction::NONE>(row_loss);
-
     tensor<double>& x = value_of<Input>(args...);
-    tensor<double> gradient = x;
-    const tensor<double> point = x, values = rows_of(args..., grad(node<Input>{}) = gradient);
-    const std::size_t rows = values.size(), columns = rows == 0 ? 0 : x.size() / rows;
-    const auto moved = [&](std::size_t i, double direction) {
-        const double from = point.data()[i], to = from + direction * 6e-6 * std::max(std::abs(from), 0.01);
-        return is_probability ? std::clamp(to, 0.0, 1.0) : to;
-    };
-    const auto values_with = [&](std::size_t column, double direction) {
-        for (std::size_t i = column; i < x.size(); i += columns) x.data()[i] = moved(i, direction);
-        tensor<double> result = rows_of(args...);
-        for (std::size_t i = column; i < x.size(); i += columns) x.data()[i] = point.data()[i];
-        return result;
-    };
-
-    for (std::size_t column = 0; column < columns; ++column) {
-        const tensor<double> above = values_with(column, 1), below = values_with(column, -1);
-        for (std::size_t row = 0, i = column; row < rows; ++row, i += columns) {
-            const double analytic = gradient.data()[i], rise = above.data()[row] - below.data()[row];
-            const double numeric = rise == 0 ? 0 : rise / (moved(i, 1) - moved(i, -1));
-            const double least = 1e-3 * std::max(1.0, std::abs(values.data()[row]));
-            double error =
-                std::abs(analytic - numeric) / std::max({std::abs(analytic), std::abs(numeric), least});
-            if (std::isnan(error)) error = std::numeric_limits<double>::infinity();
-            if (error > worst.error || worst.input.empty())
-                worst = {Input::text, row, column, analytic, numeric, error};
-        }
-    }
+    const bool whole_numbers = std::all_of(x.begin(), x.end(), [](double v) { return v == std::trunc(v); });
+    const gradient_check check{
+        .name = Input::text,
+        .x = x,
+        .is_probability = compiled<F, mp::mp_list<>>::value.offences[index] != none,
+        .may_be_discrete = whole_numbers && !Named && !prediction_key<Input>,
+        .values = [&] { return rows_of(args...); },
+        .values_and_gradient = [&](tensor<double>& g) { return rows_of(args..., grad(node<Input>{}) = g); }};
+    check.run(worst);
 }
 
-template <class Input>
-using is_checked_by_default = mp::mp_bool<!label_key<Input> && !one_of<Input, truth_key>>;
+template <class Input, class Arg>
+concept binds_integers =
+    std::same_as<key_of<Arg>, Input> && std::integral<element_t<typename Arg::value_type>>;
+
+/// Whether an input is checked when none is named. Integers and `bool` are flags or indices, and have no
+/// gradient.
+template <class... Args>
+struct is_checked_by_default {
+    template <class Input>
+    using fn = mp::mp_bool<prediction_key<Input> || !(label_key<Input> || one_of<Input, truth_key> ||
+                                                      (binds_integers<Input, Args> || ...))>;
+};
 
 template <class Arg>
 using is_formula = mp::mp_bool<formula<Arg>>;
@@ -106,15 +77,18 @@ using is_formula = mp::mp_bool<formula<Arg>>;
 namespace xloss::XLOSS_ISA {
 
 /// Compares a formula's gradient with central differences, in double, and reports the worst element. It takes
-/// the arguments of a call, and checks every real input but `truth`; or those that stand bare among the
-/// arguments: `check_gradient(f, truth, truth = y, pred = p)`. It costs two calls a column.
+/// the arguments of a call, and checks every input but `truth` and those bound to integers; or those that
+/// stand bare among the arguments: `check_gradient(f, truth, truth = y, pred = p)`. It costs two calls a
+/// column, and six more for a column that meets a kink.
 template <formula F, class... Args>
 gradient_report check_gradient(const F& row_loss, Args&&... args) {
     using namespace detail;
     using named_inputs =
         mp::mp_transform<mp::mp_first, mp::mp_copy_if<mp::mp_list<std::remove_cvref_t<Args>...>, is_formula>>;
-    using checked = mp::mp_if<mp::mp_empty<named_inputs>, mp::mp_copy_if<inputs_of<F>, is_checked_by_default>,
-                              named_inputs>;
+    using checked =
+        mp::mp_if<mp::mp_empty<named_inputs>,
+                  mp::mp_copy_if_q<inputs_of<F>, is_checked_by_default<std::remove_cvref_t<Args>...>>,
+                  named_inputs>;
     static_assert(!mp::mp_empty<checked>::value,
                   "name the input to check: check_gradient(f, truth, truth = y)");
 
@@ -124,8 +98,9 @@ gradient_report check_gradient(const F& row_loss, Args&&... args) {
         [&]<class... Copies>(Copies&... copy) {
             if constexpr (arguments_are_right<reduction::NONE, inputs_of<F>,
                                               std::remove_const_t<Copies>...>()) {
-                mp::mp_for_each<checked>(
-                    [&]<class Input>(Input) { check_input<Input>(worst, row_loss, copy...); });
+                mp::mp_for_each<checked>([&]<class Input>(Input) {
+                    check_input<Input, !mp::mp_empty<named_inputs>::value>(worst, row_loss, copy...);
+                });
             }
         },
         copies);
