@@ -1,3 +1,4 @@
+#include <cmath>
 #include <string>
 
 #include "fixtures.hpp"
@@ -42,6 +43,41 @@ TEST_CASE("one axis is N rows only for a plain mean or sum of elements") {
     CHECK((g == floats{0, 0, 4}));
     CHECK_THROWS_WITH(xl::make_loss(entropy)(label = ints{0}, logits = flat),
                       Contains("logits") && Contains("[1, N]") && Contains("[N, 1]"));
+}
+
+TEST_CASE("the advice for one axis or one class can be followed") {
+    const floats flat{2, -1, 0.5}, column = xt::view(flat, xt::all(), xt::newaxis());
+    const ints classes{1, 0, 0};
+    for (const floats& scores : {flat, column, floats{2}}) {
+        CHECK_THROWS_WITH(
+            xl::make_loss(entropy)(label = scores.size() == 1 ? ints{1} : classes, logits = scores),
+            Contains("bind the 0/1 integers to truth") && Contains("binary_crossentropy(truth, logits)"));
+    }
+    const auto binary = xl::make_loss<SUM>(xl::binary_crossentropy(truth, logits));
+    const double expected = std::log1p(std::exp(-2)) + std::log1p(std::exp(-1)) + std::log1p(std::exp(0.5));
+    for (const floats& scores : {flat, column}) {
+        for (const ints& targets : {classes, ints(xt::view(classes, xt::all(), xt::newaxis()))})
+            CHECK(binary(truth = targets, logits = scores) == Approx(expected));
+    }
+
+    const xl::detail::footprint one{xl::detail::row_major({1})};
+    const xl::detail::array_argument only{"pred", nullptr, xl::detail::extent::elements, false, false, &one};
+    CHECK_THROWS_WITH(xl::detail::leading_rank(only, {}, {}),
+                      Catch::EndsWith("needs two axes: reshape it to [1, 1]"));
+}
+
+TEST_CASE("channels-first scores are told where the classes belong") {
+    const auto classify = xl::make_loss(entropy);
+    const floats images = xt::zeros<float>({2, 3, 4, 5});
+    CHECK_THROWS_WITH(
+        classify(label = ints(xt::zeros<int>({2, 4, 5})), logits = images),
+        Contains("logits has them on axis 1") && Contains("[0, 2, 3, 1]") && Contains("[2, 4, 5, 3]"));
+    CHECK_THROWS_WITH(classify(label = ints{0, 0, 0, 0}, logits = floats(xt::zeros<float>({3, 4}))),
+                      Contains("on axis 0") && Contains("[1, 0]"));
+    const floats channels_last = xt::zeros<float>({2, 4, 5, 3});
+    CHECK_THROWS_WITH(xl::make_loss(squares)(truth = channels_last, pred = images),
+                      Contains("pred has them on axis 1"));
+    CHECK_THROWS_WITH(classify(label = ints(xt::zeros<int>({2, 4, 4})), logits = images), !Contains("axis"));
 }
 
 TEST_CASE("a wrong shape names both arguments and both shapes") {

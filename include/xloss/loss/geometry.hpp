@@ -6,6 +6,9 @@
 #include <optional>
 #include <ostream>
 #include <span>
+#include <sstream>
+#include <string>
+#include <string_view>
 
 #include <xloss/array/footprint.hpp>
 #include <xloss/array/overlap.hpp>
@@ -64,6 +67,15 @@ struct geometry_rules {
     std::size_t max_width;
 };
 
+inline constexpr const char* binary_advice =
+    "For one score a row, in the shape [N] or [N, 1], bind the 0/1 integers to truth and write "
+    "binary_crossentropy(truth, logits)";
+
+[[noreturn]] inline void fail_on_one_class(const array_argument& a) {
+    fail(a, " has the shape ", a.shape(), ", but one_hot or a softmax needs two classes or more. ",
+         binary_advice);
+}
+
 /// How many axes of `a`, a per-element input, count the rows.
 inline std::size_t leading_rank(const array_argument& a, geometry_rules rules,
                                 std::optional<std::int64_t> axes) {
@@ -83,6 +95,13 @@ inline std::size_t leading_rank(const array_argument& a, geometry_rules rules,
         fail("example_axes = 0 needs a formula that is a plain mean or sum of elements");
     if (rank == 1 && !rules.plain) {
         const std::size_t n = a.shape()[0];
+        if (n == 1 && rules.two_classes) fail_on_one_class(a);
+        if (n == 1) fail(a, " has the shape [1], but this formula needs two axes: reshape it to [1, 1]");
+        if (rules.two_classes) {
+            fail(a, " has the shape [", n,
+                 "], but this formula needs an axis of classes. Reshape it to [1, N] if it is one example. ",
+                 binary_advice);
+        }
         fail(a, " has the shape [", n,
              "], which is ambiguous for this formula. Reshape it to [1, N] for one example "
              "or to [N, 1] for N examples: [1, ",
@@ -99,12 +118,42 @@ inline bool shapes_agree(const shape& a, const shape& b, bool plain) {
     return a == b || (plain && (is_column_of(a, b) || is_column_of(b, a)));
 }
 
+/// Advice for an argument that would fit if another axis of `model` were its last, as with channels-first
+/// scores.
+[[gnu::noinline]] inline std::string class_axis_advice(const array_argument& a, const array_argument& model) {
+    const shape &found = a.shape(), &whole = model.shape();
+    // With two axes, a weight a column is likelier than a transposed batch.
+    if (model.spans != extent::elements || (whole.rank() == 2 && a.spans != extent::rows)) return {};
+    for (const std::size_t axis : {1U, 0U}) {
+        if (axis + 1 >= whole.rank()) continue;
+        shape order, moved;
+        for (std::size_t other = 0; other < whole.rank(); ++other) {
+            if (other != axis) order.push_back(other);
+        }
+        order.push_back(axis);
+        for (const std::size_t from : order) moved.push_back(whole[from]);
+
+        const shape fitting = a.spans == extent::elements  ? moved
+                              : a.spans == extent::classes ? shape{whole[axis]}
+                                                           : moved.first(whole.rank() - 1);
+        if (found != fitting) continue;
+        std::ostringstream advice;
+        advice << ". Classes lie on the last axis. If " << model << " has them on axis " << axis
+               << ", permute its axes to " << order << ", which gives the shape " << moved;
+        return advice.str();
+    }
+    return {};
+}
+
 inline void check_shape(const array_argument& a, const array_argument& model, const geometry& batch,
                         bool plain) {
     const shape& found = a.shape();
     const auto mismatch = [&](const auto&... needed) {
+        const bool model_is_target = a.spans == extent::elements && std::string_view(model.name) == "truth";
+        const std::string advice =
+            model_is_target ? class_axis_advice(model, a) : class_axis_advice(a, model);
         fail(a, " has the shape ", found, ", but ", model, " has the shape ", model.shape(), ", so it needs ",
-             needed...);
+             needed..., advice);
     };
     switch (a.spans) {
         case extent::elements:
@@ -154,11 +203,7 @@ inline geometry measure(std::span<const array_argument> arrays, geometry_rules r
     for (const array_argument& a : arrays) check_shape(a, model, batch, rules.plain);
     if (batch.rows == 0) return batch;
     if (batch.width == 0) fail(model, " has the shape ", whole, ": its rows have width 0, and so no loss");
-    if (batch.width == 1 && rules.two_classes) {
-        fail(model, " has the shape ", whole,
-             ", but a softmax needs two classes or more. For one score a row, write "
-             "binary_crossentropy");
-    }
+    if (batch.width == 1 && rules.two_classes) fail_on_one_class(model);
     if (batch.width > rules.max_width) {
         fail(model, " has rows of width ", batch.width, ", and a formula with a label takes at most ",
              rules.max_width, " classes in this precision");
