@@ -3,9 +3,7 @@
 #include <algorithm>
 #include <type_traits>
 
-#include <xsimd/xsimd.hpp>
-
-#include <xloss/simd/isa.hpp>
+#include <xloss/simd/target.hpp>
 
 #if defined(__x86_64__)
 #include <cpuid.h>
@@ -16,7 +14,7 @@
 
 namespace xloss {
 
-/// A build of a dispatched file. `baseline` has the program's own flags, and is the only one on Arm.
+/// A build of a dispatched file. `baseline` has the program's own flags, and is the only one but on x86-64.
 enum class variant { baseline, avx2, avx512 };
 
 /// The variant that is being compiled.

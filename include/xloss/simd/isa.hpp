@@ -4,7 +4,11 @@
 // reaches the lanes lies in the inline namespace XLOSS_ISA, such as `isa_avx2_fma_f16c`, whose name spells
 // each feature that changes that code. Types that pass between translation units stay outside it.
 
-#if defined(__aarch64__)
+#if defined(__ARM_FEATURE_SVE2)
+#define XLOSS_ISA_VECTORS sve2
+#elif defined(__ARM_FEATURE_SVE)
+#define XLOSS_ISA_VECTORS sve
+#elif defined(__aarch64__)
 #define XLOSS_ISA_VECTORS neon
 #elif defined(__AVX512BW__) && defined(__AVX512CD__) && defined(__AVX512DQ__) && defined(__AVX512VL__)
 #define XLOSS_ISA_VECTORS avx512
@@ -22,8 +26,10 @@
 #define XLOSS_ISA_VECTORS ssse3
 #elif defined(__SSE3__)
 #define XLOSS_ISA_VECTORS sse3
-#else
+#elif defined(__SSE2__)
 #define XLOSS_ISA_VECTORS sse2
+#else
+#define XLOSS_ISA_VECTORS portable
 #endif
 
 #if defined(__FMA__)

@@ -33,8 +33,8 @@ struct lane_mask<T, U, Arch, std::index_sequence<I...>> {
         return {{(a.reg[I] | b.reg[I])...}};
     }
     friend XLOSS_INLINE lane_mask operator!(const lane_mask& a) { return {{inverse(a.reg[I])...}}; }
-    friend XLOSS_INLINE bool any(const lane_mask& a) { return xsimd::any((a.reg[I] | ...)); }
-    friend XLOSS_INLINE bool all(const lane_mask& a) { return xsimd::all((a.reg[I] & ...)); }
+    friend XLOSS_INLINE bool any(const lane_mask& a) { return target<T, Arch>::any((a.reg[I] | ...)); }
+    friend XLOSS_INLINE bool all(const lane_mask& a) { return target<T, Arch>::all((a.reg[I] & ...)); }
 
     // A function, because nvcc drops the expansion of a pack under an overloaded unary operator.
     static XLOSS_INLINE auto inverse(typename detail::native<T, Arch>::flags m) { return ~m; }

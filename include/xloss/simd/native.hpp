@@ -1,28 +1,26 @@
 #pragma once
 
+#include <cmath>
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <type_traits>
 #include <utility>
 
-#include <xsimd/xsimd.hpp>
-
 #include <xloss/simd/isa.hpp>
 #include <xloss/simd/strict.hpp>
+#include <xloss/simd/target.hpp>
 #include <xloss/support/inline.hpp>
 
-#if !defined(__aarch64__)
+#if defined(__SSE2__)
 #include <immintrin.h>
 #endif
 
 namespace xloss::simd::XLOSS_ISA {
 
-/// The best instruction set that the compiler's flags allow.
-using default_arch = xsimd::default_arch;
-
 /// Whether `fma` rounds once.
-#if defined(__FMA__) || defined(__AVX512F__) || defined(__aarch64__)
+#if defined(__FMA__) || defined(__AVX512F__) || defined(__aarch64__) || \
+    (!defined(__SSE2__) && defined(__FP_FAST_FMA))
 constexpr bool has_fma = true;
 #else
 constexpr bool has_fma = false;
@@ -41,21 +39,12 @@ concept real = std::same_as<T, float> || std::same_as<T, double>;
 
 namespace detail {
 
-template <class T, std::size_t N>
-struct vector_of {
-    using type [[gnu::vector_size(N * sizeof(T))]] = T;
-};
-
-/// A GNU vector of `N` elements.
-template <class T, std::size_t N>
-using vector = typename vector_of<T, N>::type;
-
 /// One register of `T`, and the operations on it whose meaning xsimd leaves to the target or to its version.
-template <real T, class Arch, class = std::make_index_sequence<xsimd::batch<T, Arch>::size>>
+template <real T, class Arch, class = std::make_index_sequence<target<T, Arch>::size>>
 struct native;
 
 template <real T, class Arch, std::size_t... L>
-struct native<T, Arch, std::index_sequence<L...>> {
+struct native<T, Arch, std::index_sequence<L...>> : target<T, Arch> {
     static constexpr std::size_t size = sizeof...(L);
     static constexpr std::size_t bytes = size * sizeof(T);
     static constexpr bool single = std::same_as<T, float>;
@@ -66,8 +55,8 @@ struct native<T, Arch, std::index_sequence<L...>> {
     template <std::size_t>
     using nth = type;  // spells a pack of registers
     using bits = vector<word, size>;
-    using batch = xsimd::batch<T, Arch>;
-    using flags = xsimd::batch_bool<T, Arch>;
+    using base = target<T, Arch>;
+    using typename base::flags;
 
     static constexpr word sign = word{1} << (8 * sizeof(T) - 1);
 
@@ -75,7 +64,7 @@ struct native<T, Arch, std::index_sequence<L...>> {
     static XLOSS_INLINE type iota(std::size_t first) { return type{static_cast<T>(first + L)...}; }
 
     /// Hides where a value came from, so that the compiler cannot fuse it into an addition here and not
-    /// there. Emits no instruction.
+    /// there. On x86, Arm and POWER it emits no instruction.
     static XLOSS_INLINE type rounded(type a) {
 #if defined(__aarch64__)
         asm("" : "+w"(a));
@@ -83,27 +72,27 @@ struct native<T, Arch, std::index_sequence<L...>> {
         asm("" : "+v"(a));
 #elif defined(__FMA__) || defined(__FMA4__)
         asm("" : "+x"(a));
+#elif defined(__VSX__)
+        asm("" : "+wa"(a));
+#elif !defined(__SSE2__)
+        asm("" : "+m"(a));
 #endif
         return a;
     }
 
-    static XLOSS_INLINE type select(flags m, type a, type b) {
-        return xsimd::select(m, batch(a), batch(b)).data;
-    }
-
     static XLOSS_INLINE type keep(flags m, type a) {
         if constexpr (bytes == 64) {
-            return select(m, a, type{});
+            return base::select(m, a, type{});
         } else {
-            return type(bits(m.data) & bits(a));
+            return type(bits(base::bits_of(m)) & bits(a));
         }
     }
 
     static XLOSS_INLINE type drop(flags m, type a) {
         if constexpr (bytes == 64) {
-            return select(m, type{}, a);
+            return base::select(m, type{}, a);
         } else {
-            return type(~bits(m.data) & bits(a));
+            return type(~bits(base::bits_of(m)) & bits(a));
         }
     }
 
@@ -115,13 +104,15 @@ struct native<T, Arch, std::index_sequence<L...>> {
         if constexpr (bytes == 64 && single) return _mm512_maskz_roundscale_ps(0xffff, a, 0);
         if constexpr (bytes == 64 && !single) return _mm512_maskz_roundscale_pd(0xff, a, 0);
 #endif
-        if constexpr (bytes < 64) return xsimd::nearbyint(batch(a)).data;
+        if constexpr (bytes < 64) return base::nearbyint(a);
     }
 
-#if defined(__aarch64__)
+#if !defined(__SSE2__)
     static XLOSS_INLINE type larger(type a, type b) { return a > b ? a : b; }
     static XLOSS_INLINE type smaller(type a, type b) { return a < b ? a : b; }
+#endif
 
+#if defined(__aarch64__)
     // xsimd 8 only estimates the square root of a float.
     static XLOSS_INLINE type sqrt(type a) {
         if constexpr (single) {
@@ -137,6 +128,12 @@ struct native<T, Arch, std::index_sequence<L...>> {
         } else {
             return vfmaq_f64(c, a, b);
         }
+    }
+#elif !defined(__SSE2__)
+    static XLOSS_INLINE type sqrt(type a) { return type{std::sqrt(a[L])...}; }
+
+    static XLOSS_INLINE type fma(type a, type b, type c) {
+        return has_fma ? type{std::fma(a[L], b[L], c[L])...} : rounded(a * b) + c;
     }
 #else
 // Returns the intrinsic of this name for the register's size and type. The unmasked AVX-512 forms make g++ 12
@@ -173,13 +170,18 @@ struct native<T, Arch, std::index_sequence<L...>> {
 /// The instruction set that `Arch` stands for, such as "AVX2+FMA".
 template <class Arch = default_arch>
 constexpr const char* instruction_set() {
-    if (std::derived_from<Arch, xsimd::neon>) return "NEON";
+#if defined(__aarch64__)
+    return "NEON";
+#elif defined(__SSE2__)
     if (std::derived_from<Arch, xsimd::avx512f>) return "AVX-512";
     if (std::derived_from<Arch, xsimd::avx2>) return has_fma ? "AVX2+FMA" : "AVX2";
     if (std::derived_from<Arch, xsimd::avx>) return has_fma ? "AVX+FMA" : "AVX";
     if (std::derived_from<Arch, xsimd::sse4_2>) return "SSE4.2";
     if (std::derived_from<Arch, xsimd::sse4_1>) return "SSE4.1";
     return "SSE2";
+#else
+    return "portable";
+#endif
 }
 
 }  // namespace xloss::simd::XLOSS_ISA

@@ -11,8 +11,8 @@
 
 namespace xloss::simd::XLOSS_ISA {
 
-/// Arm processors notice by themselves that whole lines are replaced, so there these are ordinary stores.
-#if defined(__aarch64__)
+/// Only x86 has them here: Arm processors notice by themselves that whole lines are replaced.
+#if !defined(__SSE2__)
 constexpr bool has_streams = false;
 #else
 constexpr bool has_streams = true;
@@ -59,7 +59,7 @@ public:
 private:
     static XLOSS_INLINE void write(const part& values, T* target) {
         [[maybe_unused]] const auto bytes = detail::vector<float, sizeof(part) / 4>(values.reg[0]);
-#if defined(__aarch64__)
+#if !defined(__SSE2__)
         values.store(target);
 #else
         auto* const floats = reinterpret_cast<float*>(target);
@@ -76,7 +76,7 @@ private:
         std::memcpy(words, values.reg, sizeof words);
         auto* to = reinterpret_cast<int*>(target);
         for (std::size_t i = begin * sizeof(T) / 4; i != end * sizeof(T) / 4; ++i, ++to) {
-#if defined(__aarch64__)
+#if !defined(__SSE2__)
             std::memcpy(to, words + i, sizeof *to);
 #else
             _mm_stream_si32(to, words[i]);
@@ -94,7 +94,7 @@ private:
 
 /// Orders this thread's streaming stores before its later stores.
 XLOSS_INLINE void finish_streams() {
-#if !defined(__aarch64__)
+#if defined(__SSE2__)
     _mm_sfence();
 #endif
 }
