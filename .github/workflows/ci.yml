@@ -17,7 +17,9 @@ jobs:
     runs-on: ${{ matrix.runner }}
     container:
       image: debian:12
-      options: --shm-size=1g # for Open MPI
+      # Open MPI needs the shared memory. The thread sanitizer turns off address randomisation, which Docker's
+      # default seccomp profile forbids.
+      options: --shm-size=1g --security-opt seccomp=unconfined
     timeout-minutes: 45
     steps:
       # Without git the checkout would be no repository, and the linters list their files with it.

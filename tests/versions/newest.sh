@@ -46,3 +46,8 @@ cmake_finds_newest() {
         grep -F "xsimd_DIR:PATH=$xsimd/" "$folder/CMakeCache.txt" &&
         grep -F "xtensor_DIR:PATH=$tools/" "$folder/CMakeCache.txt"
 }
+
+# nvcc_takes_newest XSIMD: after configure_newest. Only the pass for the host reads all of xsimd.
+nvcc_takes_newest() {
+    nvcc -std=c++20 -Iinclude -isystem "$build/conda/xsimd-$1/include" -c -x cu -include xloss/cuda.hpp /dev/null -o /dev/null
+}
