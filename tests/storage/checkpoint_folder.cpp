@@ -1,5 +1,7 @@
 #include <xloss/storage/checkpoint_folder.hpp>
 
+#include <sys/syscall.h>
+
 #include <chrono>
 #include <cstdint>
 #include <optional>
@@ -26,7 +28,22 @@ steps steps_in(const std::filesystem::path& folder) {
     return found;
 }
 
+int flock_error = 0;
+
+/// While this lives, `flock` fails with `error`, unless that is 0.
+struct file_system {
+    explicit file_system(int error) { flock_error = error; }
+    ~file_system() { flock_error = 0; }
+};
+
 }  // namespace
+
+// It takes the place of the C library's in this program.
+extern "C" int flock(int descriptor, int operation) noexcept {
+    if (flock_error == 0) return static_cast<int>(::syscall(SYS_flock, descriptor, operation));
+    errno = flock_error;
+    return -1;
+}
 
 TEST_CASE("checkpoints are listed and pruned by step, and other files are left alone") {
     const temporary_folder root;
@@ -69,6 +86,7 @@ TEST_CASE("a file that is set aside is never listed, overwritten or pruned") {
 
 TEST_CASE("a folder has one trainer, until that one ends or is killed") {
     const temporary_folder root;
+    const file_system locks(GENERATE(0, ENOSYS, 524));
     const auto taken = "another trainer is using \"" + root.path().string();
     {
         const checkpoint_folder first(root.path());
@@ -86,8 +104,27 @@ TEST_CASE("a folder has one trainer, until that one ends or is killed") {
     CHECK_NOTHROW(checkpoint_folder(root.path()));
 }
 
+TEST_CASE("a lease from another machine holds while it is renewed, and no longer") {
+    using xloss::detail::lease;
+    const temporary_folder root;
+    const auto remote = root.path() / ".xloss-lease-elsewhere";
+    {
+        const lease theirs(root.path(), std::chrono::milliseconds(60));
+        const auto original = root.path() / *files::names_in(root.path()).begin();
+        create_directory(root.path() / "mount");
+        create_hard_link(original, root.path() / "mount" / remote.filename());
+        CHECK_FALSE(lease(root.path() / "mount").acquire());
+        remove(original);
+        CHECK_FALSE(theirs.is_held());
+    }
+    files::put(remote, "");
+    CHECK(lease(root.path(), std::chrono::milliseconds(60)).acquire());
+    CHECK(files::names_in(root.path()) == files::names{"mount"});
+}
+
 TEST_CASE("only the temporaries of dead writers are cleared away") {
     const temporary_folder root;
+    const file_system locks(GENERATE(0, ENOLCK));
     const auto best = root.path() / "export" / "best";
     std::optional<files::doomed_process> writer(std::in_place, [&](auto ready) {
         const xloss::detail::atomic_file one(root.path() / "one"), two(best / "two");

@@ -142,7 +142,7 @@ TEST_CASE_METHOD(sample_file, "what safetensors cannot hold is refused, and the 
     refuses(tensor("w", std::vector<std::size_t>(65, 1), step), {}, "65 axes");
     refuses(tensors[1], {{"\xff", ""}}, "metadata key");
     refuses(tensors[1], {{"", "\xc0\x80"}}, "metadata value");
-    refuses(tensors[1], {{"", std::string(3 << 20, '\1')}}, "the limit is 16777216");
+    refuses(tensors[1], {{"", std::string(17'000'000, '\1')}}, "the limit is 100000000");
     CHECK(holds_the_sample(safetensors_reader(path)));
 }
 
@@ -181,6 +181,12 @@ TEST_CASE_METHOD(sample_file, "a header is held to the format and to the limits"
     const std::string a = entry("a", "U8", "2", "0,2");
     CHECK(verdict_on(foreign_file("{}", 0)) == "opens");
     CHECK(verdict_on(foreign_file("{ \"__metadata__\": null, " + a + "}  ", 2)) == "opens");
+    CHECK(verdict_on(foreign_file(" \t\r\n{" + a + "\t}", 2)) == "opens");
+    for (const std::string extra :
+         {"null", "true", "-1.5", "7", "\"x\"", R"([[1],{"dtype":"U9","shape":[{}]}])"}) {
+        CHECK(verdict_on(foreign_file('{' + replaced(a, "\"shape", "\"more\":" + extra + ",\"shape") + '}',
+                                      2)) == "opens");
+    }
 
     const auto damaged = [&](const std::string& bytes, const char* cause) {
         CHECK_THAT(verdict_on(bytes), StartsWith("damaged") && Contains(path.string()) && Contains(cause));
@@ -190,12 +196,13 @@ TEST_CASE_METHOD(sample_file, "a header is held to the format and to the limits"
     for (int axis = 0; axis < 64; ++axis) many_axes += ",1";
 
     damaged(with_length(~std::uint64_t{0}, "{}"), "the limit is");
+    damaged(with_length(100'000'000, "{}"), "within its header");
     damaged(with_length(1 << 20, "{}"), "within its header");
     damaged(foreign_file("", 0), "does not start with");
     damaged(foreign_file("{} {}", 0), "not valid JSON");
     damaged(foreign_file(std::string("{}\0{", 4), 0), "zero byte");
     damaged(object(R"("a":{"shape":)" + std::string(1'000'000, '[')), "a list where none belongs");
-    damaged(object(R"("a":{"a":{"a":{}}})"), "a nested object");
+    damaged(object(R"("a":{"shape":{}})"), "a nested object");
     damaged(object(R"("__metadata__":{"step":1})"), "a number where none belongs");
     damaged(object(R"("__metadata__":{"k":"","k":""})"), "repeats the key \"k\"");
     damaged(object(R"("__metadata__":{"xloss.format":"one"})"), "no format \"one\"");

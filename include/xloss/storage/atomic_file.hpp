@@ -8,6 +8,7 @@
 
 #include <xloss/storage/file.hpp>
 #include <xloss/storage/folder.hpp>
+#include <xloss/storage/lease.hpp>
 
 namespace xloss::detail {
 
@@ -55,7 +56,8 @@ private:
 };
 
 /// Removes the temporaries of writers that were killed, in `folder` and `depth` levels of folders below it.
-/// It follows no links, and passes over what it may not touch.
+/// It follows no links, and passes over what it may not touch. Where there are no locks, it goes by the
+/// process number in the name.
 inline void remove_abandoned_temporaries(const std::filesystem::path& folder, int depth) {
     std::error_code error, ignored;
     for (std::filesystem::directory_iterator at(folder, error), end; at != end; at.increment(error)) {
@@ -63,9 +65,13 @@ inline void remove_abandoned_temporaries(const std::filesystem::path& folder, in
         if (at->is_symlink(ignored)) continue;
         if (at->is_directory(ignored)) {
             if (depth > 0) remove_abandoned_temporaries(path, depth - 1);
-        } else if (path.filename().string().starts_with(temporary_prefix)) {
+        } else if (const std::string name = path.filename(); name.starts_with(temporary_prefix)) {
             const auto temporary = file::try_open(path, O_WRONLY | O_NONBLOCK, path);
-            if (temporary && temporary->try_lock()) ::unlink(path.c_str());
+            if (!temporary) continue;
+            if (temporary->try_lock() ||
+                (errno != EWOULDBLOCK && names_dead_process(name.substr(temporary_prefix.size())))) {
+                ::unlink(path.c_str());
+            }
         }
     }
 }

@@ -16,6 +16,8 @@
 #include <xloss/storage/decimal.hpp>
 #include <xloss/storage/file.hpp>
 #include <xloss/storage/folder.hpp>
+#include <xloss/storage/lease.hpp>
+#include <xloss/storage/manifest.hpp>
 #include <xloss/support/fail.hpp>
 
 namespace xloss::detail {
@@ -52,46 +54,64 @@ public:
     /// Creates the folder, and clears away what a killed writer left in it and two levels below.
     /// Throws `std::runtime_error` if another holds the folder, in this process or any other.
     explicit checkpoint_folder(std::filesystem::path folder)
-        : folder_(std::move(folder)), lock_(lock(folder_)) {
+        : folder_(std::move(folder)),
+          was_used_(::access((folder_ / lock_name).c_str(), F_OK) == 0),
+          lock_(open_lock(folder_)) {
+        if (!lock_.try_lock() && (errno == EWOULDBLOCK || !lease_.emplace(folder_).acquire())) fail_taken();
         remove_abandoned_temporaries(folder_, 2);
+    }
+
+    /// Whether a trainer has held the folder before.
+    bool was_used() const { return was_used_; }
+
+    /// Throws if the folder was held by a lease, and another trainer has taken that over.
+    void check_held() const {
+        if (lease_ && !lease_->is_held()) fail_taken();
     }
 
     std::filesystem::path path_of(std::uint64_t step) const { return folder_ / checkpoint_name(step); }
 
     /// Renames a file to a name that is never listed, overwritten or pruned, and returns that.
-    std::filesystem::path set_aside(const std::filesystem::path& damaged) const {
-        std::filesystem::path aside = damaged.string() + ".damaged";
+    std::filesystem::path set_aside(const std::filesystem::path& path,
+                                    const std::string& suffix = ".damaged") const {
+        std::filesystem::path aside = path.string() + suffix;
         for (int number = 2; exists(symlink_status(aside)); ++number) {
-            aside = damaged.string() + ".damaged-" + std::to_string(number);
+            aside = path.string() + suffix + '-' + std::to_string(number);
         }
-        if (std::rename(damaged.c_str(), aside.c_str()) != 0) fail_to("set aside", damaged);
+        if (std::rename(path.c_str(), aside.c_str()) != 0) fail_to("set aside", path);
         sync_folder(folder_of(aside));
         return aside;
     }
 
-    /// Deletes the checkpoints that are not among the newest `count`.
-    void keep_newest(std::size_t count) const {
-        const auto checkpoints = checkpoints_in(folder_);
-        for (std::size_t i = count; i < checkpoints.size(); ++i) {
-            const std::filesystem::path& checkpoint = checkpoints[i].second;
-            if (::unlink(checkpoint.c_str()) != 0 && errno != ENOENT) fail_to("delete", checkpoint);
+    /// Deletes the checkpoints that are not among the newest `count`. With a manifest, it counts and deletes
+    /// only those in it.
+    void keep_newest(std::size_t count, const manifest* ours = nullptr) const {
+        for (std::size_t seen = 0; const auto& [step, path] : checkpoints_in(folder_)) {
+            if (ours && !ours->lists(path)) continue;
+            if (++seen <= count || (ours && !ours->owns(path))) continue;
+            if (::unlink(path.c_str()) != 0 && errno != ENOENT) fail_to("delete", path);
         }
     }
 
 private:
+    static constexpr char lock_name[] = ".xloss-lock";
+
     /// The lock is on a file, since NFS locks only what is open for writing. The file is never deleted, or
     /// two trainers could each lock one of that name.
-    static file lock(const std::filesystem::path& folder) {
+    static file open_lock(const std::filesystem::path& folder) {
         create_folder(folder);
-        file held = file::open(folder / ".xloss-lock", O_RDWR | O_CREAT);
-        if (held.try_lock()) return held;
-        if (errno != EWOULDBLOCK) fail_to("lock", folder);
-        fail<std::runtime_error>("another trainer is using ", folder,
+        return file::open(folder / lock_name, O_RDWR | O_CREAT);
+    }
+
+    [[noreturn]] void fail_taken() const {
+        fail<std::runtime_error>("another trainer is using ", folder_,
                                  ". Wait for it to end, or give this one a folder of its own");
     }
 
     std::filesystem::path folder_;
+    bool was_used_;
     file lock_;
+    std::optional<lease> lease_;  // where the file system has no locks
 };
 
 }  // namespace xloss::detail

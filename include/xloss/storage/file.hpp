@@ -104,6 +104,10 @@ public:
     }
 
     void sync() const {
+#ifdef F_FULLFSYNC
+        // On macOS `fsync` leaves the data in the drive's cache.
+        if (::fcntl(descriptor_, F_FULLFSYNC) == 0) return;
+#endif
         // EINVAL says that there is nothing to sync, as with folders on some network file systems.
         if (uninterrupted([&] { return ::fsync(descriptor_); }) != 0 && errno != EINVAL) {
             fail_to("sync", path_);
@@ -111,7 +115,8 @@ public:
     }
 
     /// Takes the exclusive lock, until the file is closed. If it cannot, `errno` says why: EWOULDBLOCK if
-    /// the lock is held through another `file`, in any process.
+    /// the lock is held through another `file`, in any process, and anything else if the file system has no
+    /// locks.
     [[nodiscard]] bool try_lock() const { return ::flock(descriptor_, LOCK_EX | LOCK_NB) == 0; }
 
 private:

@@ -19,7 +19,7 @@ inline constexpr char format_key[] = "xloss.format";
 inline constexpr char checksum_key[] = "xloss.checksum";
 inline constexpr std::uint64_t format = 1;
 
-inline constexpr std::size_t max_header_bytes = std::size_t{16} << 20;
+inline constexpr std::size_t max_header_bytes = 100'000'000;
 inline constexpr std::size_t max_axes = 64;
 
 /// How our JSON ends. A program that saves the file again may pass the metadata on, but not this tab.

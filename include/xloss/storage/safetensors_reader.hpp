@@ -28,17 +28,12 @@ public:
     /// Checks the header, and the checksum if there is one. Throws `damaged_file`; `std::system_error` if the
     /// file cannot be read; or `std::runtime_error` if it is sound and of no use: it has a later format or a
     /// dtype of under a byte, or another program changed it and kept the old checksum.
-    explicit safetensors_reader(const std::filesystem::path& path)
-        : file_(file::open(path, O_RDONLY | O_NONBLOCK)) {  // a pipe must not keep it waiting
-        const struct stat status = file_.status();
-        if (!S_ISREG(status.st_mode)) fail_to("read", path, S_ISDIR(status.st_mode) ? EISDIR : ESPIPE);
-        const auto size = static_cast<std::uint64_t>(status.st_size);
-
-        auto header = read_header(size);
-        if (header.meta) meta_ = std::move(*header.meta);
+    explicit safetensors_reader(const std::filesystem::path& path) : safetensors_reader(path, unchecked{}) {
+        auto header = read_header();
+        meta_ = std::move(header.meta);
         check_format();
         for (const auto& [name, claim] : header.tensors) add_tensor(name, claim);
-        check_coverage(size - data_start_);
+        check_coverage(size_ - data_start_);
         check_contents(header.is_ours);
     }
 
@@ -65,7 +60,23 @@ public:
         read_at(data_start_ + begin, into);
     }
 
+    /// The checksum in a file's header, without a look at the rest. Empty if it has none or cannot be read.
+    static std::string stated_checksum(const std::filesystem::path& path) try {
+        return safetensors_reader(path, unchecked{}).read_header().meta[safetensors::checksum_key];
+    } catch (const std::runtime_error&) {
+        return {};
+    }
+
 private:
+    struct unchecked {};
+
+    safetensors_reader(const std::filesystem::path& path, unchecked /*tag*/)
+        : file_(file::open(path, O_RDONLY | O_NONBLOCK)) {  // a pipe must not keep it waiting
+        const struct stat status = file_.status();
+        if (!S_ISREG(status.st_mode)) fail_to("read", path, S_ISDIR(status.st_mode) ? EISDIR : ESPIPE);
+        size_ = static_cast<std::uint64_t>(status.st_size);
+    }
+
     template <class... Parts>
     [[noreturn]] void damaged(const Parts&... cause) const {
         fail_damaged(file_.path(), cause...);
@@ -75,16 +86,16 @@ private:
         if (!file_.read_at(offset, into)) damaged("it was truncated while it was open");
     }
 
-    safetensors::parsed_header read_header(std::uint64_t size) {
+    safetensors::parsed_header read_header() {
         std::uint64_t length = 0;
-        if (size < sizeof length) damaged("it is truncated, to ", size, " bytes");
+        if (size_ < sizeof length) damaged("it is truncated, to ", size_, " bytes");
         read_at(0, std::as_writable_bytes(std::span(&length, 1)));
         if (length > safetensors::max_header_bytes) {
             damaged("its header claims ", length, " bytes, and the limit is ", safetensors::max_header_bytes,
                     ". Is it a safetensors file?");
         }
         data_start_ = sizeof length + length;
-        if (size < data_start_) damaged("it is truncated, to ", size, " bytes, within its header");
+        if (size_ < data_start_) damaged("it is truncated, to ", size_, " bytes, within its header");
         std::string text(length, ' ');
         read_at(sizeof length, std::as_writable_bytes(std::span(text)));
         return safetensors::header_parser::parse(text, file_.path());
@@ -173,7 +184,7 @@ private:
     metadata meta_;
     std::vector<tensor_header> tensors_;
     std::vector<std::pair<std::uint64_t, std::uint64_t>> extents_;  // of each tensor, from `data_start_`
-    std::uint64_t data_start_ = 0;
+    std::uint64_t size_ = 0, data_start_ = 0;
 };
 
 }  // namespace xloss::detail

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <map>
 #include <span>
 #include <string>
@@ -73,8 +74,9 @@ inline std::string preamble(const tensor_places& tensors, const metadata& meta) 
     text += signature;
     const std::uint64_t length = (text.size() + 7) / 8 * 8;
     if (length > max_header_bytes) {
-        fail("the names, shapes and metadata take ", length, " bytes, and the limit is ", max_header_bytes,
-             "; save large values as tensors");
+        fail("the names and shapes of ", tensors.size(), " tensors, with the metadata, take ", length,
+             " bytes of a safetensors header, and the limit is ", max_header_bytes,
+             "; use fewer tensors, or shorter names");
     }
     text.resize(length, ' ');
     return std::string(reinterpret_cast<const char*>(&length), sizeof length) + text;
@@ -86,8 +88,10 @@ inline std::string preamble(const tensor_places& tensors, const metadata& meta) 
 /// checksum in the metadata. The same tensors, in any order, and the same metadata give the same bytes.
 /// Throws `std::invalid_argument` before it touches the disk if they cannot be stored, and
 /// `std::system_error` if the disk fails. Then any older file of that name is as it was.
+/// `before_commit` is given the checksum just before the file takes its name.
 inline void write_safetensors(const std::filesystem::path& path, std::span<const stored_tensor> tensors,
-                              metadata meta) {
+                              metadata meta,
+                              const std::function<void(const std::string&)>& before_commit = {}) {
     using safetensors::checksum_key, safetensors::piece_bytes, safetensors::preamble;
     constexpr std::size_t sync_every_bytes = std::size_t{8} << 20;
 
@@ -126,6 +130,7 @@ inline void write_safetensors(const std::filesystem::path& path, std::span<const
     meta[checksum_key] = sum.text();
     const std::string start = preamble(layout, meta);
     output.contents().write_at(0, std::as_bytes(std::span(start)));
+    if (before_commit) before_commit(sum.text());
     output.commit();
 }
 

@@ -100,6 +100,11 @@ inline std::string joined_extents(const tensor_header& tensor) {
     return text;
 }
 
+/// Such as "F32[2,3]".
+inline std::string describe(const tensor_header& tensor) {
+    return std::string(name_of(tensor.type)) + '[' + joined_extents(tensor) + ']';
+}
+
 /// A tensor to write. It does not own its bytes.
 struct stored_tensor {
     tensor_header header;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <string>
 
 #include <nlohmann/json.hpp>
@@ -16,6 +17,7 @@ inline std::string excerpt(const std::string& text) {
 
 /// JSON and protobuf hold no other text. `what` names it in the error.
 inline void check_utf8(const char* what, const std::string& text) {
+    if (std::all_of(text.begin(), text.end(), [](unsigned char byte) { return byte < 0x80; })) return;
     try {
         nlohmann::json(text).dump();
     } catch (const nlohmann::json::type_error&) {
