@@ -5,6 +5,7 @@
 #include <Eigen/Core>
 #include <string>
 
+#include <xloss/array/tensor.hpp>
 #include <xloss/estimator/context.hpp>
 #include <xloss/estimator/variables.hpp>
 
@@ -12,7 +13,18 @@ namespace layers {
 
 /// One example a row.
 using matrix = Eigen::Matrix<float, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
-using rows = Eigen::Ref<const matrix>;
+
+/// A reference to an Eigen matrix, or to a batch of `xl::in_memory`, which is an xtensor array whatever it
+/// was given. The axes after the first make a row.
+struct matrix_ref : Eigen::Ref<const layers::matrix> {
+    template <class Derived>
+    matrix_ref(const Eigen::DenseBase<Derived>& x) : Eigen::Ref<const layers::matrix>(x) {}
+
+    matrix_ref(const xt::xarray<float>& x)
+        : matrix_ref(layers::matrix::Map(x.data(), static_cast<Eigen::Index>(x.shape(0)),
+                                         static_cast<Eigen::Index>(x.size() / x.shape(0)))) {}
+};
+using rows = matrix_ref;
 
 /// x Wᵀ + b, with the names and shapes of PyTorch's `Linear`.
 struct dense {

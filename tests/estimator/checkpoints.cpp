@@ -53,6 +53,70 @@ TEST_CASE("the best evaluation's checkpoint is kept, over several calls, and can
     CHECK((warm.first == t->trained_model().first));
 }
 
+TEST_CASE("after a change to the data, the best checkpoint competes on its new value") {
+    trial t;
+    t->train_and_evaluate({.epochs = 2});
+    const std::string first_best = contents(t->export_weights(xl::best));
+    t.change_data = t.change_held_out = [](examples& data) { data.sizes += 30; };
+    const bool improves = GENERATE(true, false);
+    if (!improves) t.top.learning_rate = 300;
+    const xl::named_values last = t->train_and_evaluate({.epochs = 4});
+    CHECK_THAT(t.log.str(), Contains("\"loss\" of the best checkpoint") && Contains("dropped"));
+    CHECK(t->evaluate(xl::best)["loss"] <= last["loss"]);
+    CHECK((contents(t->export_weights(xl::best)) != first_best) == improves);
+
+    t.log.str("");
+    t->train_and_evaluate({.steps = 1});
+    CHECK_THAT(t.log.str(), !Contains("dropped"));
+}
+
+TEST_CASE("a run that starts again sets the old best aside") {
+    trial t;
+    t->train_and_evaluate({.epochs = 3});
+    const std::string old_best = contents(t.config.model_dir / "best.safetensors");
+    remove(t.checkpoint(12));
+    if (GENERATE(false, true)) remove(t.config.model_dir / ".xloss-manifest");
+    t.width = GENERATE(as<std::size_t>{}, 8, 9);
+    const xl::named_values last = t->train_and_evaluate({.steps = 1});
+    CHECK(t->evaluate(xl::best) == last);
+    CHECK((contents(t.config.model_dir / "best.safetensors.stale") == old_best));
+    CHECK_THAT(t.log.str(), Contains("dropped"));
+}
+
+TEST_CASE("files that the directory's runs did not write are left as they are") {
+    trial t, other;
+    other.config.seed = 1;
+    other->train_and_evaluate({.steps = 1});
+    const std::string foreign = GENERATE_REF(as<std::string>{}, "notes", contents(other->export_weights()),
+                                             contents(other.checkpoint(1)));
+    t.config.keep_checkpoints = 1;
+    t->train({.max_steps = 2});
+    if (GENERATE(false, true)) remove(t.config.model_dir / ".xloss-manifest");
+    const std::filesystem::path best = t.config.model_dir / "best.safetensors";
+    for (const auto& path : {best, t.checkpoint(1)}) files::put(path, foreign);
+
+    for (const int last : {3, 4}) {
+        const xl::named_values found = t->train_and_evaluate({.max_steps = last});
+        CHECK(t->evaluate(xl::best) == found);
+    }
+    CHECK(t.checkpoints() == steps{1, 4});
+    CHECK((contents(best) == foreign && contents(t.checkpoint(1)) == foreign));
+}
+
+TEST_CASE("a directory without a manifest is pruned, and keeps its best") {
+    trial t;
+    t.config.checkpoint_steps = 1;
+    t->train_and_evaluate({.epochs = 1});
+    const std::string best = contents(t.config.model_dir / "best.safetensors");
+    remove(t.config.model_dir / ".xloss-manifest");
+    t.config.keep_checkpoints = 2;
+    t.top.learning_rate = 300;
+    t->train_and_evaluate({.epochs = 2});
+    CHECK(t.checkpoints() == steps{7, 8});
+    CHECK((contents(t.config.model_dir / "best.safetensors") == best));
+    CHECK(t->evaluate(xl::best)["loss"] < t->evaluate()["loss"]);
+}
+
 /// A run with all kinds of state: hooks that remember and that change variables, and an early stop.
 void train_with_everything(const job& settings, const xl::train_length& length, xl::hook* extra) {
     scripted meddler;
@@ -126,6 +190,48 @@ TEST_CASE("killed at any call of a hook, the same command ends with the bits of 
     }
 }
 
+TEST_CASE("after an exception at any point, no step is lost, and the same command ends with the same bits") {
+    const xl::train_length length = GENERATE(xl::train_length{.epochs = 20}, xl::train_length{.steps = 6});
+    std::uint64_t reached = 0;
+    int calls = 0, until_end = 0, fatal = -1;
+    const auto count = [&] {
+        if (calls++ == fatal) throw std::runtime_error("broken off");
+    };
+    scripted thrower;
+    thrower.on_before = thrower.on_after = thrower.on_evaluation = [&](xl::training& run) {
+        reached = run.step();
+        count();
+    };
+    thrower.on_end = [&](xl::training& run) {
+        thrower.on_after(run);
+        until_end = calls;
+    };
+    const auto prepare = [&](job& settings) {
+        settings.count = 20;
+        settings.config.micro_batches = 1;
+        settings.on_forward = [&](const xl::context& context) {
+            if (context.phase != "body") count();  // so after the first phase's update, or in an evaluation
+        };
+    };
+    trial unbroken;
+    prepare(unbroken);
+    train_with_everything(unbroken, length, &thrower);
+
+    // The last two steps have every kind of point.
+    for (int end = until_end, call = end - 12; call < end; ++call) {
+        CAPTURE(call);
+        trial broken;
+        prepare(broken);
+        reached = 0;
+        calls = 0;
+        fatal = call;
+        REQUIRE_THROWS_WITH(train_with_everything(broken, length, &thrower), "broken off");
+        CHECK(broken.checkpoints() == (reached == 0 ? steps{} : steps{reached}));
+        train_with_everything(broken, length, &thrower);
+        check_same_files(broken, unbroken);
+    }
+}
+
 TEST_CASE("killed at random moments, the same command ends with the bits of an unbroken run") {
     scripted nothing;
     trial unbroken, broken;
@@ -146,13 +252,15 @@ TEST_CASE("killed at random moments, the same command ends with the bits of an u
 TEST_CASE("run again, a program's first call leaves the checkpoint of its second alone") {
     const int second_length = GENERATE(20, 100);
     const auto program = [&](const trial& t, std::uint64_t fatal) {
+        job second = t;
+        second.class_weight = 9;
         auto stopper = xl::stop_if_lower("loss", 1e9, {.min_steps = 3, .restore_best = true});
         t->train({.max_steps = 100}, {&stopper});
         scripted breaker;
         breaker.on_before = [&](xl::training& run) {
             if (run.step() == fatal) throw std::runtime_error("broken off");
         };
-        t->train({.max_steps = second_length}, {&breaker});
+        on_threads(second)->train({.max_steps = second_length}, {&breaker});
         return contents(t.checkpoint(t.checkpoints().back()));
     };
     trial unbroken, broken;
@@ -168,6 +276,9 @@ TEST_CASE("an export goes to a file or a folder, and never in the place of a che
     CHECK(t->export_weights() == t.config.model_dir / "export/model.safetensors");
     CHECK(t->export_weights(xl::latest, root) == root / "model.safetensors");
     CHECK(t->export_weights(xl::latest, root / "new/") == root / "new/model.safetensors");
+    CHECK(t->export_weights(xl::latest, root / "v1.0") == root / "v1.0/model.safetensors");
+    files::put(root / "model.safetensors", "notes");
+    CHECK_THROWS_WITH(t->export_weights(xl::latest, root), Contains("not written by xloss"));
     CHECK(t->evaluate(t->export_weights(t.checkpoint(1), root / "best.safetensors")) == t->evaluate());
     CHECK_THROWS_WITH(t->export_weights(xl::latest, t.checkpoint(1)), Contains("name of a checkpoint"));
 }
@@ -237,6 +348,24 @@ TEST_CASE("a full disk is named, and the older checkpoints stay") {
                Contains("checkpoint-2.safetensors"));
     CHECK(t.checkpoints() == steps{1});
     CHECK(t->train({.steps = 1}) == 2);
+}
+
+TEST_CASE("training outlasts a disk that is full for a while") {
+    trial t, undisturbed;
+    std::optional<files::full_disk> full;
+    scripted filler;
+    filler.on_before = [&](xl::training& run) {
+        if (run.step() == 1) full.emplace(0);
+        if (run.step() == 5) full.reset();
+    };
+    for (trial* each : {&t, &undisturbed}) {
+        each->config.summary_steps = each->config.checkpoint_steps = 1;
+        each->top.learning_rate = xl::piecewise_constant(0.1, {{4, 300}});  // the best is at step 4
+        (*each)->train_and_evaluate({.max_steps = 8}, each == &t ? hooks{&filler} : hooks{});
+    }
+    check_same_files(t, undisturbed);
+    CHECK_THAT(t.log.str(),
+               Contains("gap in its summaries") && Contains("checkpoint-2") && Contains("best.safetensors"));
 }
 
 TEST_CASE("a checkpoint of format 1 opens whole, and training goes on from it") {

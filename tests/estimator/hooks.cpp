@@ -146,6 +146,58 @@ TEST_CASE("early stopping keeps a record apart for each source and each set of o
     CHECK(t->train({.max_steps = 35}, {&later}) == 35);
 }
 
+void inflate_sizes(examples& data) { data.sizes += 30; }
+
+TEST_CASE("early stopping drops a record from before a change to the loss or the data") {
+    trial t;
+    t.config.evaluation_steps = 1;
+    const bool evaluates = GENERATE(true, false), loses_best = GENERATE(false, true);
+    const auto train_to = [&](int last) {
+        auto watcher = xl::stop_if_no_decrease("loss", 5, {.restore_best = true});
+        scripted marker;
+        marker.on_after = [](xl::training& run) { marks(run) = static_cast<std::int64_t>(run.step()); };
+        const hooks all{&marker, &watcher};
+        evaluates ? void(t->train_and_evaluate({.max_steps = last}, all))
+                  : void(t->train({.max_steps = last}, all));
+        return t.checkpoints().back();
+    };
+    CHECK(train_to(2) == 2);
+    CHECK(train_to(4) == 4);
+    CHECK_THAT(t.log.str(), !Contains("dropped"));
+
+    t.change_data = t.change_held_out = inflate_sizes;
+    if (loses_best) remove(t.config.model_dir / "best.safetensors");
+    CHECK(train_to(10) == 10);
+    CHECK(t->trained_model().marks > 4);
+    CHECK_THAT(t.log.str(), Contains("dropped"));
+
+    t.log.str("");
+    train_to(11);
+    CHECK_THAT(t.log.str(), !Contains("dropped"));
+}
+
+TEST_CASE("weights that a hook spoils are rolled back, and the step is saved") {
+    trial t, sound;
+    scripted spoiler;
+    spoiler.on_after = [](xl::training& run) {
+        if (run.step() == 2) run.variable<float>("top/bias")(1) = NAN;
+    };
+    CHECK_THROWS_WITH(t->train({}, {&spoiler}), Contains("after step 2") && Contains("top/bias"));
+    sound->train({.steps = 2});
+    CHECK((contents(t->export_weights()) == contents(sound->export_weights())));
+}
+
+TEST_CASE("a name that could not be saved is refused when a hook gives it") {
+    trial t;
+    scripted namer;
+    namer.on_begin = GENERATE(
+        as<scripted::action>{}, [](xl::training& run) { run.report("\xff", 1); },
+        [](xl::training& run) { run.remember("\xff"); },
+        [](xl::training& run) { run.keep_variables("\xff"); });
+    namer.on_before = [](xl::training&) { FAIL("a step began"); };
+    CHECK_THROWS_WITH(t->train({}, {&namer}), Contains("not valid UTF-8"));
+}
+
 TEST_CASE("a fault in the held-out data is found before any training") {
     trial t;
     t.fault.kind = fault::held_out_label;

@@ -97,6 +97,8 @@ TEST_CASE("variables that could not be trained or saved are refused") {
                       Contains("same array as \"a\""));
     CHECK_THROWS_WITH(check({[&](auto& visit) { visit("xloss.step", a); }}),
                       Contains("does not start with xloss."));
+    CHECK_THROWS_WITH(check({[&](auto& visit) { visit("caf\xe9", a); }}), Contains("not valid UTF-8"));
+    CHECK_THROWS_WITH(check({[&](auto& visit) { visit("__metadata__", a); }}), Contains("reserves"));
     CHECK_THROWS_WITH(check({[&](auto& visit) { visit("counts", counts); }}),
                       Contains("I32") && Contains("non_trainable"));
     CHECK_THROWS_WITH(check({[&](auto& visit) { visit("a", xl::view(a.data(), {2}, {2})); }}),

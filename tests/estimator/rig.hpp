@@ -27,6 +27,9 @@ struct job {
     xl::adam body{.learning_rate = 0.05};
     xl::sgd top{.learning_rate = 0.1, .momentum = 0.9};
     toy::fault fault{};
+    double class_weight = 2;
+    std::function<void(const xl::context&)> on_forward{};
+    std::function<void(examples&)> change_data{}, change_held_out{};
 };
 
 using hooks = std::vector<xl::hook*>;

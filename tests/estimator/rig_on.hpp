@@ -10,11 +10,12 @@ inline auto make_estimator(auto& replicas, const job& settings) {
     constexpr auto entropy = xl::sparse_categorical_crossentropy(xl::label, xl::logits);
     const auto classes_head =
         xl::head("classes", xl::make_loss<xl::reduction::SUM_OVER_GLOBAL_WEIGHT>(entropy),
-                 xl::ignore_label = -1, xl::class_weight = std::vector{1.0, 2.0, 0.5});
+                 xl::ignore_label = -1, xl::class_weight = std::vector{1.0, settings.class_weight, 0.5});
     const auto size_head = xl::head("size", xl::mean_squared_error(xl::truth, xl::pred), xl::mask = has_size);
     net model(settings.width);
     model.dropout = settings.dropout;
     model.fault = settings.fault;
+    model.on_forward = settings.on_forward;
     return xl::estimator(replicas, model, settings.config,
                          xl::phase("body", settings.body, classes_head, size_head),
                          xl::phase("top", settings.top, xl::head("classes", entropy, xl::ignore_label = -1)));
@@ -31,6 +32,8 @@ public:
           held_out_(settings.count),
           estimator_(make_estimator(replicas_, settings)) {
         if (settings.fault.kind == fault::held_out_label) held_out_.labels.back() = classes;
+        if (settings.change_data) settings.change_data(data_);
+        if (settings.change_held_out) settings.change_held_out(held_out_);
     }
 
     std::uint64_t train(const xl::train_length& length, const hooks& all) override {

@@ -32,6 +32,7 @@ void net::variables(xl::variable_visitor& visit) {
 
 activations net::activate(const table& x, xl::context& context) const {
     const std::size_t rows = x.shape(0), width = first.shape(0);
+    if (on_forward) on_forward(context);
     const bool training = context.mode == xl::mode::train;
     activations found{xt::zeros<float>({rows, width}), xt::zeros<float>({rows, width}),
                       xt::zeros<float>({rows, classes}), xt::zeros<float>({rows, std::size_t{1}})};
@@ -77,6 +78,8 @@ void net::differentiate(const table& x, const activations& found, const table& o
     }
     gradient.bias = std::vector<float>(gradient.bias);  // which moves it in memory
     if (found.faulty && fault.kind == fault::wrong_shape) gradient.bias.resize(classes + 1);
+    if (found.faulty && fault.kind == fault::huge_float) gradient.bias = {3e37F, -4e37F, 0};
+    if (found.faulty && fault.kind == fault::huge_double) gradient.second(1, 0) = -1e300;
     if (found.faulty && fault.kind == fault::infinite_gradient) {
         gradient.first(0, 0) = gradient.bias[0] = std::numeric_limits<float>::infinity();
     }

@@ -5,6 +5,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -21,7 +22,15 @@ inline constexpr xl::input<"saved"> saved{};
 
 /// What goes wrong in one phase of one step, counted from 1.
 struct fault {
-    enum { none, nan_loss, infinite_gradient, wrong_shape, held_out_label } kind = none;
+    enum {
+        none,
+        nan_loss,
+        infinite_gradient,
+        huge_float,
+        huge_double,
+        wrong_shape,
+        held_out_label
+    } kind = none;
     std::uint64_t step = 0;
     std::string phase = "body";
 };
@@ -60,6 +69,7 @@ struct net {
 
     double dropout = 0;
     toy::fault fault;
+    std::function<void(const xl::context&)> on_forward;
 };
 
 /// Rows have weights, some labels are ignored, and only some rows have a size to predict.

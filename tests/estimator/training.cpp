@@ -1,3 +1,5 @@
+#include <set>
+
 #include <nlohmann/json.hpp>
 
 #include "catch.hpp"
@@ -115,6 +117,19 @@ TEST_CASE("evaluation counts each row once, whatever the batch size and remainde
     CHECK((t->predict() == predicted));
 }
 
+TEST_CASE("outside training, the context's step is that of the weights") {
+    trial t;
+    std::set<std::uint64_t> seen;
+    t.on_forward = [&](const xl::context& context) {
+        if (context.mode != xl::mode::train) seen.insert(context.step);
+    };
+    t->train_and_evaluate({.max_steps = 6});
+    CHECK(std::exchange(seen, {}) == std::set<std::uint64_t>{0, 4, 6});
+    t->evaluate();
+    t->predict(t->export_weights());
+    CHECK(seen == std::set<std::uint64_t>{6});
+}
+
 TEST_CASE("with nothing trained, nothing uses fresh weights") {
     trial t;
     CHECK_THROWS_WITH(t->evaluate(), Contains("nothing has been trained"));
@@ -172,6 +187,45 @@ TEST_CASE("a step that is not finite stops training, or is skipped whole on all 
     };
     CHECK((tensors(3) == tensors(2)));
     CHECK((tensors(4) != tensors(3)));
+}
+
+TEST_CASE("a step that is not finite names its first example, and the step before it is saved") {
+    trial t;
+    t.replicas = GENERATE(1, 4);
+    t.config.micro_batches = t.replicas;
+    t.order.shuffle = false;
+    const auto [example, in_features, cause] =
+        GENERATE(Catch::Generators::table<std::size_t, bool, const char*>(
+            {{32, true, "loss"},
+             {41, true, "loss"},
+             {37, false, "loss"},
+             {45, true, "gradient"}}));  // its label is ignored and it has no size, so no loss counts it
+    t.change_data = [at = example, of_features = in_features](examples& data) {
+        for (const std::size_t each : {at, at == 45 ? 48 : at + 3})
+            (of_features ? data.x : data.sizes)(each, 0) = NAN;
+    };
+    CHECK_THROWS_WITH(t->train({.max_steps = 4}), Contains("at step 3") && Contains(cause) &&
+                                                      Contains("example " + std::to_string(example) + '.'));
+    CHECK(t.checkpoints() == std::vector<std::uint64_t>{2});
+}
+
+TEST_CASE("a gradient whose square overflows is clipped") {
+    trial t;
+    t.top = {.learning_rate = 1};
+    t.fault = {GENERATE(fault::huge_float, fault::huge_double), 1, "top"};
+    CHECK_THROWS_WITH(t->train({.steps = 1}), Contains("too large to square") && Contains("clip_norm"));
+
+    t.top.clip_norm = 1e-3;
+    const bool in_float = t.fault.kind == fault::huge_float;
+    scripted check_norm;
+    check_norm.on_after = [&](xl::training& run) {
+        CHECK(run.values()["top/gradient_norm"] == Approx(in_float ? 5e37 : 1e300));
+    };
+    t->train({.steps = 1}, {&check_norm});
+    const net trained = t->trained_model();
+    CHECK(trained.bias[0] == Approx(in_float ? -6e-4 : 0).margin(1e-30));
+    CHECK(trained.bias[1] == Approx(in_float ? 8e-4 : 0).margin(1e-30));
+    CHECK(trained.second(1, 0) - net(t.width).second(1, 0) == Approx(in_float ? 0 : 1e-3));
 }
 
 TEST_CASE("weights that overflow are not saved") {

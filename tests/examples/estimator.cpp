@@ -81,6 +81,16 @@ TEST_CASE("on replicas, an estimator with Adam trains the linear model as PyTorc
         "adam lr=0.001 betas=0.9,0.999 eps=1e-8");
 }
 
+TEST_CASE("the layers take the batches that in_memory makes of an Eigen matrix") {
+    const Eigen::MatrixXf x{{1, 2}, {3, 4}, {5, 6}};
+    const auto data = xl::in_memory(xl::global_batch_size(3), xl::features = x);
+    const xl::batch_part part = data.single_pass()[0].whole();
+    xl::keyed_random random{1};
+    const layers::dense layer("layer", 2, 4, random);
+    CHECK((layer.forward(data.load(xl::detail::step_contexts{}.for_input(part))[xl::features]) ==
+           layer.forward(x)));
+}
+
 TEST_CASE("the GAN learns its cloud, with the same bits on one and two replicas") {
     const temporary_folder one, two;
     const matrix made = gan::train_and_generate(1, {.model_dir = one.path(), .micro_batches = 2});

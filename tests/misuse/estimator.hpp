@@ -23,6 +23,14 @@ struct returns_view : only_variables {
     }
 };
 
+template <class Counts>
+struct histogram {
+    Counts counts;
+    void add(const auto&, const auto&, std::size_t) {}
+    void operator+=(const histogram&) {}
+    double value() const { return counts[0]; }
+};
+
 inline constexpr auto class_loss = xl::sparse_categorical_crossentropy(label, logits);
 extern decltype(xl::in_memory(xl::global_batch_size{1}, xl::features = y, label = classes)) data;
 extern decltype(xl::in_memory(xl::global_batch_size{1}, xl::features = y)) unlabelled;

@@ -75,4 +75,58 @@ TEST_CASE("the chief's errors, and a step that is not finite, are thrown on all 
     CHECK_THROWS_WITH(on_ranks(t).train({.max_steps = 4}, {}), Contains("another model"));
 }
 
+TEST_CASE("an exception on one rank is thrown on all, once the chief has saved the last step") {
+    trial t;
+    t.config.micro_batches = uneven_replicas();
+    t.order.shuffle = false;
+    const auto fail_if = [](bool now) {
+        if (now && world::rank() + 1 == world::size()) throw std::runtime_error("broken off");
+    };
+    scripted each;
+    const int place = GENERATE(0, 1, 2, 3);
+    each.on_after = [&](xl::training& run) { fail_if(place == 0 && run.step() == 2); };
+    t.config.evaluation_steps = 2;
+    t.on_forward = [&](const xl::context& context) {
+        fail_if(context.step == 2 && place == (context.mode == xl::mode::train ? 1 : 2));
+    };
+    if (place == 3) t.change_data = [](examples& data) { data.x(47, 0) = NAN; };
+    CHECK_THROWS_WITH(on_ranks(t).train_and_evaluate({.max_steps = 4}, {&each}),
+                      Contains(place == 3 ? "example 47" : "broken off"));
+    if (world::rank() == 0) CHECK(t.checkpoints() == std::vector<std::uint64_t>{2});
+}
+
+TEST_CASE("ranks with different settings get an error that names the setting, before any step") {
+    if (world::size() == 1) return;
+    const auto refused = [](const char* name, const std::function<void(job&)>& change) {
+        trial t;
+        t.config.micro_batches = uneven_replicas();
+        if (world::rank() + 1 == world::size()) change(t);
+        CHECK_THROWS_WITH(on_ranks(t).train_and_evaluate({.max_steps = 9}, {}),
+                          Contains("settings differ") && Contains(name));
+        CHECK(t.checkpoints().empty());
+    };
+    refused("micro_batches", [](job& j) { *j.config.micro_batches *= 2; });
+    refused("seed", [](job& j) { j.config.seed = 1; });
+    refused("evaluation_steps", [](job& j) { j.config.evaluation_steps = 2; });
+    refused("\"body/first\" F32[9,5]", [](job& j) { j.width = 9; });
+    refused("batch size", [](job& j) { j.batch = 8; });
+    refused("body/beta2", [](job& j) { j.body.beta2 = 0.9; });
+    refused("class_weight", [](job& j) { j.class_weight = 3; });
+    refused("top/learning_rate after 5 steps", [](job& j) {
+        j.top.learning_rate = xl::piecewise_constant(0.1, {{5, 1}});
+    });
+}
+
+TEST_CASE("a rate that a hook changes on one rank alone stops training") {
+    if (world::size() == 1) return;
+    trial t;
+    t.config.micro_batches = uneven_replicas();
+    double rate = 0.1;
+    t.top.learning_rate = [&](std::uint64_t /*step*/) { return rate; };
+    scripted halver;
+    halver.on_after = [&](xl::training& run) { rate /= run.is_chief() ? 2 : 1; };
+    CHECK_THROWS_WITH(on_ranks(t).train({.max_steps = 9}, {&halver}),
+                      Contains("step 2 had another learning_rate"));
+}
+
 }  // namespace

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <cstddef>
 #include <cstring>
 #include <functional>
@@ -34,6 +35,20 @@ inline std::vector<block> blocks_of(const variable_list& all, std::span<const st
         }
     }
     return blocks;
+}
+
+/// Calls `visit` with a reference to each element. It is for the rare steps that overflow.
+void for_each_element(const block& b, std::byte* data, auto visit) {
+    const auto walk = [&]<class T>(T* first) { std::for_each(first, first + b.size / sizeof(T), visit); };
+    b.type == dtype_of<float> ? walk(reinterpret_cast<float*>(data)) : walk(reinterpret_cast<double*>(data));
+}
+
+/// Infinite if an element is not finite.
+inline double largest_magnitude(const block& b, std::byte* data) {
+    double largest = 0;
+    for_each_element(b, data,
+                     [&](double x) { largest = std::isnan(x) ? HUGE_VAL : std::max(largest, std::abs(x)); });
+    return largest;
 }
 
 }  // namespace xloss::detail

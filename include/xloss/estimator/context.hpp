@@ -34,11 +34,11 @@ private:
 struct context {
     xloss::mode mode;
     std::string_view phase;  ///< empty but in a named phase of a training step
-    std::uint64_t step;      ///< counted from 0; outside training, among the steps of this pass over the data
+    std::uint64_t step;      ///< the training steps that the weights have had
     const batch_part& part;
 
-    /// Keyed by the seed, the mode, the step and the micro-batch. Each phase, and the input function, has a
-    /// stream of its own.
+    /// Keyed by the seed, the mode, the batch's number and the micro-batch. Each phase, and the input
+    /// function, has a stream of its own.
     keyed_random random;
 };
 
@@ -55,7 +55,8 @@ inline void check_entries(const char* giver, const char* array_name, const shape
 /// Makes the contexts of one step.
 struct step_contexts {
     xloss::mode mode;
-    std::uint64_t seed, step;
+    std::uint64_t seed, batch;
+    std::uint64_t step = batch;  ///< differs outside training
 
     context for_input(const batch_part& part) const { return make(part, 0, {}); }
 
@@ -66,7 +67,7 @@ struct step_contexts {
 private:
     context make(const batch_part& part, std::uint64_t stream, std::string_view phase) const {
         return {
-            mode, phase, step, part, {seed, static_cast<std::uint64_t>(mode), step, part.index(), stream}};
+            mode, phase, step, part, {seed, static_cast<std::uint64_t>(mode), batch, part.index(), stream}};
     }
 };
 

@@ -11,9 +11,11 @@
 
 #include <xloss/estimator/config.hpp>
 #include <xloss/estimator/hook.hpp>
+#include <xloss/estimator/records.hpp>
 
 // Hooks that end training. Each watches a metric of the evaluation or, if that has none of the name, a value
-// of the training steps. A run that one has stopped stays stopped, until the hook is removed or changed.
+// of the training steps. A run that one has stopped stays stopped, until the hook, the loss or the
+// data is changed.
 
 namespace xloss {
 
@@ -46,9 +48,13 @@ public:
         std::ostringstream key;
         key.imbue(std::locale::classic());
         key << (goal_.rising ? "highest(" : "lowest(") << goal_.name
-            << (watches_evaluation_ ? ",evaluation," : ",training,") << options_.min_steps << ','
-            << least_gain() << ',' << options_.restore_best << ')';
+            << detail::record_source(watches_evaluation_) << options_.min_steps << ',' << least_gain() << ','
+            << options_.restore_best << ')';
         key_ = key.str();
+        if (is_stale(run)) {
+            best_value(run) = goal_.worst();
+            best_step(run) = seen_step(run) = never;
+        }
         judge(run);
     }
 
@@ -68,8 +74,8 @@ public:
 
     /// If another hook has cut the run short, it may yet go on, and so keeps its variables.
     void end(training& run) override {
-        if (options_.restore_best && (judge(run) || run.step() == run.last_step()))
-            run.restore_variables(key_);
+        if (!options_.restore_best || best_value(run) == goal_.worst()) return;
+        if (judge(run) || run.step() == run.last_step()) run.restore_variables(key_);
     }
 
 private:
@@ -96,16 +102,33 @@ private:
         judge(run);
     }
 
+    bool has_stalled(training& run) const {
+        return patience_ && seen_step(run) - best_step(run) >= static_cast<double>(*patience_);
+    }
+
+    bool calls_for_stop(training& run) const {
+        if (seen_step(run) == never) return false;
+        return has_stalled(run) ||
+               (threshold_ && goal_.improves(best_value(run), *threshold_, options_.min_delta));
+    }
+
+    /// Whether the record is from before a change to the loss or the data. One that stopped a call still
+    /// stands once a later call has trained on without it, or a program of several stages could not be run
+    /// again.
+    bool is_stale(training& run) const {
+        const std::string change =
+            watches_evaluation_ ? detail::metric_change_key(goal_.name) : detail::training_change_key;
+        if (!run.remembers(change) || seen_step(run) > run.remember(change)) return false;
+        return !calls_for_stop(run) || seen_step(run) == static_cast<double>(run.step());
+    }
+
     /// Asks to stop if what has been seen calls for it, and says whether it did.
     bool judge(training& run) const {
-        if (seen_step(run) == never) return false;
-        const bool stalled = patience_ && seen_step(run) - best_step(run) >= static_cast<double>(*patience_);
-        const bool arrived = threshold_ && goal_.improves(best_value(run), *threshold_, options_.min_delta);
-        if (!stalled && !arrived) return false;
+        if (!calls_for_stop(run)) return false;
         std::ostringstream reason;
         reason << '"' << goal_.name << "\" was " << best_value(run) << " at step "
                << static_cast<std::uint64_t>(best_step(run))
-               << (stalled ? ", and has not improved since" : ", which is past its threshold");
+               << (has_stalled(run) ? ", and has not improved since" : ", which is past its threshold");
         run.request_stop(reason.str());
         return true;
     }

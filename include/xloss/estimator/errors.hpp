@@ -19,17 +19,34 @@ struct non_finite_error : std::runtime_error {
 
 namespace detail {
 
+/// Calls `visit` with the exception, if there is one.
+void inspect(const std::exception_ptr& caught, const auto& visit) {
+    try {
+        if (caught) std::rethrow_exception(caught);
+    } catch (const std::exception& error) {
+        visit(error);
+    } catch (...) {
+        visit(std::runtime_error("xloss: something that is no std::exception was thrown"));
+    }
+}
+
+inline std::string message_of(const std::exception_ptr& caught) {
+    std::string message;
+    inspect(caught, [&](const std::exception& error) { message = error.what(); });
+    return message;
+}
+
 /// What one process needs, besides the message, to throw the exception that another has caught.
 class error_kind {
 public:
-    error_kind() = default;
-
-    explicit error_kind(const std::exception& error) {
-        boost::mp11::mp_for_each<boost::mp11::mp_iota<boost::mp11::mp_size<types>>>([&](auto i) {
-            if (dynamic_cast<const boost::mp11::mp_at_c<types, i>*>(&error)) type_ = i;
+    explicit error_kind(const std::exception_ptr& caught) {
+        inspect(caught, [&](const std::exception& error) {
+            boost::mp11::mp_for_each<boost::mp11::mp_iota<boost::mp11::mp_size<types>>>([&](auto i) {
+                if (dynamic_cast<const boost::mp11::mp_at_c<types, i>*>(&error)) type_ = i;
+            });
+            if (const auto* of_system = dynamic_cast<const std::system_error*>(&error))
+                errno_ = of_system->code().value();
         });
-        if (const auto* of_system = dynamic_cast<const std::system_error*>(&error))
-            errno_ = of_system->code().value();
     }
 
     [[noreturn]] void raise(std::string message) const {

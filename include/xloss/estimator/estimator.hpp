@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -110,8 +111,7 @@ public:
             const auto all = std::apply([](auto&... each) { return std::vector<hook*>{&each...}; }, hooks);
             auto result = run_loop(place, data, length, all, std::ref(measure), measure.values()).metrics;
             if (result) return std::move(*result);
-            restore(place, latest);
-            return measure();
+            return measure(restore(place, latest).value_or(0));
         }
         return {};
     }
@@ -124,7 +124,7 @@ public:
             workplace place(crew_, config_, initial_);
             const std::optional<std::uint64_t> step = restore(place, weights);
             named_values result =
-                detail::evaluator(place, data, phases_, std::tuple<Metrics...>(metrics...))();
+                detail::evaluator(place, data, phases_, std::tuple<Metrics...>(metrics...))(step.value_or(0));
             if (step && weights.chosen == saved_weights::choice::latest && crew_.hosts().is_chief()) {
                 detail::summarise_apart(config_, *step, result);
             }
@@ -144,7 +144,7 @@ public:
     auto predict(const saved_weights& weights, const dataset<Load>& data, Wanted wanted) const {
         if constexpr (passes(check<Load, none>{})) {
             workplace place(crew_, config_, initial_);
-            restore(place, weights);
+            place.trained_steps = restore(place, weights).value_or(0);
             if constexpr (detail::is_input<Wanted>) {
                 return detail::predict_all(place, data, wanted);
             } else {
@@ -172,15 +172,16 @@ public:
     template <class T = float>
     detail::tensor<T> variable_value(std::string_view name, const saved_weights& weights = latest) const {
         workplace place(crew_, config_, initial_);
-        const detail::variable& found = detail::find_variable(place.variables, name);
+        const detail::variable_index by_name(place.variables);
+        const detail::variable& found = by_name.at(name);
         detail::tensor<T> value = detail::make_tensor<T>(detail::view_of<T>(found).shape());
         restore(place, weights);
         found.read(0, std::as_writable_bytes(std::span(value.data(), value.size())));
         return value;
     }
 
-    /// Writes the variables alone, and returns the path. `to` is a file, or a folder for model.safetensors:
-    /// by default export/ in the model directory.
+    /// Writes the variables alone, and returns the path. `to` is a file if it ends in .safetensors, and
+    /// otherwise a folder for model.safetensors: by default export/ in the model directory.
     std::filesystem::path export_weights(const saved_weights& weights = latest,
                                          const std::filesystem::path& to = {}) const {
         std::string target;
@@ -221,13 +222,27 @@ private:
 
     template <class Load>
     outcome run_loop(workplace& place, const dataset<Load>& data, const train_length& length,
-                     const std::vector<hook*>& hooks, std::function<const named_values&()> measure,
+                     const std::vector<hook*>& hooks,
+                     std::function<const named_values&(std::uint64_t)> measure,
                      const named_values& metric_names) const {
+        place.check_shared([&](auto& all) {
+            all.add_training(config_, length);
+            all.add_plan("the training data", data.training_plan(config_.seed, 1));
+            detail::mp::tuple_for_each(phases_, [&](const auto& each) { all.add_phase(each); });
+            all.add("the number of phases", sizeof...(Phases));
+        });
         detail::check_length(length);
+        std::map<std::string, schedule> rates;
+        detail::mp::tuple_for_each(phases_, [&](const auto& each) {
+            rates.emplace(each.scope.report("learning_rate"), each.rule.learning_rate);
+        });
         detail::stepper step(place, data, phases_);
         detail::run_state state{place.variables, step.optimizer_state()};
-        detail::training_loop loop(config_, crew_.hosts(), state, data.training_plan(config_.seed, endless),
-                                   {std::ref(step), step.values(), std::move(measure), metric_names}, hooks);
+        detail::training_loop loop(
+            config_, crew_.hosts(), state, data.training_plan(config_.seed, endless),
+            {std::ref(step), step.values(), [&](const batch_step& batch) { return step.loss_on(batch); },
+             std::move(rates), std::move(measure), metric_names},
+            hooks);
         const auto epochs = static_cast<std::size_t>(length.epochs.value_or(1));
         loop(static_cast<std::uint64_t>(length.steps.value_or(0)),
              length.max_steps ? static_cast<std::uint64_t>(*length.max_steps)
@@ -237,6 +252,7 @@ private:
 
     /// Returns the step of the weights, if their file tells it.
     std::optional<std::uint64_t> restore(const workplace& place, const saved_weights& weights) const {
+        place.check_shared([](auto& /*all*/) {});
         std::optional<std::uint64_t> step;
         crew_.hosts().on_chief([&] {
             const detail::weights_file file = detail::find_weights(config_, weights);

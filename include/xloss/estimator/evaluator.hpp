@@ -2,6 +2,8 @@
 
 #include <array>
 #include <cstddef>
+#include <cstdint>
+#include <exception>
 #include <limits>
 #include <span>
 #include <tuple>
@@ -48,7 +50,8 @@ class evaluator {
     using measure_list = decltype(measures_of(std::declval<Phases>(), std::declval<Metrics>()));
 
 public:
-    evaluator(const workplace<Model, Strategy>& place, const dataset<Load>& data, const Phases& phases,
+    /// A collective.
+    evaluator(workplace<Model, Strategy>& place, const dataset<Load>& data, const Phases& phases,
               const Metrics& metrics)
         : place_(place),
           data_(data),
@@ -57,6 +60,11 @@ public:
         mp::tuple_for_each(phases, [&](const auto& phase) { phases_.emplace_back(values_, phase); });
         mp::tuple_for_each(metrics,
                            [&](const auto& each) { metrics_.push_back(&add_value(values_, each.name)); });
+        place.check_shared([&](auto& all) {
+            all.add_plan("the data to evaluate", data.single_pass());
+            mp::tuple_for_each(measures_, [&](const auto& each) { all.add_measure(each); });
+            all.add("the number of losses and metrics", std::tuple_size_v<measure_list>);
+        });
     }
 
     evaluator(const evaluator&) = delete;
@@ -64,11 +72,13 @@ public:
     /// The names that it reports, with the values of the last evaluation.
     const named_values& values() const { return values_; }
 
-    /// A collective.
-    const named_values& operator()() {
+    /// A collective, on weights that have had this many steps.
+    const named_values& operator()(std::uint64_t trained_steps) {
+        place_.trained_steps = trained_steps;
         const auto empty = mp::tuple_transform([](const auto& each) { return start(each); }, measures_);
         std::vector totals(place_.crew.where().local_count(), empty);
-        place_.crew.run([&](auto& replica) {
+        std::vector<std::exception_ptr> errors(totals.size());
+        const auto measure = [&](const auto& replica) {
             auto mine = empty;
             for (const batch_step step : data_.single_pass()) {
                 place_.load(data_, mode::eval, step, replica, [&](const loaded<batch_type>& piece) {
@@ -80,7 +90,10 @@ public:
                 });
             }
             totals[member_of(replica)] = mine;
-        });
+        };
+        place_.crew.run(
+            [&](auto& replica) { attempt(errors[member_of(replica)], [&] { measure(replica); }); });
+        place_.crew.rethrow(errors);
 
         std::vector<double> results;
         for_each_measure([&](auto m) {
@@ -134,7 +147,7 @@ private:
         for (std::size_t m = 0; m < metrics_.size(); ++m) *metrics_[m] = results[m];
     }
 
-    const workplace<Model, Strategy>& place_;
+    workplace<Model, Strategy>& place_;
     const dataset<Load>& data_;
     measure_list measures_;
     named_values values_;

@@ -15,6 +15,24 @@ namespace detail {
 inline constexpr char best_name[] = "best.safetensors";
 inline constexpr char export_name[] = "model.safetensors";
 
+/// Holds the best checkpoint if the usual name was taken by a file that training did not write.
+inline constexpr char spare_best_name[] = "best.xloss.safetensors";
+
+inline std::filesystem::path best_in(const std::filesystem::path& folder) {
+    return folder / (exists(folder / spare_best_name) ? spare_best_name : best_name);
+}
+
+inline bool is_best_name(const std::filesystem::path& path) {
+    return path.filename() == best_name || path.filename() == spare_best_name;
+}
+
+inline bool is_damaged(const std::filesystem::path& path) try {
+    const weights_file sound(path);
+    return false;
+} catch (const std::runtime_error& error) {
+    return dynamic_cast<const damaged_file*>(&error) != nullptr;
+}
+
 using damage_handler = std::function<void(const std::filesystem::path&, const damaged_file&)>;
 
 /// Nothing if the file is damaged.
@@ -41,7 +59,7 @@ inline weights_file find_weights(const run_config& config, const saved_weights& 
     using choice = saved_weights::choice;
     const std::filesystem::path& where = wanted.chosen == choice::path ? wanted.path : config.model_dir;
     if (wanted.chosen == choice::best) {
-        if (exists(where / best_name)) return weights_file(where / best_name);
+        if (exists(best_in(where))) return weights_file(best_in(where));
         fail<std::runtime_error>(where, " holds no best weights: only train_and_evaluate finds them");
     }
     if (wanted.chosen == choice::path && !is_directory(where)) return weights_file(where);
@@ -56,12 +74,20 @@ inline weights_file find_weights(const run_config& config, const saved_weights& 
         " holds no sound checkpoint. Call train first, or pass the path of a checkpoint or an export");
 }
 
-/// Where an export goes. It never takes the place of a checkpoint.
+/// Where an export goes. It never takes the place of a checkpoint, nor of another program's file that the
+/// caller did not name.
 inline std::filesystem::path export_path(const run_config& config, const std::filesystem::path& to) {
-    if (to.empty()) return config.model_dir / "export" / export_name;
-    if (!to.has_filename() || is_directory(to)) return to / export_name;
+    if (to.extension() != ".safetensors" || is_directory(to)) {
+        const std::filesystem::path file = (to.empty() ? config.model_dir / "export" : to) / export_name;
+        if (exists(file) && safetensors_reader::stated_checksum(file).empty()) {
+            fail<std::runtime_error>(file,
+                                     " was not written by xloss. Move it away, or to replace it, give "
+                                     "export_weights that whole path");
+        }
+        return file;
+    }
     const bool beside_checkpoints = !checkpoints_in(folder_of(to)).empty();
-    if (beside_checkpoints && (to.filename() == best_name || step_of_checkpoint(to))) {
+    if (beside_checkpoints && (is_best_name(to) || step_of_checkpoint(to))) {
         fail(to,
              " is the name of a checkpoint, and an export has no optimizer to resume with. Choose another");
     }

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+#include <cmath>
 #include <concepts>
 #include <cstddef>
 #include <cstring>
@@ -118,6 +120,15 @@ public:
         if (!between_hosts_) return;
         (*between_hosts_)(local_.subtrees());
         crew_.share_out(blocks_.size(), inspect);
+    }
+
+    /// Outside a step: whether `backward` gives a finite gradient. It spoils the sum.
+    bool is_finite(std::invocable<Model&> auto backward) {
+        start(0);
+        add(0, 0, backward);
+        return std::all_of(blocks_.begin(), blocks_.end(), [&](const block& b) {
+            return std::isfinite(largest_magnitude(b, in(store_[0].copies.front().memory, b)));
+        });
     }
 
     /// A block of the finished sum.

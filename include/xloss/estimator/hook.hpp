@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <concepts>
 #include <cstdint>
+#include <map>
+#include <set>
+#include <span>
 #include <string>
 #include <string_view>
 #include <type_traits>
@@ -10,7 +13,8 @@
 #include <vector>
 
 #include <xloss/batch/plan.hpp>
-#include <xloss/estimator/run_state.hpp>
+#include <xloss/estimator/checkpoint.hpp>
+#include <xloss/estimator/undo_log.hpp>
 #include <xloss/estimator/values.hpp>
 
 namespace xloss {
@@ -39,7 +43,10 @@ public:
     const named_values& values() const { return *shown_; }
 
     /// Adds to `values()`, for the later hooks and the summaries.
-    void report(const std::string& name, double value) { shown_->insert_or_assign(name, value); }
+    void report(const std::string& name, double value) {
+        detail::check_utf8("the name", name);
+        shown_->insert_or_assign(name, value);
+    }
 
     /// The last evaluation, with NaN before the first. Empty under plain `train`.
     const named_values& metrics() const { return state_.metrics; }
@@ -50,8 +57,9 @@ public:
     /// call of the hook returns. All processes then take the chief's variables.
     template <class T>
     view<T> variable(std::string_view name) {
-        changed_ |= !std::is_const_v<T>;
-        return detail::view_of<T>(detail::find_variable(state_.variables, name));
+        const detail::variable& found = by_name_.at(name);
+        if (!std::is_const_v<T>) will_change(found);
+        return detail::view_of<T>(found);
     }
 
     /// A number that checkpoints keep. It is `initial` when it is first asked for.
@@ -59,12 +67,26 @@ public:
         const std::string name = detail::hook_prefix + key;
         const bool is_new = !state_.of_hooks.contains(name);
         double& number = *reinterpret_cast<double*>(memory({name, detail::dtype_of<double>, {}}).data);
-        return is_new ? number = initial : number;
+        if (is_new) number = initial;
+        committed_numbers_.try_emplace(&number, number);
+        return number;
+    }
+
+    /// Whether `remember` has a number under this key.
+    bool remembers(const std::string& key) const {
+        return state_.of_hooks.contains(detail::hook_prefix + key);
     }
 
     /// Keeps a copy of all variables under `key`, in the checkpoints too.
     void keep_variables(const std::string& key) {
-        for (const detail::variable& v : state_.variables) v.read(0, memory(copy_of(v, key)).bytes());
+        const std::size_t before = state_.of_hooks.size();
+        for (const detail::variable& v : state_.variables) {
+            const std::size_t kept = state_.of_hooks.size();
+            const std::span<std::byte> copy = memory(copy_of(v, key)).bytes();
+            if (kept == state_.of_hooks.size()) undo_.keep(copy);
+            v.read(0, copy);
+        }
+        if (before != state_.of_hooks.size()) detail::check_storable(state_);
     }
 
     /// Goes back to the copy under `key`, if there is one, and says whether there was.
@@ -73,8 +95,11 @@ public:
             return state_.of_hooks.contains(copy_of(v, key).name);
         };
         if (!std::all_of(state_.variables.begin(), state_.variables.end(), is_kept)) return false;
-        for (const detail::variable& v : state_.variables) v.write(0, memory(copy_of(v, key)).bytes());
-        return changed_ = true;
+        for (const detail::variable& v : state_.variables) {
+            will_change(v);
+            v.write(0, memory(copy_of(v, key)).bytes());
+        }
+        return true;
     }
 
     /// Ends the call on all processes, once the other hooks have had their turn. The reason is logged.
@@ -86,7 +111,34 @@ private:
     friend detail::training_loop;
 
     training(detail::run_state& state, const batch_plan& steps, bool chief)
-        : state_(state), plan_(steps), chief_(chief) {}
+        : state_(state), by_name_(state.variables), plan_(steps), chief_(chief) {}
+
+    void will_change(const detail::variable& v) {
+        undo_.keep(v.bytes());
+        changed_.insert(&v);
+    }
+
+    /// Whether the hooks have changed a variable since the last call. Throws if one is no longer finite,
+    /// while that can still be rolled back.
+    bool take_changes() {
+        if (changed_.empty()) return false;
+        for (const detail::variable* v : std::exchange(changed_, {})) detail::check_finite(*v, step());
+        return true;
+    }
+
+    /// Accepts what the hooks have changed so far.
+    void commit() {
+        undo_.commit();
+        added_.clear();
+        for (auto& [number, committed] : committed_numbers_) committed = *number;
+    }
+
+    /// Undoes what they have changed since. No hook may run after it.
+    void roll_back() {
+        undo_.roll_back();
+        for (const auto& [number, committed] : committed_numbers_) *number = committed;
+        for (const std::string& name : added_) state_.of_hooks.erase(name);
+    }
 
     static detail::tensor_header copy_of(const detail::variable& v, const std::string& key) {
         detail::tensor_header header = v.header();
@@ -95,17 +147,25 @@ private:
     }
 
     detail::tensor_ref memory(const detail::tensor_header& header) {
-        detail::tensor_ref found = state_.of_hooks.try_emplace(header.name, header).first->second.ref();
+        detail::check_utf8("the key", header.name);
+        const auto [place, is_new] = state_.of_hooks.try_emplace(header.name, header);
+        if (is_new) added_.push_back(header.name);
+        detail::tensor_ref found = place->second.ref();
         if (found.header() != header) detail::fail("hooks keep two different things as \"", header.name, '"');
         return found;
     }
 
     detail::run_state& state_;
+    detail::variable_index by_name_;
     batch_plan plan_;
     bool chief_;
     named_values* shown_ = &state_.values;
-    bool changed_ = false, stopping_ = false;
+    std::set<const detail::variable*> changed_;
+    bool stopping_ = false;
     std::string stop_reason_;
+    detail::undo_log undo_;
+    std::vector<std::string> added_;               // to the state since the last commit
+    std::map<double*, double> committed_numbers_;  // not in the undo log, since a hook may hold on to them
 };
 
 /// Derive from it, and pass the object to `train`. At each point the hooks are called in the order given.

@@ -1,17 +1,25 @@
 #pragma once
 
+#include <algorithm>
 #include <chrono>
+#include <cmath>
 #include <cstdint>
+#include <exception>
 #include <functional>
 #include <limits>
+#include <map>
 #include <optional>
 #include <span>
+#include <sstream>
 #include <string>
+#include <system_error>
 #include <utility>
 #include <vector>
 
 #include <xloss/estimator/hook.hpp>
 #include <xloss/estimator/model_folder.hpp>
+#include <xloss/estimator/records.hpp>
+#include <xloss/estimator/settings.hpp>
 
 namespace xloss::detail {
 
@@ -19,7 +27,9 @@ namespace xloss::detail {
 struct training_work {
     std::function<std::string(const batch_step&)> step;  ///< returns what was not finite, or nothing
     const named_values& step_values;
-    std::function<const named_values&()> evaluate{};  ///< null under plain `train`
+    std::function<double(const batch_step&)> loss_on;                   ///< with no update
+    std::map<std::string, xloss::schedule> rates;                       ///< by their names among the values
+    std::function<const named_values&(std::uint64_t step)> evaluate{};  ///< null under plain `train`
     named_values metric_names{};
 };
 
@@ -27,6 +37,10 @@ struct training_work {
 ///
 /// What it does at a step depends on that step's number and on saved state alone, but for the clock, which
 /// only decides when to save. So a run that resumes does what an unbroken one would.
+///
+/// That holds after an exception too. The hooks' changes are committed at three points of a step: after the
+/// update, after `after_step`, and at its end. An exception rolls back to the last, and saves the state with
+/// what is still to do. Nothing is committed after a request to stop, so that a resume meets it again.
 class training_loop {
     using clock = std::chrono::steady_clock;
 
@@ -40,10 +54,12 @@ public:
           work_(std::move(work)),
           hooks_(hooks),
           run_(state, plan, hosts.is_chief()) {
-        if (work_.evaluate && !work_.metric_names.contains(config.best.name)) {
-            fail("the best checkpoint is picked by \"", config.best.name,
-                 "\", but the evaluation has only: ", work_.metric_names.names());
-        }
+        hosts.on_chief([&] {
+            if (work_.evaluate && !work_.metric_names.contains(config.best.name)) {
+                fail("the best checkpoint is picked by \"", config.best.name,
+                     "\", but the evaluation has only: ", work_.metric_names.names());
+            }
+        });
         state.at = {plan.position()};
         hosts.on_chief([&] { folder_.emplace(config, state); });
         broadcast_state(hosts, state);
@@ -58,7 +74,7 @@ public:
         const bool resumes = step() != 0 && at.finished == 0 && at.steps_asked == steps &&
                              (steps != 0 || at.last_step == last_step);
         if (steps != 0) last_step = resumes ? at.last_step : step() + steps;
-        if (step() >= last_step)
+        if (step() >= last_step && !resumes)
             return say(config_.model_dir, " is already at step ", step(),
                        ". Ask for more steps, or use a new folder");
         if (step() != 0) say("resuming ", config_.model_dir, " from step ", step());
@@ -66,20 +82,19 @@ public:
         at.steps_asked = steps;
         at.last_step = last_step;
 
-        const std::uint64_t first_step = summarised_ = step();
+        saved_step_ = summarised_ = step();
+        pending_ = std::exchange(at.pending, unfinished::nothing);
+        check_rates();
         complete_values();
+        check_records();
         call(&hook::begin);
-        const bool has_begun = goes_on();
-        while (goes_on() && (call(&hook::before_step), goes_on())) take_step();
-
-        // A call that takes no step leaves the checkpoint as it is, unless all that it had missed is its end.
-        const bool has_news = step() != first_step || (resumes && has_begun);
-        if (has_news && work_.evaluate && !evaluation_due()) evaluate();
-        if (step() != summarised_) summarise();
-        call(&hook::end);
-        if (run_.stopping_) say("stopped at step ", step(), ": ", run_.stop_reason_);
-        at.finished = 1;
-        if (has_news) save();
+        hosts_.on_chief([&] { check_storable(state_); });
+        try {
+            train(resumes);
+        } catch (...) {
+            save_after_error();
+            throw;
+        }
     }
 
     /// The evaluation of the last checkpoint, if the loop has made it.
@@ -88,7 +103,8 @@ public:
     }
 
 private:
-    enum vote : unsigned { stop = 1, changed = 2, time_to_save = 4 };
+    enum vote : unsigned { stop = 1, changed = 2, time_to_save = 4, failed = 8 };
+    static constexpr double no_number = std::numeric_limits<double>::quiet_NaN();
 
     std::uint64_t step() const { return state_.at.steps_done; }
     bool goes_on() const { return !run_.stopping_ && step() < run_.last_step(); }
@@ -103,13 +119,108 @@ private:
     void complete_values() {
         const auto complete = [](named_values& saved, const named_values& names) {
             const std::size_t before = saved.size();
-            for (const auto& each : names)
-                saved.emplace(each.first, std::numeric_limits<double>::quiet_NaN());
+            for (const auto& each : names) saved.emplace(each.first, no_number);
             return saved.size() != before;
         };
         complete(state_.values, work_.step_values);
         if (!work_.evaluate) state_.metrics.clear();
-        if (complete(state_.metrics, work_.metric_names)) work_.evaluate();
+        if (complete(state_.metrics, work_.metric_names)) work_.evaluate(step());
+    }
+
+    /// Compares the processes' schedules at up to a thousand steps. Each step then compares the rates it
+    /// used.
+    void check_rates() const {
+        if (hosts_.count() == 1) return;
+        shared_settings all;
+        const std::uint64_t stride = (run_.last_step() - step()) / 1000 + 1;
+        for (const auto& each : work_.rates) {
+            std::exception_ptr ignored;  // it is thrown again if training gets that far
+            for (std::uint64_t at = step(); at < run_.last_step(); at += stride) {
+                double rate = no_number;
+                attempt(ignored, [&] { rate = each.second(at); });
+                all.add(each.first + " after " + std::to_string(at) + " steps", rate);
+            }
+        }
+        all.check(hosts_);
+    }
+
+    /// Measures again what the saved records rest on. Nothing is written or logged until a step is taken.
+    void check_records() {
+        const double recorded = std::exchange(state_.at.probe, no_number);
+        if (const double now = std::isnan(recorded) ? recorded : probe();
+            std::isfinite(now) && !reproduces(recorded, now)) {
+            run_.remember(training_change_key) = static_cast<double>(step());
+            note_change("the training loss", step(), recorded, now);
+        }
+        if (work_.evaluate && step() != 0) check_evaluation_records();
+    }
+
+    /// The witness is the best checkpoint, or if that has been deleted, the one that the run resumes from.
+    void check_evaluation_records() {
+        std::optional<weights_file> file;
+        undo_log resumed;
+        hosts_.on_chief([&] { file = folder_->open_best(); });
+        const auto best_step = hosts_.chiefs(file ? file->number(step_key) : std::nullopt);
+        const bool is_watched = has_records(state_, true);
+        if (!best_step && !(is_watched && hosts_.chiefs(hosts_.is_chief() &&
+                                                        std::isfinite(state_.metrics.at(config_.best.name)))))
+            return;
+        if (best_step) {
+            for (const variable& each : state_.variables) resumed.keep(each.bytes());
+            hosts_.on_chief([&] { file->read_variables(state_.variables); });
+            hosts_.share(state_.variables);
+        }
+        const named_values measured = work_.evaluate(best_step.value_or(step()));
+        resumed.roll_back();
+
+        bool differs = false;
+        for (const auto& [name, now] : measured) {
+            double recorded = state_.metrics.at(name);
+            hosts_.on_chief([&, key = name] {
+                if (file) recorded = read_metric(*file, key).value_or(no_number);
+            });
+            recorded = hosts_.chiefs(recorded);
+            if (reproduces(recorded, now)) continue;
+            differs = true;
+            if (std::isnan(recorded)) continue;  // a new metric
+            if (is_watched) run_.remember(metric_change_key(name)) = static_cast<double>(step());
+            note_change('"' + name + (best_step ? "\" of the best checkpoint" : "\" of the evaluation"),
+                        best_step.value_or(step()), recorded, now);
+        }
+        hosts_.on_chief([&] {
+            if (file && differs) folder_->rescore_best(*file, measured);
+        });
+    }
+
+    void note_change(const std::string& what, std::uint64_t at_step, double recorded, double now) {
+        std::ostringstream line;
+        line << what << ", at step " << at_step << ", was " << recorded << " and is now " << now
+             << ". The loss or the data has changed, so the records of its best value are dropped";
+        changes_.push_back(line.str());
+    }
+
+    /// NaN if it throws, since it only serves a check.
+    double probe() const {
+        double loss = no_number;
+        std::exception_ptr ignored;
+        attempt(ignored, [&] { loss = work_.loss_on(run_.plan()[step() - 1]); });
+        return loss;
+    }
+
+    void train(bool resumes) {
+        const std::uint64_t first_step = step();
+        const bool has_begun = !run_.stopping_, completes = has_begun && pending_ != unfinished::nothing;
+        if (completes) finish_step();
+        while (goes_on() && (call(&hook::before_step), goes_on())) take_step();
+
+        // A call that takes no step leaves the checkpoint as it is, unless all that it had missed is its end.
+        const bool has_news = step() != first_step || completes || (resumes && has_begun);
+        if (has_news && work_.evaluate && !evaluation_due()) evaluate();
+        if (step() != summarised_) summarise();
+        call(&hook::end);
+        if (run_.stopping_) say("stopped at step ", step(), ": ", run_.stop_reason_);
+        state_.at.finished = 1;
+        if (has_news) save();
     }
 
     void take_step() {
@@ -122,51 +233,123 @@ private:
         if (!fault.empty()) say("skipped step ", step(), ": ", fault);
         metrics_are_current_ = false;
         state_.values = work_.step_values;
-
-        const bool late =
-            config_.checkpoint_seconds && seconds_since(saved_at_) >= *config_.checkpoint_seconds;
-        const bool due = (call(&hook::after_step, late ? time_to_save : 0U) & time_to_save) != 0;
-        if (falls_on(config_.summary_steps, step())) summarise();
-        if (work_.evaluate && evaluation_due()) evaluate();
-        // The last step's checkpoint waits for `end`. A resume from an earlier one would miss the stop.
-        if ((due || falls_on(config_.checkpoint_steps, step())) && goes_on()) save();
+        commit(unfinished::hooks_and_evaluation);
+        finish_step();
     }
 
-    /// Calls the hooks, and has all processes agree on what they asked for.
-    unsigned call(void (hook::*point)(training&), unsigned votes = 0) {
-        for (hook* each : hooks_) (each->*point)(run_);
-        votes = hosts_.any(votes | (run_.stopping_ ? stop : 0U) |
-                           (std::exchange(run_.changed_, false) ? changed : 0U));
-        if (votes & stop) run_.request_stop("a hook of another process asked to stop");
-        if (votes & changed) {
+    void finish_step() {
+        // A change is saved at once, since a new best checkpoint would no longer show it.
+        bool due = !changes_.empty();
+        for (const std::string& line : std::exchange(changes_, {})) say(line);
+        if (pending_ == unfinished::hooks_and_evaluation) {
+            const bool late =
+                config_.checkpoint_seconds && seconds_since(saved_at_) >= *config_.checkpoint_seconds;
+            due |= (call(&hook::after_step, late ? time_to_save : 0U, sum_of_rates()) & time_to_save) != 0;
+            if (falls_on(config_.summary_steps, step())) summarise();
+            commit(unfinished::evaluation);
+        }
+        if (work_.evaluate && evaluation_due()) evaluate();
+        commit(unfinished::nothing);
+        // The last step's checkpoint waits for `end`. A resume from an earlier one would miss the stop.
+        if (!(due || falls_on(config_.checkpoint_steps, step())) || !goes_on()) return;
+        try {
+            save();
+        } catch (const std::system_error& error) {
+            if (hosts_.is_chief())
+                notify(config_, error.what(), ". Training goes on, and tries again at the next checkpoint");
+        }
+    }
+
+    void commit(unfinished rest) {
+        if (run_.stopping_) return;
+        run_.commit();
+        committed_metrics_.reset();
+        pending_ = rest;
+    }
+
+    /// Of the last step, for processes to compare.
+    double sum_of_rates() const {
+        double sum = 0;
+        if (hosts_.count() == 1) return sum;
+        for (const auto& each : work_.rates) sum += std::fmax(state_.values.at(each.first), 0);
+        return sum;
+    }
+
+    /// Calls the hooks, and has all processes agree on what they asked for or threw.
+    unsigned call(void (hook::*point)(training&), unsigned votes = 0, double rates = 0) {
+        std::exception_ptr error;
+        for (hook* each : hooks_) attempt(error, [&] { (each->*point)(run_); });
+        attempt(error, [&] { votes |= run_.take_changes() ? changed : 0U; });
+        const ballot all = hosts_.poll(votes | (run_.stopping_ ? stop : 0U) | (error ? failed : 0U), rates);
+        if (all.bits & failed) hosts_.rethrow(error);
+        if (all.lowest != all.highest) {
+            fail("the ranks' settings differ: step ", step(),
+                 " had another learning_rate on some. Give all ranks the same");
+        }
+        if (all.bits & stop) run_.request_stop("a hook of another process asked to stop");
+        if (all.bits & changed) {
             hosts_.share(state_.variables);
             metrics_are_current_ = false;
         }
-        return votes;
+        return all.bits;
     }
 
     void evaluate() {
-        state_.metrics = work_.evaluate();
+        if (!committed_metrics_) committed_metrics_ = state_.metrics;
+        state_.metrics = work_.evaluate(step());
         metrics_are_current_ = true;
         hosts_.on_chief([&] { folder_->keep_if_best(); });
         run_.shown_ = &state_.metrics;
         call(&hook::after_evaluation);
         run_.shown_ = &state_.values;
-        hosts_.on_chief([&] { folder_->summarise_evaluation(); });
+        hosts_.on_chief([&] { folder_->summaries().add_evaluation(step(), state_.metrics); });
     }
 
     void summarise() {
         named_values values = state_.values;
-        values.emplace("steps_per_second",
-                       static_cast<double>(step() - summarised_) / seconds_since(summarised_at_));
-        hosts_.on_chief([&] { folder_->summarise_step(values); });
+        if (step() != summarised_) {
+            values.emplace("steps_per_second",
+                           static_cast<double>(step() - summarised_) / seconds_since(summarised_at_));
+        }
+        hosts_.on_chief([&] { folder_->summaries().add_step(step(), values); });
         summarised_ = step();
         summarised_at_ = clock::now();
     }
 
     void save() {
-        hosts_.on_chief([&] { folder_->save_checkpoint(); });
+        save_checkpoint();
+        hosts_.on_chief([&] {
+            folder_->prune();
+            folder_->save_best();
+        });
+    }
+
+    void save_checkpoint() {
+        if (hosts_.any(has_records(state_, false))) state_.at.probe = probe();
+        std::exception_ptr error;
+        if (hosts_.is_chief()) attempt(error, [&] { folder_->save_checkpoint(); });
+        state_.at.probe = no_number;
         saved_at_ = clock::now();
+        hosts_.rethrow(error);
+        saved_step_ = step();
+    }
+
+    /// It prunes nothing, since weights that are about to diverge must not push out the sound ones.
+    void save_after_error() {
+        std::exception_ptr error;
+        attempt(error, [&] {
+            if (step() != saved_step_) {
+                run_.roll_back();
+                hosts_.share(state_.variables);
+                if (committed_metrics_) state_.metrics = *committed_metrics_;
+                state_.at.finished = 0;
+                state_.at.pending = pending_;
+                save_checkpoint();
+                say("training failed, so step ", step(), " was saved in ", config_.model_dir);
+            }
+            hosts_.on_chief([&] { folder_->save_best(); });
+        });
+        if (error && hosts_.is_chief()) notify(config_, message_of(error));
     }
 
     static double seconds_since(clock::time_point then) {
@@ -186,7 +369,10 @@ private:
     training run_;
     std::optional<model_folder> folder_;  // on the chief
     clock::time_point saved_at_ = clock::now(), summarised_at_ = clock::now();
-    std::uint64_t summarised_ = 0;
+    std::uint64_t saved_step_ = 0, summarised_ = 0;
+    unfinished pending_ = unfinished::nothing;       // at the last commit
+    std::optional<named_values> committed_metrics_;  // if an evaluation has replaced them since
+    std::vector<std::string> changes_;               // yet to be logged
     bool metrics_are_current_ = false;
 };
 

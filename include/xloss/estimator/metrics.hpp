@@ -55,8 +55,22 @@ namespace xloss::XLOSS_ISA {
 template <class Formula, class... Keys, class... Values>
 requires(!accumulator<Formula>) auto metric(std::string name, const Formula& of_row,
                                             argument<Keys, Values>... options) {
-    return detail::make_term<reduction::SUM_OVER_GLOBAL_WEIGHT>(std::move(name), of_row,
-                                                                std::move(options)...);
+    using namespace detail;
+    constexpr bool is_loss =
+        formula<Formula> || is_term<Formula> || made_loss<Formula> || one_of<Formula, refused_loss>;
+    if constexpr (is_loss) {
+        return make_term<reduction::SUM_OVER_GLOBAL_WEIGHT>(std::move(name), of_row, std::move(options)...);
+    } else {
+        static_assert(
+            plain_data<Formula>,
+            "a metric's accumulator is sent between processes as bytes, so it must be trivially copyable. "
+            "Keep its counts in a std::array, not in a std::vector");
+        static_assert(
+            !plain_data<Formula>,
+            "a metric is a formula, a loss, or an accumulator with void add(const auto& batch, const auto& "
+            "outputs, std::size_t entry), void operator+=(const T& other) and double value() const");
+        return refused_term{{}, {}, bundle<>()};
+    }
 }
 
 /// 1 where the label has the highest score, and otherwise 0. Classes that tie share the 1, so scores that are

@@ -1,67 +1,153 @@
 #pragma once
 
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
 #include <optional>
 #include <stdexcept>
+#include <string>
 #include <system_error>
+#include <utility>
+#include <vector>
 
 #include <xloss/estimator/checkpoint.hpp>
 #include <xloss/estimator/find_weights.hpp>
-#include <xloss/storage/event_writer.hpp>
+#include <xloss/estimator/summaries.hpp>
 
 namespace xloss::detail {
 
-/// Records a call of `evaluate`. It has a folder of its own, because TensorBoard follows one writer in each
-/// and a trainer may be at work. A model directory that cannot be written is no reason to lose the result.
-inline void summarise_apart(const run_config& config, std::uint64_t step, const named_values& metrics) try {
-    if (config.summary_steps)
-        event_writer(config.model_dir / "evaluate", std::nullopt).scalars(step, metrics);
-} catch (const std::system_error& error) {
-    notify(config, error.what(), ". The evaluation has no summary");
-}
-
-/// The chief's hold on the model directory, for the length of one call of `train`.
+/// The chief's hold on the model directory, for the length of one call of `train`. It replaces and deletes
+/// only the files in the directory's manifest.
 class model_folder {
 public:
     /// Locks it, and restores `state` from the newest sound checkpoint if there is one.
     model_folder(const run_config& config, run_state& state)
-        : config_(config), state_(state), folder_(config.model_dir) {
-        if (const auto newest = newest_sound(config.model_dir, setting_aside())) {
-            read_checkpoint(*newest, state);
-            if (newest->path().filename() != checkpoint_name(state.at.steps_done)) {
-                fail<std::runtime_error>(newest->path(), " holds step ", state.at.steps_done, ". Rename it ",
-                                         checkpoint_name(state.at.steps_done), ", or move it away");
-            }
-        }
-        first_step_ = state.at.steps_done + 1;
+        : config_(config),
+          state_(state),
+          folder_(config.model_dir),
+          resumed_(restore()),
+          ours_(config.model_dir, [this] { return written_before_manifest(); }),
+          best_path_(choose_best_path()),
+          best_is_stale_(!resumed_ && ours_.owns(best_path_)),
+          summaries_(config, state.at.steps_done + 1) {}
+
+    training_summaries& summaries() { return summaries_; }
+
+    void save_checkpoint() {
+        summaries_.sync();  // a resume rewrites only those after its checkpoint
+        set_aside_stale_best();
+        write(folder_.path_of(state_.at.steps_done), checkpoint_of(state_));
     }
 
-    void save_checkpoint() const {
-        // A resume rewrites only the summaries after its checkpoint.
-        for (const auto* events : {&training_events_, &evaluation_events_}) {
-            if (*events) (*events)->sync();
-        }
-        write_checkpoint(folder_.path_of(state_.at.steps_done), state_);
-        folder_.keep_newest(static_cast<std::size_t>(config_.keep_checkpoints));
+    void prune() const try {
+        folder_.keep_newest(static_cast<std::size_t>(config_.keep_checkpoints), &ours_);
+    } catch (const std::system_error& error) {
+        notify(config_, error.what(), ". Training goes on");
     }
 
-    void summarise_step(const named_values& values) {
-        summarise(training_events_, config_.model_dir, values);
+    /// The best checkpoint of this run, if there is a sound one. The file is its own record, since it may be
+    /// newer than the checkpoint that a run resumes from.
+    std::optional<weights_file> open_best() {
+        if (best_is_stale_ || !exists(best_path_)) return std::nullopt;
+        std::optional<weights_file> file = open_if_sound(best_path_, setting_aside());
+        if (!file || !ours_.owns(best_path_)) return std::nullopt;
+        best_is_stale_ = !file->holds_variables(state_.variables);
+        if (best_is_stale_) return std::nullopt;
+        best_ = read_metric(*file, config_.best.name).value_or(best_);
+        return file;
     }
 
-    void summarise_evaluation() { summarise(evaluation_events_, config_.model_dir / "eval", state_.metrics); }
+    /// Gives the best checkpoint the metrics that its weights have now. `save_best` writes it.
+    void rescore_best(const weights_file& file, named_values metrics) {
+        const double value = metrics.at(config_.best.name);
+        best_ = std::isfinite(value) ? value : config_.best.worst();
+        unsaved_best_.emplace(file, std::move(metrics));
+    }
 
+    /// If the disk fails, the checkpoint waits in memory for `save_best`.
     void keep_if_best() {
         const double value = state_.metrics.at(config_.best.name);
-        if (!best_) best_ = saved_best();
-        if (!config_.best.improves(value, *best_)) return;
-        write_checkpoint(config_.model_dir / best_name, state_);
+        if (!config_.best.improves(value, best_)) return;
+        const file_contents checkpoint = checkpoint_of(state_);
         best_ = value;
+        unsaved_best_.reset();
+        try {
+            set_aside_stale_best();
+            write(best_path_, checkpoint);
+        } catch (const std::system_error& error) {
+            notify(config_, error.what(), ". Training goes on, and tries again at the next checkpoint");
+            unsaved_best_.emplace(checkpoint);
+        }
+    }
+
+    void save_best() {
+        if (unsaved_best_) write(best_path_, unsaved_best_->contents());
+        unsaved_best_.reset();
     }
 
 private:
+    bool restore() {
+        const auto newest = newest_sound(config_.model_dir, setting_aside());
+        if (!newest) return false;
+        read_checkpoint(*newest, state_);
+        if (newest->path().filename() != checkpoint_name(state_.at.steps_done)) {
+            fail<std::runtime_error>(newest->path(), " holds step ", state_.at.steps_done, ". Rename it ",
+                                     checkpoint_name(state_.at.steps_done), ", or move it away");
+        }
+        return true;
+    }
+
+    /// In a directory without a manifest, as after a copy of its visible files, the run's own files are told
+    /// by their contents.
+    std::vector<std::filesystem::path> written_before_manifest() const {
+        std::vector<std::filesystem::path> found;
+        for (const auto& path : entries_of(config_.model_dir)) {
+            const std::optional<std::uint64_t> step = step_of_checkpoint(path);
+            const bool is_best = is_best_name(path) && (resumed_ || folder_.was_used());
+            if (!step && !is_best) continue;
+            try {
+                const weights_file file(path);
+                progress theirs = read_progress(file);
+                if (!file.has_checksum() || (step && step != theirs.steps_done)) continue;
+                theirs.steps_done = state_.at.steps_done;
+                const bool same_plan = static_cast<const plan_position&>(theirs) == state_.at;
+                if (!resumed_ || (same_plan && file.holds_variables(state_.variables))) found.push_back(path);
+            } catch (const std::runtime_error&) {
+                continue;  // it is no checkpoint
+            }
+        }
+        return found;
+    }
+
+    /// A damaged file with a name in the manifest counts as ours, and will be set aside.
+    std::filesystem::path choose_best_path() const {
+        const std::filesystem::path usual = best_in(config_.model_dir);
+        const bool is_foreign =
+            exists(symlink_status(usual)) && !ours_.owns(usual) && !(ours_.lists(usual) && is_damaged(usual));
+        return is_foreign ? config_.model_dir / spare_best_name : usual;
+    }
+
+    void set_aside_stale_best() {
+        if (best_is_stale_ && exists(best_path_)) {
+            const std::filesystem::path aside = folder_.set_aside(best_path_, ".stale");
+            notify(
+                config_,
+                "xloss: the best checkpoint is from an earlier run, so its record is dropped. It is kept as ",
+                aside);
+        }
+        best_is_stale_ = false;
+    }
+
+    void write(const std::filesystem::path& path, const file_contents& contents) {
+        folder_.check_held();
+        if (is_regular_file(path) && !ours_.owns(path)) {
+            const std::filesystem::path aside = folder_.set_aside(path, ".foreign");
+            notify(config_, "xloss: training did not write ", path, ". It is kept as ", aside);
+        }
+        write_tensors(path, contents, [&](const std::string& checksum) { ours_.add(path, checksum); });
+    }
+
     damage_handler setting_aside() const {
         return [this](const std::filesystem::path& path, const damaged_file& damage) {
             const std::filesystem::path aside = folder_.set_aside(path);
@@ -69,28 +155,16 @@ private:
         };
     }
 
-    /// The file is its own record, since it may be newer than the checkpoint that a run resumes from.
-    double saved_best() const {
-        const std::filesystem::path path = config_.model_dir / best_name;
-        const auto file = exists(path) ? open_if_sound(path, setting_aside()) : std::nullopt;
-        if (!file) return config_.best.worst();
-        file->check_variables(state_.variables);
-        return read_metric(*file, config_.best.name).value_or(config_.best.worst());
-    }
-
-    void summarise(std::optional<event_writer>& events, const std::filesystem::path& folder,
-                   const named_values& values) const {
-        if (!config_.summary_steps) return;
-        if (!events) events.emplace(folder, first_step_);
-        events->scalars(state_.at.steps_done, values);
-    }
-
     const run_config& config_;
     run_state& state_;
     checkpoint_folder folder_;
-    std::uint64_t first_step_ = 1;
-    std::optional<event_writer> training_events_, evaluation_events_;
-    std::optional<double> best_;
+    bool resumed_;
+    manifest ours_;
+    std::filesystem::path best_path_;
+    bool best_is_stale_;
+    double best_ = config_.best.worst();
+    std::optional<checkpoint_copy> unsaved_best_;
+    training_summaries summaries_;
 };
 
 }  // namespace xloss::detail

@@ -1,7 +1,7 @@
 #pragma once
 
-#include <algorithm>
 #include <cstddef>
+#include <set>
 #include <string>
 #include <tuple>
 #include <utility>
@@ -23,21 +23,18 @@ struct phase_scope {
 
     /// The variables that it changes, by their place in `all`.
     std::vector<std::size_t> choose(const variable_list& all) const {
-        const auto takes = [](const variable& v, const std::string& prefix) {
-            return v.role.treatment != variable_role::kept && v.name.starts_with(prefix);
-        };
+        const variable_index by_name(all);
+        std::set<std::size_t> chosen;
         for (const std::string& prefix : prefixes) {
-            if (std::any_of(all.begin(), all.end(), [&](const variable& v) { return takes(v, prefix); }))
-                continue;
-            fail("a phase trains the variables whose names start with \"", prefix,
-                 "\", but no trainable one does. The model has: ", list_names(all, &variable::name));
+            std::vector<std::size_t> found = by_name.starting_with(prefix);
+            std::erase_if(found, [&](std::size_t v) { return all[v].role.treatment == variable_role::kept; });
+            if (found.empty()) {
+                fail("a phase trains the variables whose names start with \"", prefix,
+                     "\", but no trainable one does. The model has: ", list_names(all, &variable::name));
+            }
+            chosen.insert(found.begin(), found.end());
         }
-        std::vector<std::size_t> chosen;
-        for (std::size_t v = 0; v < all.size(); ++v) {
-            const auto matches = [&](const std::string& prefix) { return takes(all[v], prefix); };
-            if (std::any_of(prefixes.begin(), prefixes.end(), matches)) chosen.push_back(v);
-        }
-        return chosen;
+        return {chosen.begin(), chosen.end()};
     }
 };
 

@@ -1,9 +1,12 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 #include <cstddef>
 #include <cstring>
+#include <exception>
+#include <optional>
 #include <string>
 #include <tuple>
 #include <utility>
@@ -11,6 +14,7 @@
 
 #include <boost/mp11/tuple.hpp>
 
+#include <xloss/estimator/first_fault.hpp>
 #include <xloss/estimator/gradient_sum.hpp>
 #include <xloss/estimator/loss_values.hpp>
 #include <xloss/estimator/model.hpp>
@@ -34,6 +38,17 @@ auto zero_gradients(const any_bundle auto& outputs, mp::mp_list<Names...>) {
     (clear(gradients[keyword<Names>{}]), ...);
     return gradients;
 }
+
+/// A replica's part of a loss, and whether it has an error. The flag spares the step a collective of its own.
+struct loss_message {
+    partial_loss loss;
+    bool failed;
+
+    void operator+=(const loss_message& other) {
+        loss += other.loss;
+        failed |= other.failed;
+    }
+};
 
 /// Runs one phase of each training step.
 template <class Model, class Strategy, any_bundle Batch, class Phase>
@@ -59,69 +74,155 @@ public:
     const std::vector<std::size_t>& variables() const { return chosen_; }
     std::vector<tensor_ref> optimizer_state() { return updater_.state(); }
 
-    /// On each replica: the losses, and the gradients of its micro-batches.
-    void differentiate(auto& replica, const batch_step& step, const std::vector<loaded<Batch>>& pieces) {
-        std::array<basis, term_count> bases;
+    /// On each replica: the losses, and the gradients of its micro-batches. It sets `error` rather than
+    /// throw, and still takes part in the collectives.
+    void differentiate(auto& replica, const batch_step& step, const std::vector<loaded<Batch>>& pieces,
+                       std::exception_ptr& error) {
+        term_bases bases;
         for_each_term([&]<class Term>(std::size_t t, const Term& loss) {
             if (Term::reduction_type::divides_by == divisor::one) return;
             tally mine;
-            for (const auto& [part, batch] : pieces) {
-                if (batch) call_of<Term>(loss, part, *batch).count(mine);
-            }
-            bases[t] = basis::of(replica.sum(mine));
+            attempt(error, [&] {
+                for (const auto& [part, batch] : pieces) {
+                    if (batch) call_of<Term>(loss, part, *batch).count(mine);
+                }
+            });
+            const tally all = replica.sum(mine);
+            attempt(error, [&] { bases[t] = basis::of(all); });
         });
 
-        std::array<partial_loss, term_count> parts;
-        gradient_.start(member_of(replica));
-        for (const loaded<Batch>& piece : pieces) {
-            gradient_.add(member_of(replica), piece.part.index(), [&](Model& gradient) {
-                if (!piece.batch) return;
-                auto outputs = place_.forward(
-                    piece,
-                    place_.contexts(mode::train, step).for_model(piece.part, index_, phase_.scope.name));
-                auto of_outputs = zero_gradients(outputs, outputs_read{});
-                for_each_term([&]<class Term>(std::size_t t, const Term& loss) {
-                    parts[t] += call_of<Term>(loss, piece.part, *piece.batch)
-                                    .differentiate(bases[t], outputs, of_outputs);
+        term_losses parts;
+        attempt(error, [&] {
+            gradient_.start(member_of(replica));
+            for (const loaded<Batch>& piece : pieces) {
+                gradient_.add(member_of(replica), piece.part.index(), [&](Model& gradient) {
+                    if (piece.batch) backpropagate(step, piece, piece.part.size(), bases, parts, gradient);
                 });
-                std::as_const(place_.model).backward(*piece.batch, outputs, of_outputs, gradient);
-            });
-        }
+            }
+        });
 
+        if (member_of(replica) == 0) bases_ = bases;
         for (std::size_t t = 0; t < term_count; ++t) {
-            const double loss = replica.sum(parts[t]).value();
-            if (member_of(replica) == 0) losses_[t] = loss;
+            const loss_message all = replica.sum(loss_message{parts[t], error != nullptr});
+            if (member_of(replica) == 0) sums_[t] = all;
         }
     }
 
-    /// After the run: adds to `total_loss`, and updates the variables. If something is not finite, it says
-    /// what instead. All processes have the same bits, and so the same verdict.
-    std::string update(const batch_step& step, double& total_loss) {
-        const double loss = reported_.set(losses_);
-        total_loss += loss;
-        if (!std::isfinite(loss))
-            return '"' + phase_.scope.report("loss") + "\" is " + (std::isnan(loss) ? "NaN" : "infinite");
+    /// After the run: whether a replica of any process has an error.
+    bool failed() const { return sums_[0].failed; }
+
+    /// After the run: reports the losses, and returns their sum.
+    double report_losses() {
+        std::array<double, term_count> losses{};
+        for (std::size_t t = 0; t < term_count; ++t) losses[t] = sums_[t].loss.value();
+        return loss_ = reported_.set(losses);
+    }
+
+    /// After that: updates the variables. If something is not finite, it says what instead. All processes
+    /// have the same bits, and so the same verdict.
+    std::string update(const batch_step& step) {
+        if (!std::isfinite(loss_))
+            return '"' + phase_.scope.report("loss") + "\" is " + (std::isnan(loss_) ? "NaN" : "infinite");
 
         const std::vector<block>& blocks = gradient_.blocks();
         gradient_.finish(
             [&](std::size_t i) { squares_[i] = sum_of_squares(blocks[i], gradient_.total(blocks[i])); });
-        double squares = 0;
+        double squares = 0, with_statistics = 0;
         for (std::size_t i = 0; i < blocks.size(); ++i) {
-            const variable& v = place_.variables[blocks[i].variable];
-            if (v.role.treatment == variable_role::trained) squares += squares_[i];
-            if (!std::isfinite(squares + squares_[i]))
-                return "the gradient of \"" + v.name + "\" is not finite, or too large to square";
+            if (is_trained(blocks[i])) squares += squares_[i];
+            with_statistics += squares_[i];
+        }
+        double norm = std::sqrt(squares), norm_to_clip = norm;
+        if (!std::isfinite(with_statistics)) {
+            if (const block* b =
+                    first_block([&](const block& each) { return !std::isfinite(largest_in(each)); }))
+                return gradient_of(*b) + " is not finite";
+        }
+        if (!std::isfinite(squares)) {
+            norm = clip_large_gradient();
+            norm_to_clip = 0;
+            const auto overflows = [&](const block& each) {
+                return is_trained(each) && !std::isfinite(sum_of_squares(each, gradient_.total(each)));
+            };
+            if (const block* b = first_block(overflows))
+                return gradient_of(*b) + " is too large to square, which a clip_norm would prevent";
         }
 
         rate_ = phase_.rule.learning_rate(step.index());
-        norm_ = std::sqrt(squares);
-        updater_.begin(rate_, norm_, step.size().entries());
+        norm_ = norm;
+        updater_.begin(rate_, norm_to_clip, step.size().entries());
         place_.crew.share_out(blocks.size(),
                               [&](std::size_t i) { updater_.apply(blocks[i], gradient_.total(blocks[i])); });
         return {};
     }
 
+    /// After an update that found a fault: runs a micro-batch again, and says where in it the fault lies, as
+    /// an end to that message. Empty if it has none.
+    std::string locate_fault(const batch_step& step, const loaded<Batch>& piece) {
+        const bool in_loss = !std::isfinite(loss_);
+        const auto fails = [&](std::size_t entries) {
+            term_losses parts;
+            const bool finite = gradient_.is_finite(
+                [&](Model& gradient) { backpropagate(step, piece, entries, bases_, parts, gradient); });
+            if (!in_loss) return !finite;
+            return std::any_of(parts.begin(), parts.end(),
+                               [](const partial_loss& each) { return !std::isfinite(each.sum.value()); });
+        };
+        if (!piece.batch || !fails(piece.part.size())) return {};
+        const std::optional<std::size_t> entry = first_entry_at_fault(*piece.batch, piece.part.size(), fails);
+        return (entry ? ", first for example " : ", in the micro-batch that starts with example ") +
+               std::to_string(piece.part.example(entry.value_or(0)));
+    }
+
 private:
+    using term_bases = std::array<basis, term_count>;
+    using term_losses = std::array<partial_loss, term_count>;
+
+    /// Forward, the losses of the first `entries`, and backward.
+    void backpropagate(const batch_step& step, const loaded<Batch>& piece, std::size_t entries,
+                       const term_bases& bases, term_losses& parts, Model& gradient) const {
+        auto outputs = place_.forward(
+            piece, place_.contexts(mode::train, step).for_model(piece.part, index_, phase_.scope.name));
+        auto of_outputs = zero_gradients(outputs, outputs_read{});
+        for_each_term([&]<class Term>(std::size_t t, const Term& term) {
+            parts[t] += call_of<Term>(term, piece.part, *piece.batch, entries)
+                            .differentiate(bases[t], outputs, of_outputs);
+        });
+        std::as_const(place_.model).backward(*piece.batch, outputs, of_outputs, gradient);
+    }
+
+    /// Clips in place a finite gradient whose squares overflow, and returns its norm from before. Like BLAS's
+    /// nrm2, it divides by the largest magnitude before it squares.
+    double clip_large_gradient() const {
+        const auto for_each_trained = [&](auto visit) {
+            for (const block& b : gradient_.blocks()) {
+                if (is_trained(b)) for_each_element(b, gradient_.total(b), visit);
+            }
+        };
+        double largest = 0, squares = 0;
+        for_each_trained([&](double x) { largest = std::max(largest, std::abs(x)); });
+        for_each_trained([&](double x) { squares += (x / largest) * (x / largest); });
+        if (const double clipped = phase_.rule.clip_norm / std::sqrt(squares); clipped < largest) {
+            for_each_trained([&]<class T>(T& x) { x = static_cast<T>(x / largest * clipped); });
+        }
+        return largest * std::sqrt(squares);
+    }
+
+    const block* first_block(auto is_wanted) const {
+        const auto found = std::find_if(gradient_.blocks().begin(), gradient_.blocks().end(), is_wanted);
+        return found == gradient_.blocks().end() ? nullptr : &*found;
+    }
+
+    double largest_in(const block& b) const { return largest_magnitude(b, gradient_.total(b)); }
+
+    bool is_trained(const block& b) const {
+        return place_.variables[b.variable].role.treatment == variable_role::trained;
+    }
+
+    std::string gradient_of(const block& b) const {
+        return "the gradient of \"" + place_.variables[b.variable].name + '"';
+    }
+
     template <class Term>
     using call_of = term_call<Term, Batch, outputs_type>;
 
@@ -137,7 +238,9 @@ private:
     gradient_sum<Model, Strategy> gradient_;
     updater<typename Phase::optimizer_type> updater_;
     std::vector<double> squares_;  // of each block of the gradient
-    std::array<double, term_count> losses_{};
+    std::array<loss_message, term_count> sums_{};
+    term_bases bases_;
+    double loss_ = 0;
     loss_values reported_;
     double &rate_, &norm_;
 };

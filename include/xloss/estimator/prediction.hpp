@@ -22,6 +22,7 @@ void predict_each(const workplace<Model, Strategy>& place, const dataset<Load>& 
         loaded<batch_of<Load>> piece;
         std::optional<outputs_of<Model, batch_of<Load>>> outputs;
     };
+    place.check_shared([&](auto& all) { all.add_plan("the data", data.single_pass()); });
     std::vector<std::deque<prediction>> made(place.crew.where().local_count());
     for (const batch_step step : data.single_pass()) {
         place.crew.run([&](auto& replica) {

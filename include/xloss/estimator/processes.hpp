@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstring>
 #include <exception>
@@ -17,6 +18,26 @@ namespace xloss::detail {
 template <class T>
 concept plain_data = std::is_trivially_copyable_v<T>;
 
+/// Does `work` unless `error` is set, and sets it if `work` throws. A replica or a process can then go on to
+/// the collectives that the others wait in.
+void attempt(std::exception_ptr& error, const auto& work) {
+    try {
+        if (!error) work();
+    } catch (...) {
+        error = std::current_exception();
+    }
+}
+
+/// Adds up to the bits that any process sets, and the range of the processes' numbers.
+struct ballot {
+    unsigned bits;
+    double lowest, highest;
+
+    void operator+=(const ballot& other) {
+        *this = {bits | other.bits, std::min(lowest, other.lowest), std::max(highest, other.highest)};
+    }
+};
+
 /// The processes of a strategy, as one of them sees them between runs. Process 0 is the chief. With more than
 /// one, all calls but the first three are collectives.
 class processes {
@@ -28,7 +49,7 @@ public:
     explicit processes(const Peers* peers)
         : index_(peers->index()),
           count_(peers->count()),
-          join_([peers](flags mine) { return peers->sum("the estimator's vote", mine); }),
+          join_([peers](ballot mine) { return peers->sum("the estimator's vote", mine); }),
           broadcast_(std::bind_front(&Peers::broadcast, peers)),
           exchange_(std::bind_front(&Peers::exchange, peers)) {}
 
@@ -36,8 +57,12 @@ public:
     std::size_t count() const { return count_; }
     bool is_chief() const { return index_ == 0; }
 
-    /// The bits that any process sets.
-    unsigned any(unsigned mine) const { return count_ == 1 ? mine : join_({mine}).bits; }
+    ballot poll(unsigned bits, double number = 0) const {
+        const ballot mine{bits, number, number};
+        return count_ == 1 ? mine : join_(mine);
+    }
+
+    bool any(bool mine) const { return poll(mine).bits != 0; }
 
     /// Overwrites `bytes` with those of `root`.
     void broadcast(std::span<std::byte> bytes, std::size_t root = 0) const {
@@ -74,19 +99,30 @@ public:
         exchange_(sends, receives);
     }
 
-    /// The chief alone does `work`. If that throws, all processes throw the same.
+    /// If any process has an error, all throw: those without one, a copy of the first.
+    void rethrow(const std::exception_ptr& mine) const {
+        const ballot failed = poll(mine != nullptr, static_cast<double>(mine ? index_ : count_));
+        if (failed.bits == 0) return;
+        const auto first = static_cast<std::size_t>(failed.lowest);
+        error_kind kind(mine);
+        broadcast(std::as_writable_bytes(std::span(&kind, 1)), first);
+        const std::string message = from(first, message_of(mine));
+        if (mine) std::rethrow_exception(mine);
+        kind.raise(message);
+    }
+
+    /// Each process does `work`, which has no collective. If it throws on any, it throws on all.
+    void together(const std::function<void()>& work) const {
+        std::exception_ptr error;
+        attempt(error, work);
+        rethrow(error);
+    }
+
+    /// The same, but the chief alone does it.
     void on_chief(const std::function<void()>& work) const {
-        try {
+        together([&] {
             if (is_chief()) work();
-        } catch (const std::exception& error) {
-            any(1);
-            chiefs(error_kind(error));
-            from(0, std::string(error.what()));
-            throw;
-        }
-        if (any(0) == 0) return;
-        const error_kind kind = chiefs(error_kind());
-        kind.raise(from(0, std::string()));
+        });
     }
 
     /// Gives all processes the chief's values of some tensors.
@@ -95,13 +131,8 @@ public:
     }
 
 private:
-    struct flags {
-        unsigned bits;
-        void operator+=(flags other) { bits |= other.bits; }
-    };
-
     std::size_t index_ = 0, count_ = 1;
-    std::function<flags(flags)> join_;
+    std::function<ballot(ballot)> join_;
     std::function<void(std::span<std::byte>, std::size_t)> broadcast_;
     std::function<void(std::span<const transfer>, std::span<const transfer>)> exchange_;
 };

@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <cstdint>
+#include <limits>
 #include <map>
 #include <string>
 #include <vector>
@@ -17,12 +18,25 @@ inline constexpr char hook_prefix[] = "xloss.hook/";
 inline constexpr char value_prefix[] = "xloss.value/";
 inline constexpr char metric_prefix[] = "xloss.metric/";
 
+/// What an exception left undone of the last step, after its update.
+enum class unfinished : std::uint64_t { nothing, evaluation, hooks_and_evaluation };
+
 /// How far training has come.
 struct progress : plan_position {
     std::uint64_t finished = 0;     ///< whether the call that got here has run its hooks' `end`
     std::uint64_t steps_asked = 0;  ///< that call's `steps`, if it gave any
     std::uint64_t last_step = 0;    ///< where that call was to end
+    unfinished pending = unfinished::nothing;
+
+    /// The loss of the saved weights on the last step's batch, by which a resume notices a changed loss.
+    double probe = std::numeric_limits<double>::quiet_NaN();
 };
+
+inline void add_finite(std::vector<tensor_ref>& tensors, const char* prefix, named_values& numbers) {
+    for (auto& [name, value] : numbers) {
+        if (std::isfinite(value)) tensors.push_back(number_tensor(prefix + name, value));
+    }
+}
 
 /// All that a checkpoint holds.
 struct run_state {
@@ -36,13 +50,8 @@ struct run_state {
         std::vector<tensor_ref> all(variables.begin(), variables.end());
         all.insert(all.end(), optimizer.begin(), optimizer.end());
         for (auto& [name, tensor] : of_hooks) all.push_back(tensor.ref());
-        const auto add_finite = [&](const char* prefix, named_values& numbers) {
-            for (auto& [name, value] : numbers) {
-                if (std::isfinite(value)) all.push_back(number_tensor(prefix + name, value));
-            }
-        };
-        add_finite(value_prefix, values);
-        add_finite(metric_prefix, metrics);
+        add_finite(all, value_prefix, values);
+        add_finite(all, metric_prefix, metrics);
         return all;
     }
 

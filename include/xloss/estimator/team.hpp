@@ -1,8 +1,11 @@
 #pragma once
 
+#include <algorithm>
 #include <concepts>
 #include <cstddef>
+#include <exception>
 #include <span>
+#include <vector>
 
 #include <xloss/batch/topology.hpp>
 #include <xloss/estimator/processes.hpp>
@@ -23,6 +26,11 @@ template <class Strategy>
 concept drivable =
     std::same_as<Strategy, strategy::one_device> || std::derived_from<Strategy, local_replicas>;
 
+template <class Strategy>
+concept spans_processes = requires(Strategy& replicas) {
+    replicas.peers();
+};
+
 /// A replica's number within its process.
 std::size_t member_of(const numbered_replica auto& replica) {
     return replica.index() - replica.first_replica();
@@ -35,7 +43,7 @@ public:
     team() = default;
 
     explicit team(Strategy& replicas) : strategy_(&replicas), where_(replicas) {
-        if constexpr (requires { replicas.peers(); }) processes_ = processes(&replicas.peers());
+        if constexpr (spans_processes<Strategy>) processes_ = processes(&replicas.peers());
     }
 
     const topology& where() const { return where_; }
@@ -49,6 +57,13 @@ public:
             const sole_replica replica;
             step(replica);
         }
+    }
+
+    /// A collective, given what each local replica caught: if any replica has an error, all processes throw.
+    void rethrow(const std::vector<std::exception_ptr>& errors) const {
+        const auto first =
+            std::find_if(errors.begin(), errors.end(), [](const auto& each) { return each != nullptr; });
+        processes_.rethrow(first == errors.end() ? nullptr : *first);
     }
 
     /// Calls `work(i)` for each i below `count`, shared between this process's threads if that pays.

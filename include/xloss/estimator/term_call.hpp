@@ -20,15 +20,17 @@ class term_call {
     using formula_type = typename Term::formula_type;
 
 public:
-    term_call(const Term& loss, const batch_part& part, const Batch& batch)
+    /// It masks the padding, and all entries after the first `most`.
+    term_call(const Term& loss, const batch_part& part, const Batch& batch, std::size_t most = SIZE_MAX)
         : term_(loss), batch_(batch), entries_(part.size()), mask_shape_{part.size()} {
         if constexpr (wires::has_mask) {
             copy_mask(found<key::mask>(nullptr));
         } else {
             mask_.assign(entries_, 1);
         }
-        const auto padded = static_cast<std::ptrdiff_t>(mask_.size() / entries_ * part.padding());
-        std::fill(mask_.end() - padded, mask_.end(), 0);
+        const std::size_t masked = entries_ - std::min(most, entries_ - part.padding());
+        std::fill(mask_.end() - static_cast<std::ptrdiff_t>(mask_.size() / entries_ * masked), mask_.end(),
+                  0);
     }
 
     /// Adds its part of the divisor.

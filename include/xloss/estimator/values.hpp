@@ -4,6 +4,7 @@
 #include <stdexcept>
 #include <string>
 
+#include <xloss/storage/utf8.hpp>
 #include <xloss/support/fail.hpp>
 #include <xloss/support/list_names.hpp>
 
@@ -30,8 +31,9 @@ public:
 
 namespace detail {
 
-/// Adds a value. Throws if its name is taken.
+/// Adds a value. Throws if its name is taken, or could not be saved.
 inline double& add_value(named_values& values, const std::string& name) {
+    check_utf8("the name", name);
     const auto [place, is_new] = values.emplace(name, 0);
     if (!is_new || name.empty()) {
         fail("the name \"", name, "\" is empty or taken: give each phase, head and metric a name of its own");

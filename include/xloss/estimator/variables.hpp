@@ -4,16 +4,21 @@
 #include <concepts>
 #include <cstddef>
 #include <functional>
+#include <map>
 #include <span>
 #include <string>
 #include <string_view>
 #include <type_traits>
+#include <unordered_map>
+#include <unordered_set>
 #include <utility>
 #include <vector>
 
 #include <xloss/array/array.hpp>
 #include <xloss/estimator/tensor_ref.hpp>
 #include <xloss/formula/node.hpp>
+#include <xloss/storage/safetensors_format.hpp>
+#include <xloss/storage/utf8.hpp>
 #include <xloss/support/list_names.hpp>
 
 namespace xloss {
@@ -82,11 +87,13 @@ concept has_variables = requires(Model& model, variable_visitor& visit) {
     model.variables(visit);
 };
 
-inline void check_variable(const variable& added, std::span<const variable> earlier) {
+inline void check_variable(const variable& added) {
+    check_utf8("the variable name", added.name);
     const auto refuse = [&](const auto&... why) { fail("the variable \"", added.name, "\" ", why...); };
     if (added.name.empty() || added.name.starts_with(reserved_prefix)) {
         refuse("needs a name that is not empty and does not start with ", reserved_prefix);
     }
+    if (added.name == safetensors::metadata_key) refuse("has a name that safetensors reserves");
     if (added.count() != 0 && !is_dense(added.where))
         refuse("has gaps between its elements: pass a whole array");
     if (added.role.treatment != variable_role::kept && added.type != dtype_of<float> &&
@@ -94,10 +101,17 @@ inline void check_variable(const variable& added, std::span<const variable> earl
         refuse("holds ", name_of(added.type),
                ", but only float and double are trained: mark it xl::non_trainable");
     }
-    for (const variable& other : earlier) {
-        if (other.name == added.name) refuse("is named twice");
-        if (added.data != nullptr && other.data == added.data)
-            refuse("is the same array as \"", other.name, '"');
+}
+
+inline void check_variables(const variable_list& all) {
+    std::unordered_set<std::string_view> names;
+    std::unordered_map<const std::byte*, const variable*> by_address;
+    for (const variable& each : all) {
+        check_variable(each);
+        if (!names.insert(each.name).second) fail("the variable \"", each.name, "\" is named twice");
+        const auto [other, is_new] = by_address.emplace(each.data, &each);
+        if (is_new || each.data == nullptr) continue;
+        fail("the variable \"", each.name, "\" is the same array as \"", other->second->name, '"');
     }
 }
 
@@ -107,11 +121,10 @@ variable_list variables_of(Model& model) {
     variable_list all;
     variable_visitor visit(
         [&](std::string_view name, dtype type, const layout& where, std::byte* data, variable_role role) {
-            variable added{{std::string(name), type, where, data}, role};
-            check_variable(added, all);
-            all.push_back(std::move(added));
+            all.push_back({{std::string(name), type, where, data}, role});
         });
     model.variables(visit);
+    check_variables(all);
     return all;
 }
 
@@ -131,13 +144,34 @@ inline std::vector<std::string> names_of(const variable_list& all) {
     return names;
 }
 
-inline const variable& find_variable(const variable_list& all, std::string_view name) {
-    const auto found =
-        std::find_if(all.begin(), all.end(), [&](const variable& v) { return v.name == name; });
-    if (found == all.end())
-        fail("there is no variable \"", name, "\". The model has: ", list_names(all, &variable::name));
-    return *found;
-}
+/// A model's variables by name.
+class variable_index {
+public:
+    explicit variable_index(const variable_list& all) : all_(all) {
+        for (std::size_t v = 0; v < all.size(); ++v) places_.emplace(all[v].name, v);
+    }
+
+    const variable& at(std::string_view name) const {
+        const auto found = places_.find(name);
+        if (found == places_.end())
+            fail("there is no variable \"", name, "\". The model has: ", list_names(all_, &variable::name));
+        return all_[found->second];
+    }
+
+    /// The places in the model of those whose names start with `prefix`.
+    std::vector<std::size_t> starting_with(std::string_view prefix) const {
+        std::vector<std::size_t> found;
+        for (auto at = places_.lower_bound(prefix); at != places_.end() && at->first.starts_with(prefix);
+             ++at) {
+            found.push_back(at->second);
+        }
+        return found;
+    }
+
+private:
+    const variable_list& all_;
+    std::map<std::string_view, std::size_t> places_;
+};
 
 /// A variable's elements. Throws unless they are `T`s.
 template <class T>

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <filesystem>
+#include <functional>
 #include <map>
 #include <optional>
 #include <span>
@@ -21,17 +22,27 @@ namespace xloss::detail {
 
 inline constexpr char step_key[] = "xloss.step";
 
-inline void write_tensors(const std::filesystem::path& path, std::span<const tensor_ref> tensors,
-                          metadata meta) {
-    std::vector<stored_tensor> stored;
-    for (const tensor_ref& each : tensors) {
-        stored.push_back({each.header(), each.bytes()});
-        if (each.is_row_major()) continue;
-        stored.back().reorder = [&each](std::size_t offset, std::span<std::byte> into) {
-            each.read(offset, into);
-        };
+/// What a file is to hold.
+struct file_contents {
+    std::vector<tensor_ref> tensors;
+    metadata meta;
+
+    std::vector<stored_tensor> stored() const {
+        std::vector<stored_tensor> all;
+        for (const tensor_ref& each : tensors) {
+            all.push_back({each.header(), each.bytes()});
+            if (each.is_row_major()) continue;
+            all.back().reorder = [&each](std::size_t offset, std::span<std::byte> into) {
+                each.read(offset, into);
+            };
+        }
+        return all;
     }
-    write_safetensors(path, stored, std::move(meta));
+};
+
+inline void write_tensors(const std::filesystem::path& path, const file_contents& contents,
+                          const std::function<void(const std::string&)>& before_commit = {}) {
+    write_safetensors(path, contents.stored(), contents.meta, before_commit);
 }
 
 /// A checkpoint or an export, found to be sound.
@@ -41,6 +52,9 @@ public:
 
     const std::filesystem::path& path() const { return reader_.path(); }
     const std::vector<tensor_header>& tensors() const { return reader_.tensors(); }
+
+    const metadata& meta() const { return reader_.meta(); }
+    bool has_checksum() const { return meta().contains(safetensors::checksum_key); }
 
     /// A number in the metadata.
     std::optional<std::uint64_t> number(const std::string& key) const {
@@ -74,6 +88,13 @@ public:
                     [](const std::string& name) { return !name.starts_with(reserved_prefix); });
     }
 
+    bool holds_variables(const variable_list& variables) const try {
+        check_variables(variables);
+        return true;
+    } catch (const std::runtime_error&) {
+        return false;
+    }
+
     /// `into` must have the header of one of the tensors.
     void read(const tensor_ref& into) const {
         if (into.is_row_major()) return reader_.read(into.name, into.bytes());
@@ -89,10 +110,6 @@ public:
     }
 
 private:
-    static std::string describe(const tensor_header& tensor) {
-        return std::string(name_of(tensor.type)) + '[' + joined_extents(tensor) + ']';
-    }
-
     safetensors_reader reader_;
 };
 
@@ -102,7 +119,7 @@ inline void write_export(const weights_file& source, const variable_list& variab
     source.read_variables(variables);
     metadata meta;
     if (const auto step = source.number(step_key)) meta[step_key] = std::to_string(*step);
-    write_tensors(to, std::vector<tensor_ref>(variables.begin(), variables.end()), std::move(meta));
+    write_tensors(to, {{variables.begin(), variables.end()}, std::move(meta)});
 }
 
 }  // namespace xloss::detail

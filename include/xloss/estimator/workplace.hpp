@@ -8,6 +8,7 @@
 #include <xloss/batch/step.hpp>
 #include <xloss/estimator/config.hpp>
 #include <xloss/estimator/dataset.hpp>
+#include <xloss/estimator/settings.hpp>
 #include <xloss/estimator/team.hpp>
 #include <xloss/estimator/variables.hpp>
 
@@ -33,8 +34,21 @@ struct workplace {
                                     : crew.where().replicas();
     }
 
+    /// A collective: throws unless all processes have the same model and batches, and the same of whatever
+    /// `add_more` adds.
+    void check_shared(const auto& add_more) const {
+        if constexpr (spans_processes<Strategy>) {
+            shared_settings all;
+            all.add("micro_batches", micro_batches());
+            all.add("seed", config.seed);
+            all.add_variables(variables);
+            add_more(all);
+            all.check(crew.hosts());
+        }
+    }
+
     step_contexts contexts(mode purpose, const batch_step& step) const {
-        return {purpose, config.seed, step.index()};
+        return {purpose, config.seed, step.index(), purpose == mode::train ? step.index() : trained_steps};
     }
 
     /// Loads a replica's micro-batches of a step in turn, and gives each to `take`.
@@ -57,6 +71,7 @@ struct workplace {
     const run_config& config;
     Model model;
     const variable_list variables;
+    std::uint64_t trained_steps = 0;  ///< of the weights, for evaluation and prediction
 };
 
 }  // namespace xloss::detail

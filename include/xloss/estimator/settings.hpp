@@ -1,0 +1,138 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <iomanip>
+#include <sstream>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include <boost/mp11/tuple.hpp>
+
+#include <xloss/batch/plan.hpp>
+#include <xloss/estimator/config.hpp>
+#include <xloss/estimator/phase.hpp>
+#include <xloss/estimator/processes.hpp>
+
+namespace xloss::detail {
+
+/// Settings on which all processes must agree, or they would mismatch their messages or drift apart.
+class shared_settings {
+public:
+    void add(std::string name, std::string value) { all_.emplace_back(std::move(name), std::move(value)); }
+    void add(std::string name, arithmetic auto value) { add(std::move(name), text(value)); }
+    void add(std::string name, const optional_count& count) {
+        add(std::move(name), count ? text(*count) : "not given");
+    }
+
+    void add_variables(const variable_list& variables) {
+        for (std::size_t v = 0; v < variables.size(); ++v) {
+            const variable& each = variables[v];
+            const std::array roles{std::string("trained"), std::string("non_trainable"),
+                                   "moving_average(" + text(each.role.momentum) + ')'};
+            add("variable " + text(v), '"' + each.name + "\" " + describe(each.header()) + ' ' +
+                                           (each.is_row_major() ? "" : "column-major ") +
+                                           roles[each.role.treatment]);
+        }
+        add("variable " + text(variables.size()), "missing");
+    }
+
+    void add_plan(const std::string& data, const batch_plan& plan) {
+        const plan_position position = plan.position();
+        add("the number of examples of " + data, position.examples);
+        add("the batch size of " + data, position.batch_size);
+        add("the remainder (0 keep, 1 drop, 2 pad, 3 repeat) of " + data, position.remainder);
+        add("shuffle for " + data, position.shuffled);
+    }
+
+    /// What is left out matters only on the chief, or is settled by a vote.
+    void add_training(const run_config& config, const train_length& length) {
+        add("steps", length.steps);
+        add("max_steps", length.max_steps);
+        add("epochs", length.epochs);
+        add("checkpoint_steps", config.checkpoint_steps);
+        add("evaluation_steps", config.evaluation_steps);
+        add("summary_steps", config.summary_steps);
+        add("non_finite", config.non_finite == on_non_finite::skip ? "skip" : "stop");
+    }
+
+    template <any_phase Phase>
+    void add_phase(const Phase& phase) {
+        const auto field = [&](const char* name, double value) { add(phase.scope.report(name), value); };
+        std::string prefixes;
+        for (const std::string& each : phase.scope.prefixes) prefixes += " \"" + each + '"';
+        add("a phase", '"' + phase.scope.name + "\", which trains" + prefixes);
+        if constexpr (std::same_as<typename Phase::optimizer_type, sgd>) {
+            field("momentum", phase.rule.momentum);
+        } else {
+            field("beta1", phase.rule.beta1);
+            field("beta2", phase.rule.beta2);
+            field("epsilon", phase.rule.epsilon);
+        }
+        field("weight_decay", phase.rule.weight_decay);
+        field("clip_norm", phase.rule.clip_norm);
+        mp::tuple_for_each(phase.terms, [&](const auto& each) { add_measure(each); });
+    }
+
+    /// A loss or a metric: its name, the numbers in its formula, and its constant arguments.
+    template <class Measure>
+    void add_measure(const Measure& measure) {
+        const std::string name = measure.name.empty() ? "loss" : measure.name;
+        add("the name of a loss or metric", name);
+        if constexpr (is_term<Measure>) {
+            for (const double number : measure.row_formula.numbers)
+                add("a number in the formula of " + name, number);
+            mp::mp_for_each<typename Measure::options_type::keys>([&]<class Key>(Key) {
+                std::string given = one_of<Key, key::ignore_label> ? "ignore_label" : "an argument";
+                if constexpr (requires { Key::text; }) given = Key::text;
+                add_constant(given + " of " + name, measure.options[keyword<Key>{}]);
+            });
+        }
+    }
+
+    /// A collective: all processes throw the first difference from the chief.
+    void check(const processes& hosts) const {
+        std::ostringstream ours;
+        for (const auto& [name, value] : all_) ours << std::quoted(name) << std::quoted(value);
+        std::istringstream chiefs(hosts.from(0, ours.str()));
+        hosts.together([&] {
+            for (const auto& [name, value] : all_) {
+                std::string their_name, theirs;
+                chiefs >> std::quoted(their_name) >> std::quoted(theirs);
+                if (name == their_name && value == theirs) continue;
+                fail("the ranks' settings differ: on rank 0 ", their_name, " is ", theirs, ", but on rank ",
+                     hosts.index(), ' ', name, " is ", value, ". Give all ranks the same");
+            }
+        });
+    }
+
+private:
+    /// The shortest text that tells any two numbers apart.
+    static std::string text(arithmetic auto number) {
+        std::array<char, 64> digits{};
+        return {digits.data(), std::to_chars(digits.data(), digits.data() + digits.size(), +number).ptr};
+    }
+
+    template <class Value>
+    void add_constant(const std::string& name, const Value& value) {
+        if constexpr (arithmetic<Value>) {
+            add(name, value);
+        } else if constexpr (array<Value>) {
+            auto staged_value = stage_input(value);
+            const auto elements = staged_value.as_matrix(0);
+            add("the size of " + name, staged_value.shape().count());
+            for (std::size_t i = 0; i < staged_value.shape().count(); ++i) {
+                add("element " + text(i) + " of " + name, +*elements.row(i));
+            }
+        }
+    }
+
+    std::vector<std::pair<std::string, std::string>> all_;
+};
+
+}  // namespace xloss::detail
