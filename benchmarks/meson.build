@@ -1,9 +1,9 @@
-executable('yardstick', 'yardstick.cpp', dependencies: [xloss_dep, dependency('benchmark', include_type: 'system')])
-
-replicas_deps = [xloss_dep, dependency('benchmark', include_type: 'system')]
-executable('replicas', 'replicas.cpp', dependencies: replicas_deps)
+timed_deps = [xloss_dep, dependency('benchmark', include_type: 'system')]
+foreach name : ['replicas', 'rewrites', 'yardstick']
+  executable(name, name + '.cpp', dependencies: timed_deps)
+endforeach
 if mpi_dep.found()
-  executable('replicas_mpi', 'replicas_mpi.cpp', dependencies: [replicas_deps, mpi_dep])
+  executable('replicas_mpi', 'replicas_mpi.cpp', dependencies: [timed_deps, mpi_dep])
 endif
 
 if libtorch != ''

@@ -4,13 +4,10 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstdint>
-#include <random>
-#include <vector>
 
-#include <boost/align/aligned_allocator.hpp>
 #include <xloss/xloss.hpp>
 
+#include "batch.hpp"
 #include "hand_fused.hpp"
 #include "turns.hpp"
 
@@ -19,32 +16,12 @@ namespace {
 namespace xl = xloss;
 using xl::truth, xl::pred, xl::label, xl::logits, xl::grad;
 
-struct batch {
-    using buffer = std::vector<float, boost::alignment::aligned_allocator<float, 64>>;
+using turns::batch;
 
-    batch(std::size_t row_count, std::size_t row_width)
-        : rows(row_count),
-          width(row_width),
-          targets(rows * width),
-          scores(rows * width),
-          gradient(rows * width),
-          labels(rows) {
-        std::mt19937 random(1);
-        std::normal_distribution<float> normal;
-        std::generate(targets.begin(), targets.end(), [&] { return normal(random); });
-        std::generate(scores.begin(), scores.end(), [&] { return normal(random); });
-        std::generate(labels.begin(), labels.end(), [&] { return random() % width; });
-    }
-
-    xl::view<float> matrix(buffer& values) const { return {values.data(), {rows, width}}; }
-    hand_fused::problem problem() {
-        return {rows, width, targets.data(), scores.data(), labels.data(), gradient.data()};
-    }
-
-    std::size_t rows, width;
-    buffer targets, scores, gradient;
-    std::vector<std::int64_t> labels;
-};
+hand_fused::problem problem_of(batch& data) {
+    return {data.rows,          data.width,         data.targets.data(),
+            data.scores.data(), data.labels.data(), data.gradient.data()};
+}
 
 bool agree(batch& data, auto formula, auto by_hand) {
     const double expected = by_hand(data);
@@ -84,16 +61,16 @@ auto regression(xl::formula auto formula) {
 
 int main(int argc, char** argv) {
     compare("mean_squared_error", regression(xl::mean_squared_error(truth, pred)),
-            [](batch& data) { return hand_fused::mean_squared_error(data.problem()); });
+            [](batch& data) { return hand_fused::mean_squared_error(problem_of(data)); });
     compare("relative_mean_squared_error", regression(xl::relative_mean_squared_error(truth, pred, 1e-5)),
-            [](batch& data) { return hand_fused::relative_mean_squared_error(data.problem(), 1e-5f); });
+            [](batch& data) { return hand_fused::relative_mean_squared_error(problem_of(data), 1e-5f); });
     compare(
         "sparse_categorical_crossentropy",
         [loss = xl::make_loss(xl::sparse_categorical_crossentropy(label, logits))](batch& data) {
             return loss(label = data.labels, logits = data.matrix(data.scores),
                         grad(logits) = data.matrix(data.gradient));
         },
-        [](batch& data) { return hand_fused::sparse_crossentropy(data.problem()); });
+        [](batch& data) { return hand_fused::sparse_crossentropy(problem_of(data)); });
 
     benchmark::Initialize(&argc, argv);
     benchmark::AddCustomContext("instruction_set", std::string(xl::simd::instruction_set()));

@@ -22,7 +22,7 @@ estimator_sources = files(
 
 unit_sources = threaded_sources + files(
   'array/from_eigen.cpp',
-  'array/from_mdspan.cpp',
+  'array/from_standard.cpp',
   'array/from_xtensor.cpp',
   'array/overlap.cpp',
   'array/staged.cpp',
@@ -48,6 +48,7 @@ unit_sources = threaded_sources + files(
   'loss/geometry.cpp',
   'loss/weigh.cpp',
   'program/program.cpp',
+  'program/rewrite.cpp',
   'reduction/exact_sum.cpp',
   'reduction/rules.cpp',
   'simd/columns.cpp',
@@ -57,6 +58,7 @@ unit_sources = threaded_sources + files(
   'simd/lanes.cpp',
   'simd/log.cpp',
   'simd/rows.cpp',
+  'strategy/fork.cpp',
   'support/half.cpp',
 )
 
@@ -69,6 +71,7 @@ if get_option('b_sanitize') == 'none'
     'catalogue/divergence.cpp',
     'catalogue/margin.cpp',
     'catalogue/regression.cpp',
+    'catalogue/textbook.cpp',
     'formula/elementwise.cpp',
     'harness/cases.cpp',
   )
@@ -100,11 +103,22 @@ tests_dep = declare_dependency(
   ),
 )
 
-unit_tests = executable('unit_tests', unit_sources, cpp_pch: 'pch/tests.hpp', dependencies: tests_dep)
+tests_headers = tests_dep.partial_dependency(compile_args: true, includes: true)
+
+# These gain nothing from optimisation, and std::mdspan needs C++23.
+views = static_library(
+  'views',
+  'array/from_mdspan.cpp',
+  'array/random_views.cpp',
+  cpp_args: '-std=c++2b',
+  dependencies: tests_headers,
+  override_options: 'optimization=0',
+)
+
+unit_tests = executable('unit_tests', unit_sources, cpp_pch: 'pch/tests.hpp', dependencies: tests_dep, link_whole: views)
 test('unit', unit_tests, timeout: 600)
 
 # The estimator that the tests drive is compiled once, with the build's optimisation. They need none themselves.
-tests_headers = tests_dep.partial_dependency(compile_args: true, includes: true)
 rig = static_library('rig', 'estimator/rig.cpp', 'estimator/tiny_net.cpp', dependencies: tests_headers)
 estimator_tests = executable(
   'estimator_tests',

@@ -58,17 +58,20 @@ constexpr auto two_labels = factor * at(square(pred - at(pred, rival)), label);
 constexpr auto two_hot = sum(where(one_hot(label) || one_hot(rival), exp((-factor) * pred), 0));
 constexpr auto hot_in_hot = at(one_hot(rival) * pred + factor * (pred - mean(pred)), label);
 
-const bool of_labels = enrol_packed(
-    entry(FORMULA(two_labels), labelled, relative,
-          [](exact y, exact r, exact f, exact p) { return f * square(at(p, y) - at(p, r)); })
-        .selective(),
-    entry(FORMULA(two_hot), labelled, relative,
-          [](exact y, exact r, exact f, exact p) {
-              return exp(-f * at(p, y)) + (1 - (y == r)) * exp(-f * at(p, r));
-          })
-        .selective(),
-    entry(FORMULA(hot_in_hot), labelled, cancelling,
-          [](exact y, exact r, exact f, exact p) { return (y == r) * at(p, y) + f * (at(p, y) - mean(p)); }));
+const bool of_labels =
+    enrol_packed(entry(FORMULA(two_labels), labelled, relative,
+                       [](exact y, exact r, exact f, exact p) { return f * square(at(p, y) - at(p, r)); })
+                     .selective()
+                     .from_width(2),
+                 entry(FORMULA(two_hot), labelled, relative,
+                       [](exact y, exact r, exact f, exact p) {
+                           return exp(-f * at(p, y)) + (1 - (y == r)) * exp(-f * at(p, r));
+                       })
+                     .selective()
+                     .from_width(2),
+                 entry(FORMULA(hot_in_hot), labelled, cancelling, [](exact y, exact r, exact f, exact p) {
+                     return (y == r) * at(p, y) + f * (at(p, y) - mean(p));
+                 }).from_width(2));
 
 }  // namespace
 
@@ -89,6 +92,10 @@ TEST_CASE("a branch not taken leaves no trace through a row reduction", "[formul
 
 TEST_CASE("at reads one column, and the others take no gradient whatever they hold", "[formula]") {
     check_row("two_labels", {{0}, {2}, {3}, {5, none, 4, inf}}, 3, {{}, {}, {1}, {6, 0, -6, 0}});
+}
+
+TEST_CASE("one_hot refuses one class, where it would turn a 0 into a 1", "[formula]") {
+    CHECK_THROWS_WITH(check_row("two_hot", {{0}, {0}, {1}, {1}}, 0), Catch::Contains("two classes"));
 }
 
 TEST_CASE("equal infinities count as equal scores", "[formula]") {

@@ -22,28 +22,6 @@ void judge_ordinary(verdict& errors, const subject& s, engine& random) {
     }
 }
 
-/// Every combination of the inputs' extremes: in one column, which moves from row to row, or in all.
-template <class T>
-batch<T> extreme_rows(const subject& s, std::size_t width, bool whole_row, engine& random) {
-    std::size_t rows = 1;
-    for (const role& input : s.inputs) rows *= std::max<std::size_t>(input.numbers->extremes.size(), 1);
-    batch<T> b = draw<T>(s, thorough ? rows : std::min(rows, lane_rows), width, random);
-    for (std::size_t row = 0; row < b.rows(); ++row) {
-        std::size_t rest = thorough ? row : random();
-        const std::size_t column = random() % width;
-        for (std::size_t i = 0; i < s.inputs.size(); ++i) {
-            const std::vector<double>& extremes = s.inputs[i].numbers->extremes;
-            if (extremes.empty()) continue;
-            const T x = magnified<T>(extremes[rest % extremes.size()]);
-            rest /= extremes.size();
-            const auto numbers = b.inputs[i][row];
-            if (whole_row) std::fill(numbers.begin(), numbers.end(), x);
-            numbers[column % numbers.size()] = x;
-        }
-    }
-    return b;
-}
-
 template <class T>
 void judge_extreme(verdict& errors, const subject& s, engine& random) {
     for (const std::size_t width : {s.least_width(), s.least_width() + 2, std::size_t{19}}) {

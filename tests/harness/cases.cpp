@@ -147,6 +147,10 @@ TEMPLATE_TEST_CASE("the edge cases pass", "[harness]", float, double) {
     check_file<TestType>("edges.json", 22, {1e-4, true});
 }
 
+TEST_CASE("the textbook's spellings pass", "[harness]") {
+    check_file<float>("textbook.json", 14, {1e-4, true});
+}
+
 TEST_CASE("the references agree with the catalogue's cases", "[harness]") {
     for (const json& c : cases_in("catalogue.json")) {
         INFO(c.at("formula"));

@@ -45,7 +45,7 @@ TEMPLATE_TEST_CASE("exp_nonpositive is within its bound, and 0 below it", "[simd
 
 TEMPLATE_TEST_CASE("expm1_small is within its bound", "[simd]", float, double) {
     for (int high : {1, 20, 40}) {
-        const auto inputs = samples(TestType(0), TestType(high));
+        const auto inputs = samples(TestType(-1), TestType(high));
         CHECK(worst_ulps(
                   inputs, [](auto x) { return expm1_small(x); }, [](auto x) { return std::expm1(x); }) <= 2);
     }

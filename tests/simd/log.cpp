@@ -37,3 +37,16 @@ TEMPLATE_TEST_CASE("log1p_unit is within its bound", "[simd]", float, double) {
     CHECK(worst_ulps(
               inputs, [](auto x) { return log1p_unit(x); }, [](auto x) { return std::log1p(x); }) <= 2);
 }
+
+TEMPLATE_TEST_CASE("log_sum does not round the sum", "[simd]", float, double) {
+    using T = TestType;
+    const auto error = [](T a, T low, T high) {
+        return worst_ulps(
+            samples(low, high), [a](auto x) { return log_sum(x, decltype(x)(a)); },
+            [a](auto x) { return a == 1 ? std::log1p(x) : std::log(a + x); });
+    };
+    CHECK(error(1, -1, 1) <= 2);
+    CHECK(error(0, 0, std::numeric_limits<T>::infinity()) <= 2);
+    CHECK(error(T(-0.99999982), T(0.9999), T(1.0001)) <= 2);
+    CHECK(error(T(1e30), T(-1e30), T(1e31)) <= 2);
+}

@@ -26,6 +26,7 @@ void misuse(mirrored::replica& replica, ddp& rank, const at::Tensor& y, const at
     [[maybe_unused]] const double value = share;            // says: not a number
     static_cast<void>(share / 8);                           // says: a share does not scale
     replica.reduce(local(truth = y, pred = p));             // says: already reduced
+    xl::make_loss(mean(pred * y));                          // says: never of a tensor
     (share + p).backward();                                 // says: does not combine with a tensor
     (p.sum() + share).backward();                           // says: once(replica)
     (local + 0.5 * local)(truth = y, pred = p).backward();  // says: losses do not add or scale

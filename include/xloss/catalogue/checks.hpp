@@ -58,7 +58,7 @@ constexpr auto target_for(const T& t, const P& /*prediction*/) {
     } else if constexpr (arithmetic<T>) {
         return t;
     } else {
-        return lift(t);
+        return detail::lift(t);
     }
 }
 
@@ -87,7 +87,7 @@ constexpr auto parameter(const char* name, const Value& value, domain allowed) {
             fail(name, " must be ", allowed.description, ", but is ", x);
         }
     }
-    return lift(value);
+    return detail::lift(value);
 }
 
 }  // namespace detail

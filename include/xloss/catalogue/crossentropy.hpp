@@ -20,7 +20,7 @@ struct logit_entropy {
     }
     static constexpr auto derivative(auto t, auto x) {
         const auto tail = detail::decay(x) * (1 / (1 + detail::decay(x)));
-        return partials(-x, slope(t, x) + where(x < 0, tail, -tail));
+        return partials(-x, detail::absorbing(slope(t, x) + where(x < 0, tail, -tail)));
     }
 };
 
@@ -51,9 +51,13 @@ constexpr auto smoothed(auto t, auto epsilon, auto classes) {
 
 /// -(w t log q + (1 - t) log(1 - q)) for each element.
 constexpr auto binary_terms(auto t, auto q, auto w) {
-    if constexpr (!holds_logits<decltype(q)>) {  // its logarithms have a floor, so are finite
-        return -(times_if_given(w, t) * primitive<ops::floored_log>{}(q) +
-                 (1 - t) * primitive<ops::floored_log_complement>{}(q));
+    if constexpr (!holds_logits<decltype(q)>) {
+        // A logarithm with a floor is finite, so a plain product will do.
+        constexpr auto term = [](auto mass, auto p, auto floored) {
+            return where(needs_no_floor(p), weighted(mass, log(p)), mass * floored);
+        };
+        return -(term(times_if_given(w, t), q, primitive<ops::floored_log>{}(q)) +
+                 term(1 - t, 1 - q, primitive<ops::floored_log_complement>{}(q)));
     } else if constexpr (is_absent<decltype(w)>) {
         return primitive<ops::logit_entropy>{}(t, q);
     } else {
@@ -125,7 +129,7 @@ constexpr auto categorical_crossentropy(const expression auto& target, const exp
     accept_options<Options...>(label_smoothing);
     return let(target_of<exclusive>(target_for(target, scores)), scores_of<exclusive>(scores),
                label_smoothing.in(options...), [](auto t, auto q, auto epsilon) {
-                   return -sum(weighted(smoothed(t, epsilon, width(q)), log_probability<exclusive>(q)));
+                   return -sum(weighted(smoothed(t, epsilon, width(q)), log_probability(q)));
                });
 }
 
@@ -139,7 +143,7 @@ constexpr auto categorical_focal_crossentropy(const expression auto& target, con
                label_smoothing.in(options...), focal_gamma.in(options...), focal_alpha.in(options...),
                [](auto t, auto q, auto epsilon, auto gamma, auto alpha) {
                    const auto mass = times_if_given(alpha, smoothed(t, epsilon, width(q)));
-                   const auto terms = weighted(mass, log_probability<exclusive>(q));
+                   const auto terms = weighted(mass, log_probability(q));
                    return -sum(focus(1 - probability<exclusive>(q), gamma) * terms);
                });
 }
@@ -152,7 +156,7 @@ constexpr auto sparse_categorical_crossentropy(const expression auto& labels, co
     accept_options<Options...>(label_smoothing);
     return let(checked_label(target_for(labels, scores)), scores_of<exclusive>(scores),
                label_smoothing.in(options...), [](auto y, auto q, auto epsilon) {
-                   const auto log_q = log_probability<exclusive>(q);
+                   const auto log_q = log_probability(q);
                    if constexpr (!is_absent<decltype(epsilon)>) {
                        return -(weighted(1 - epsilon, at(log_q, y)) + weighted(epsilon, mean(log_q)));
                    } else if constexpr (holds_logits<decltype(q)>) {

@@ -19,13 +19,17 @@ namespace ops {
 
 /// log q. Below the floor the derivative stays at its value there, so a wrong prediction is never stuck.
 struct floored_log {
-    static constexpr auto value(auto q) { return log(maximum(detail::least_probability, q)); }
+    static constexpr auto value(auto q) {
+        return detail::raw<detail::op::log>(maximum(detail::least_probability, q));
+    }
     static constexpr auto derivative(auto q) { return 1 / maximum(detail::least_probability, q); }
 };
 
 /// log(1 - q), floored likewise.
 struct floored_log_complement {
-    static constexpr auto value(auto q) { return maximum(-7 * std::numbers::ln10, log1p(-minimum(1, q))); }
+    static constexpr auto value(auto q) {
+        return maximum(-7 * std::numbers::ln10, detail::raw<detail::op::log1p>(-minimum(1, q)));
+    }
     static constexpr auto derivative(auto q) { return -floored_log::derivative(1 - q); }
 };
 
@@ -95,9 +99,11 @@ constexpr auto target_scores(const T& t) {
         return scores_of<Classes>(t);
     } else {
         static_assert(form_of<T>.holds != kind::label,
-                      "this loss takes a probability for each class. For integer labels write "
+                      "this loss takes a probability for each class. For a yes or a no, write truth and bind "
+                      "the 0s and 1s "
+                      "to it, as integers if you like. For one of several classes write "
                       "sparse_categorical_crossentropy(label, logits), or pass one_hot(label)");
-        return as_probs(lift(t));
+        return as_probs(detail::lift(t));
     }
 }
 
@@ -107,13 +113,15 @@ constexpr auto target_of(const expression auto& t) {
     return probability<Classes>(target_scores<Classes>(t));
 }
 
-/// The logarithm of the probabilities of scores.
-template <class Classes>
+/// Whether probabilities need no floor, because the formula shows the scores that they come from.
+constexpr auto needs_no_floor(auto q) { return make<ops::stable_log_test>(q, least_probability); }
+
+/// The logarithm of the probabilities of classes that exclude each other.
 constexpr auto log_probability(auto q) {
     if constexpr (holds_logits<decltype(q)>) {
-        return log(Classes::probability(q));
+        return log_softmax(q);
     } else {
-        return primitive<ops::floored_log>{}(q);
+        return where(needs_no_floor(q), log(q), primitive<ops::floored_log>{}(q));
     }
 }
 

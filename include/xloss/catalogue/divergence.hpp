@@ -10,7 +10,7 @@ namespace ops {
 
 /// p log p, which is 0 and flat at 0.
 struct self_information {
-    static constexpr auto log_of(auto p) { return log(where(p == 0, 1, p)); }
+    static constexpr auto log_of(auto p) { return detail::raw<detail::op::log>(where(p == 0, 1, p)); }
     static constexpr auto value(auto p) { return p * log_of(p); }
     static constexpr auto derivative(auto p) { return where(p == 0, 0, log_of(p) + 1); }
 };
@@ -19,14 +19,22 @@ struct self_information {
 
 namespace detail {
 
-/// p log p. If the scores `q` are probabilities it has their floor, so that equal distributions give 0.
-constexpr auto p_log_p(auto p, auto q) {
-    if constexpr (!holds_logits<decltype(q)>) {
-        return p * primitive<ops::floored_log>{}(p);
-    } else if constexpr (has_known_log<decltype(p)>) {
-        return xlogy(p, p);
+/// p log p, from the logits of p where it is their softmax.
+template <class P>
+constexpr auto p_log_p(P p) {
+    if constexpr (std::is_same_v<mp::mp_first<P>, ops::normalised>) {
+        return weighted(p, log_softmax(inner(p)));
     } else {
         return primitive<ops::self_information>{}(p);
+    }
+}
+
+/// The same with the floor of the scores `q`, if they have one, so that equal distributions give 0.
+constexpr auto p_log_p(auto p, auto q) {
+    if constexpr (holds_logits<decltype(q)>) {
+        return p_log_p(p);
+    } else {
+        return where(needs_no_floor(q), p_log_p(p), p * primitive<ops::floored_log>{}(p));
     }
 }
 
@@ -38,7 +46,7 @@ constexpr auto kl_divergence(const expression auto& target, const expression aut
     return let(target_scores<exclusive>(target_for(target, scores)), scores_of<exclusive>(scores),
                [](auto given, auto q) {
                    const auto t = probability<exclusive>(given);
-                   return sum(p_log_p(t, q) - weighted(t, log_probability<exclusive>(q)));
+                   return sum(p_log_p(t, q) - weighted(t, log_probability(q)));
                });
 }
 

@@ -48,7 +48,7 @@ constexpr auto multi_margin(const expression auto& labels, const expression auto
     return let(checked_label(target_for(labels, p)), prediction(p), margin_of(margin),
                [](auto y, auto score, auto m) {
                    const auto right = at(score, y);
-                   return mean(where(one_hot(y), 0, relu(m + (score - right)))) + nan_in(right);
+                   return mean(where(is_column(y), 0, relu(m + (score - right)))) + nan_in(right);
                });
 }
 

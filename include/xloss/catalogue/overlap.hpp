@@ -25,7 +25,7 @@ template <expression P>
 constexpr auto region(const P& p) {
     static_assert(!holds_logits<P>,
                   "dice and tversky take probabilities: write sigmoid(logits) or softmax(logits)");
-    return as_probs(lift(p));
+    return as_probs(detail::lift(p));
 }
 
 }  // namespace detail

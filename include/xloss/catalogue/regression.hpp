@@ -1,6 +1,7 @@
 #pragma once
 
 #include <xloss/catalogue/checks.hpp>
+#include <xloss/formula/norm.hpp>
 
 // Losses on real-valued predictions p of targets t, with the error e = p - t.
 
@@ -35,7 +36,8 @@ struct log_cosh_term {
     }
     static constexpr auto value(auto e) {
         const auto u = growth(e);
-        return log1p(square(u) / detail::fused(2, u, 2)) + relu(abs(e) - detail::saturation);
+        return detail::raw<detail::op::log1p>(square(u) / detail::fused(2, u, 2)) +
+               relu(abs(e) - detail::saturation);
     }
     // tanh e, from the same exponential.
     static constexpr auto derivative(auto e) {
@@ -115,12 +117,9 @@ constexpr auto gaussian_nll(const expression auto& t, const expression auto& p,
     return mean(log(v) + square(detail::error(t, p)) / v) / 2;
 }
 
-/// 1 - cos(t, p). A zero vector gives 1 and no gradient.
+/// 1 - cos(t, p), at any scale. A zero vector gives 1 and no gradient.
 constexpr auto cosine_distance(const expression auto& t, const expression auto& p) {
-    return let(detail::target_for(t, p), detail::prediction(p), [](auto a, auto b) {
-        const auto norms = sqrt(sum(square(a))) * sqrt(sum(square(b)));
-        return 1 - where(norms == 0, 0, sum(a * b) / norms);
-    });
+    return 1 - detail::make<ops::cosine>(detail::target_for(t, p), detail::prediction(p));
 }
 
 }  // namespace xloss

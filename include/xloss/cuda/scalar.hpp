@@ -56,6 +56,13 @@ struct scalar {
         return scalar(__fmaf_rn(a.value, b.value, c.value));
     }
 
+    /// The rounding error of the sum, by Dekker's Fast2Sum, enters through the derivative.
+    friend XLOSS_DEVICE scalar log_sum(scalar a, scalar b) {
+        const scalar sum = a + b, rounded = log(sum);
+        const scalar error = smaller(a, b) - (sum - larger(a, b));
+        return select(isfinite(rounded.value), rounded + error / sum, rounded);
+    }
+
     /// Two instructions, within 2.5 + 1.2 |x| ulp: the error grows only as the result vanishes beside 1.
     friend XLOSS_DEVICE scalar exp_nonpositive(scalar x) {
         scalar power = x * scalar(std::numbers::log2e_v<float>);

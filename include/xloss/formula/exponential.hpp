@@ -14,6 +14,11 @@ constexpr auto unless_zero(auto x) { return where(x == 0, 0, x); }
 /// exp(-|x|): the one exponential behind sigmoid and softplus, of x and of -x.
 constexpr auto decay(auto x) { return raw<op::exp_nonpositive>(-abs(x)); }
 
+/// The test for where exp(x) - 1 needs `expm1_small`. Outside, the subtraction loses less than a bit.
+struct expm1_range {
+    static constexpr auto value(auto x) { return -0.7 < x && x < 20; }
+};
+
 /// Past this, tanh is ±1 and cosh is exp / 2 in double precision.
 inline constexpr double saturation = 20;
 
@@ -25,22 +30,39 @@ constexpr auto double_growth(auto x) { return raw<op::expm1_small>(2 * minimum(s
 namespace ops {
 
 struct root : detail::machine<detail::op::sqrt> {
+    static constexpr auto is = detail::function::sqrt;
     static constexpr auto derivative(auto x) { return where(x == 0, 0, 0.5 * (1 / sqrt(x))); }
 };
 
 struct exponential : detail::machine<detail::op::exp> {
+    static constexpr auto is = detail::function::exp;
     static constexpr auto derivative(auto x) { return detail::unless_zero(exp(x)); }
 };
 
-struct logarithm : detail::machine<detail::op::log> {
+struct exponential_minus_1 {
+    static constexpr auto is = detail::function::expm1;
+    static constexpr auto value(auto x) {
+        return where(detail::expm1_range::value(x), detail::raw<detail::op::expm1_small>(x), exp(x) - 1);
+    }
+    static constexpr auto derivative(auto x) { return exponential::derivative(x); }
+};
+
+/// A logarithm that no rewrite applies to.
+struct bare_log : detail::machine<detail::op::log> {
     static constexpr auto derivative(auto x) { return 1 / x; }
 };
 
+struct logarithm : bare_log {
+    static constexpr auto is = detail::function::log;
+};
+
 struct logarithm1p : detail::machine<detail::op::log1p> {
+    static constexpr auto is = detail::function::log1p;
     static constexpr auto derivative(auto x) { return 1 / (1 + x); }
 };
 
 struct times_log {
+    static constexpr auto is = detail::function::xlogy;
     static constexpr auto value(auto x, auto y) {
         return where(x == 0 && y == y, 0, x * log(y));  // NOLINT(misc-redundant-expression): not NaN
     }
@@ -49,20 +71,30 @@ struct times_log {
     }
 };
 
+/// |x|^y is exp(y log |x|). Near the ends of float's range it is the square of its root, so that the
+/// derivative survives a power that overflows or underflows.
 struct power {
-    static constexpr auto value(auto x, auto y) {
-        constexpr auto whole = [](auto v) { return detail::raw<detail::op::round>(v) == v; };
-        const auto size = exp(weighted(y, log(abs(x))));
-        return size * where(x < 0, where(whole(y), where(whole(0.5 * y), 1, -1), detail::not_a_number), 1);
+    static constexpr auto log_of(auto x) { return detail::raw<detail::op::log>(abs(x)); }
+    static constexpr auto is_extreme(auto x, auto y) { return abs(weighted(y, log_of(x))) > 80; }
+    static constexpr auto first_factor(auto x, auto y) {
+        return detail::raw<detail::op::exp>(where(is_extreme(x, y), 0.5, 1) * weighted(y, log_of(x)));
     }
+    static constexpr auto second_factor(auto x, auto y) {
+        constexpr auto whole = [](auto v) { return detail::raw<detail::op::round>(v) == v; };
+        const auto sign =
+            where(x < 0, where(whole(y), where(whole(0.5 * y), 1, -1), detail::not_a_number), 1);
+        return where(is_extreme(x, y), first_factor(x, y), 1) * sign;
+    }
+    static constexpr auto value(auto x, auto y) { return first_factor(x, y) * second_factor(x, y); }
     static constexpr auto derivative(auto x, auto y) {
-        const auto by_x = y * where(x == 0, 1, value(x, y) / x);
-        const auto by_y = detail::unless_zero(value(x, y)) * log(abs(x));
+        const auto by_x = y * where(x == 0, 1, first_factor(x, y) / x * second_factor(x, y));
+        const auto by_y = detail::unless_zero(value(x, y)) * log_of(x);
         return partials(where((x != 0 && y != 0) || y == 1, by_x, 0), where(x == 0, 0, by_y));
     }
 };
 
 struct hyperbolic_tangent {
+    static constexpr auto is = detail::function::tanh;
     /// (1 - tanh |x|) / 2, formed directly: subtracting would lose the tails.
     static constexpr auto gap(auto x) { return 1 / (detail::double_growth(x) + 2); }
     static constexpr auto value(auto x) {
@@ -77,6 +109,7 @@ struct hyperbolic_tangent {
 };
 
 struct logistic {
+    static constexpr auto is = detail::function::sigmoid;
     static constexpr auto value(auto x) {
         return where(x < 0, detail::decay(x), 1) * (1 / (1 + detail::decay(x)));
     }
@@ -87,10 +120,11 @@ struct logistic {
 };
 
 struct soft_rectified {
+    static constexpr auto is = detail::function::softplus;
     static constexpr auto value(auto x) {
         return relu(x) + detail::raw<detail::op::log1p_unit>(detail::decay(x));
     }
-    static constexpr auto derivative(auto x) { return logistic::value(x); }
+    static constexpr auto derivative(auto x) { return detail::absorbing(logistic::value(x)); }
 };
 
 }  // namespace ops
@@ -106,6 +140,12 @@ constexpr auto exp(node<Op, Args...> x) {
     return detail::make<ops::exponential>(x);
 }
 
+/// exp(x) - 1, accurate for tiny x.
+template <class Op, class... Args>
+constexpr auto expm1(node<Op, Args...> x) {
+    return detail::make<ops::exponential_minus_1>(x);
+}
+
 /// log(1 + exp(x)), with no overflow.
 template <class Op, class... Args>
 constexpr auto softplus(node<Op, Args...> x) {
@@ -118,42 +158,21 @@ constexpr auto sigmoid(node<Op, Args...> x) {
     return detail::make<ops::logistic>(x);
 }
 
+/// log sigmoid(x), with no underflow.
+template <class Op, class... Args>
+constexpr auto log_sigmoid(node<Op, Args...> x) {
+    return -softplus(-x);
+}
+
 template <class Op, class... Args>
 constexpr auto tanh(node<Op, Args...> x) {
     return detail::make<ops::hyperbolic_tangent>(x);
 }
 
-namespace detail {
-
-/// `of(x)` is the logarithm of `Op(x)`, computed without that result.
-template <class Op>
-struct known_log {};
-
-template <>
-struct known_log<ops::exponential> {
-    static constexpr auto of(auto x) { return x; }
-};
-
-template <>
-struct known_log<ops::logistic> {
-    static constexpr auto of(auto x) { return -softplus(-x); }
-};
-
-template <class F>
-concept has_known_log = requires(F f) {
-    known_log<mp::mp_first<F>>::of(inner(f));
-};
-
-}  // namespace detail
-
-/// The natural logarithm. That of a bare `exp`, `sigmoid` or `softmax` takes the stable form.
+/// The natural logarithm. That of exponentials, sigmoids and softmaxes is rewritten to a stable form.
 template <class Op, class... Args>
 constexpr auto log(node<Op, Args...> x) {
-    if constexpr (detail::has_known_log<decltype(x)>) {
-        return detail::known_log<Op>::of(detail::inner(x));
-    } else {
-        return detail::make<ops::logarithm>(x);
-    }
+    return detail::make<ops::logarithm>(x);
 }
 
 /// log(1 + x), accurate for tiny x.
@@ -165,13 +184,7 @@ constexpr auto log1p(node<Op, Args...> x) {
 /// x·log(y), and 0 where x is 0 and y is not NaN.
 template <class X, class Y>
 requires detail::any_formula<X, Y>
-constexpr auto xlogy(X&& x, Y&& y) {
-    if constexpr (detail::has_known_log<detail::lifted<Y>>) {
-        return weighted(x, log(y));
-    } else {
-        return detail::make<ops::times_log>(x, y);
-    }
-}
+constexpr auto xlogy(X&& x, Y&& y) { return detail::make<ops::times_log>(x, y); }
 
 /// x to a finite power y. A negative x needs a whole y, and pow(0, 0) is 1. The gradient at x = 0 is 0 unless
 /// y is 1. The relative error grows with |y log x|: `square` is exact, and faster.

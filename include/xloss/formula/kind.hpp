@@ -37,7 +37,7 @@ constexpr kind mixed(form a, form b) {
 }
 
 /// The kind of `a` times `factor`: scores keep their kind if the whole row has one factor.
-constexpr kind scaled(form a, form factor) { return factor.per_element() ? kind::real : a.scores(); }
+constexpr kind times_factor(form a, form factor) { return factor.per_element() ? kind::real : a.scores(); }
 
 /// `found` if it is `wanted`, and no kind otherwise.
 constexpr kind only(kind wanted, kind found) { return found == wanted ? wanted : kind::real; }

@@ -9,6 +9,7 @@
 #include <boost/mp11/set.hpp>
 
 #include <xloss/formula/argument.hpp>
+#include <xloss/formula/function.hpp>
 #include <xloss/formula/kind.hpp>
 #include <xloss/formula/opcode.hpp>
 
@@ -20,7 +21,8 @@ namespace xloss {
 /// An `Op` has either an opcode, `code`, or a `value` written as a formula of its arguments. It may add
 ///  - `derivative`: a formula for each argument, which replaces differentiating through `value`;
 ///  - `kind_of`: the kind of its result, from the forms of its arguments, or `declares`: a fixed kind;
-///  - `demands`: what it asks of the arrays that it runs on.
+///  - `demands`: what it asks of the arrays that it runs on;
+///  - `is`: the `function` by which the rewrites know it.
 template <class Op, class... Args>
 struct node {
     static constexpr std::size_t count = (0 + ... + Args::count);
@@ -104,7 +106,7 @@ concept any_formula = (formula<T> || ...);
 template <class... T>
 inline constexpr bool never = false;
 
-/// A formula as it is, and a number as a formula.
+/// A formula as it is, and a number as a formula. Calls are qualified, for ATen has a `lift` too.
 template <class T>
 constexpr auto lift(const T& operand) {
     if constexpr (formula<T>) {
@@ -121,7 +123,7 @@ constexpr auto lift(const T& operand) {
 }
 
 template <class T>
-using lifted = decltype(lift(std::declval<const T&>()));
+using lifted = decltype(detail::lift(std::declval<const T&>()));
 
 template <class Op, class... Args>
 constexpr node<Op, Args...> join(const Args&... args) {
@@ -137,7 +139,7 @@ constexpr node<Op, Args...> join(const Args&... args) {
 /// The formula `Op(operands...)`.
 template <class Op, class... Operands>
 constexpr auto make(const Operands&... operands) {
-    return join<Op>(lift(operands)...);
+    return detail::join<Op>(detail::lift(operands)...);
 }
 
 /// The argument of a formula that has one.

@@ -31,11 +31,13 @@ enum class op : std::uint8_t {
     larger,   ///< a > b ? a : b, so b if either is NaN
     smaller,  ///< a < b ? a : b, likewise
     select,
+    absorbing,  ///< never executed: it marks a derivative whose 0 outweighs an infinite factor further in
     sqrt,
     exp,
     exp_nonpositive,  ///< for x <= 0; subnormal results are 0
-    expm1_small,      ///< for x in [0, 40]
+    expm1_small,      ///< for x in [-1, 40]
     log,
+    log_sum,  ///< log(a + b), without rounding the sum
     log1p,
     log1p_unit,  ///< for x in [0, 1]
     call,        ///< a user's function on doubles
@@ -59,6 +61,14 @@ enum class op : std::uint8_t {
 constexpr bool is_leaf(op code) { return code <= op::gather; }
 constexpr bool is_condition(op code) { return code >= op::less && code <= op::invert; }
 constexpr bool is_reduction(op code) { return code >= op::sum; }
+constexpr bool commutes(op code) {
+    return code == op::add || code == op::multiply || code == op::both || code == op::either;
+}
+
+/// Whether a result has a number for each element, given whether any operand has.
+constexpr bool varies_along_row(op code, bool operands_do) {
+    return code == op::column || (operands_do && !is_reduction(code) && code != op::width);
+}
 
 /// Whether it is a long chain of machine instructions that wait for each other.
 constexpr bool is_long(op code) { return code >= op::exp && code <= op::log1p_unit; }

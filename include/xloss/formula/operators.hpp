@@ -10,33 +10,39 @@ namespace xloss {
 namespace ops {
 
 struct add : detail::machine<detail::op::add> {
+    static constexpr auto is = detail::function::add;
     static constexpr auto derivative(auto /*a*/, auto /*b*/) { return partials(1, 1); }
     static constexpr kind kind_of(detail::form a, detail::form b) { return mixed(a, b); }
 };
 
 struct subtract : detail::machine<detail::op::subtract> {
+    static constexpr auto is = detail::function::subtract;
     static constexpr auto derivative(auto /*a*/, auto /*b*/) { return partials(1, -1); }
     static constexpr kind kind_of(detail::form a, detail::form b) { return mixed(a, b); }
 };
 
 struct multiply : detail::machine<detail::op::multiply> {
+    static constexpr auto is = detail::function::multiply;
     static constexpr auto derivative(auto a, auto b) { return partials(b, a); }
     static constexpr kind kind_of(detail::form a, detail::form b) {
-        return a.per_element() ? scaled(a, b) : scaled(b, a);
+        return a.per_element() ? times_factor(a, b) : times_factor(b, a);
     }
 };
 
 struct divide : detail::machine<detail::op::divide> {
+    static constexpr auto is = detail::function::divide;
     static constexpr auto derivative(auto a, auto b) { return partials(1 / b, -(a / b) * (1 / b)); }
-    static constexpr kind kind_of(detail::form a, detail::form b) { return scaled(a, b); }
+    static constexpr kind kind_of(detail::form a, detail::form b) { return times_factor(a, b); }
 };
 
 struct negate : detail::machine<detail::op::negate> {
+    static constexpr auto is = detail::function::negate;
     static constexpr auto derivative(auto /*x*/) { return -1; }
     static constexpr kind kind_of(detail::form x) { return detail::only(kind::logits, x.holds); }
 };
 
 struct choose : detail::machine<detail::op::select> {
+    static constexpr auto is = detail::function::where;
     static constexpr auto derivative(auto condition, auto /*a*/, auto /*b*/) {
         return partials(0, where(condition, 1, 0), where(condition, 0, 1));
     }
@@ -51,6 +57,10 @@ namespace detail {
 
 /// a b + c in one instruction, for a primitive that states its own derivative.
 constexpr auto fused(auto a, auto b, auto c) { return raw<op::multiply_add>(a, b, c); }
+
+/// A derivative that ends the chain rule wherever the gradient so far is 0, even if a later factor is
+/// infinite.
+constexpr auto absorbing(auto slope) { return raw<op::absorbing>(slope); }
 
 }  // namespace detail
 

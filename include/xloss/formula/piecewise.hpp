@@ -17,7 +17,8 @@ inline constexpr double not_a_number = std::numeric_limits<double>::quiet_NaN();
 /// `larger` or `smaller`, with NaN on either side coming through.
 template <op Code, class A, class B>
 constexpr auto extreme(A a, B b) {
-    return where(a != a, a, raw<Code>(a, b));  // NOLINT(misc-redundant-expression): the test for NaN
+    return raw<op::select>(a != a, a,
+                           raw<Code>(a, b));  // NOLINT(misc-redundant-expression): the test for NaN
 }
 
 /// The derivatives of a choice that takes `a` if `wins`. A tie gives half to each side.
@@ -36,6 +37,7 @@ struct absolute : detail::machine<detail::op::abs> {
 };
 
 struct squared {
+    static constexpr auto is = detail::function::square;
     static constexpr auto value(auto x) { return x * x; }
     static constexpr auto derivative(auto x) { return 2 * x; }
 };
@@ -75,15 +77,17 @@ struct clipped {
 };
 
 struct weighted_by {
+    static constexpr auto is = detail::function::multiply;
     static constexpr auto value(auto w, auto x) {
         return where(w == 0 && x == x, 0, w * x);  // NOLINT(misc-redundant-expression): not NaN
     }
     static constexpr auto derivative(auto w, auto x) {
-        return partials(where(w == 0 && abs(x) == detail::infinity, 0, x), w);
+        return partials(where(w == 0 && abs(x) == detail::infinity, 0, x), detail::absorbing(w));
     }
 };
 
 struct frozen {
+    static constexpr auto is = detail::function::stop_gradient;
     static constexpr auto value(auto x) { return x; }
     static constexpr auto derivative(auto /*x*/) { return 0; }
     static constexpr kind kind_of(detail::form x) { return x.holds; }
@@ -123,8 +127,8 @@ template <class X, class Low, class High>
 requires detail::any_formula<X, Low, High>
 constexpr auto clip(X&& x, Low&& low, High&& high) { return detail::make<ops::clipped>(x, low, high); }
 
-/// w·x, except that 0 times an infinity is 0: `weighted(truth, log_softmax(logits))` ignores the classes
-/// that are masked with -inf.
+/// w·x, except that 0 times an infinity is 0, in the gradient too: `weighted(truth, log_softmax(logits))`
+/// ignores the classes that are masked with -inf.
 template <class W, class X>
 requires detail::any_formula<W, X>
 constexpr auto weighted(W&& w, X&& x) { return detail::make<ops::weighted_by>(w, x); }

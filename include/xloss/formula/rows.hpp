@@ -36,11 +36,14 @@ constexpr auto checked_label(const Label& y) {
     }
 }
 
+constexpr auto is_column(auto y) { return raw<op::column>() == y; }
+
 }  // namespace detail
 
 namespace ops {
 
 struct row_sum : detail::machine<detail::op::sum> {
+    static constexpr auto is = detail::function::sum;
     static constexpr auto derivative(auto /*x*/) { return 1; }
 };
 
@@ -49,6 +52,7 @@ struct row_mean {
 };
 
 struct row_max : detail::machine<detail::op::max> {
+    static constexpr auto is = detail::function::max;
     static constexpr auto derivative(auto x) { return where(x == max(x), 1 / sum(x == max(x)), 0); }
 };
 
@@ -57,7 +61,16 @@ struct row_min {
 };
 
 struct row_at : detail::machine<detail::op::at> {
-    static constexpr auto derivative(auto /*x*/, auto y) { return partials(where(one_hot(y), 1, 0), 0); }
+    static constexpr auto is = detail::function::at;
+    static constexpr auto derivative(auto /*x*/, auto y) {
+        return partials(where(detail::is_column(y), 1, 0), 0);
+    }
+};
+
+/// With one class it would be 1 whatever the label, so a 0/1 target would turn into its opposite.
+struct indicator {
+    static constexpr auto demands = detail::demand::two_classes;
+    static constexpr auto value(auto y) { return detail::is_column(y); }
 };
 
 }  // namespace ops
@@ -104,10 +117,10 @@ constexpr auto min(A&& /*a*/, B&& /*b*/) {
     return detail::rejected{};
 }
 
-/// The condition that holds in the label's column alone: 1 there and 0 elsewhere.
+/// The condition that holds in the label's column alone: 1 there and 0 elsewhere. It needs two classes.
 template <formula Label>
 constexpr auto one_hot(const Label& y) {
-    return detail::raw<detail::op::column>() == detail::checked_label(y);
+    return detail::make<ops::indicator>(detail::checked_label(y));
 }
 
 /// The element of x in the label's column.

@@ -14,8 +14,9 @@ struct centred {
     static constexpr auto value(auto x) {
         return detail::raw<detail::op::centre>(x, detail::raw<detail::op::peak>(x));
     }
-    // Nothing built on this depends on the shift, so none of the gradient goes to the maximum.
-    static constexpr auto derivative(auto /*x*/) { return 1; }
+    // Nothing built on this depends on the shift, so none of the gradient goes to the maximum. A class masked
+    // with -inf has a gradient of 0, which stays 0 when the chain rule multiplies it by that score.
+    static constexpr auto derivative(auto /*x*/) { return detail::absorbing(1); }
 };
 
 struct exp_centred : detail::machine<detail::op::exp_nonpositive> {
@@ -25,16 +26,17 @@ struct exp_centred : detail::machine<detail::op::exp_nonpositive> {
 /// The terms of softmax's denominator: each is at most 1, and one of them is 1.
 constexpr auto softmax_terms(auto x) { return detail::make<exp_centred>(detail::make<centred>(x)); }
 
+constexpr auto log_of_terms(auto x) { return detail::make<bare_log>(sum(softmax_terms(x))); }
+
 struct log_sum_exp {
-    static constexpr auto value(auto x) {
-        return detail::raw<detail::op::peak>(x) + log(sum(softmax_terms(x)));
-    }
+    static constexpr auto is = detail::function::logsumexp;
+    static constexpr auto value(auto x) { return detail::raw<detail::op::peak>(x) + log_of_terms(x); }
 };
 
 struct log_normalised {
     static constexpr auto demands = detail::demand::two_classes;
     // Shifting first keeps a small loss accurate beside huge logits.
-    static constexpr auto value(auto x) { return detail::make<centred>(x) - log(sum(softmax_terms(x))); }
+    static constexpr auto value(auto x) { return detail::make<centred>(x) - log_of_terms(x); }
 };
 
 /// term / total, through one reciprocal a row. A class of probability 0 passes no gradient.
@@ -46,11 +48,19 @@ struct fraction {
 };
 
 struct normalised {
+    static constexpr auto is = detail::function::softmax;
     static constexpr auto demands = detail::demand::two_classes;
     static constexpr auto value(auto x) {
         return detail::make<fraction>(softmax_terms(x), sum(softmax_terms(x)));
     }
     static constexpr kind kind_of(detail::form /*x*/) { return kind::probs; }
+};
+
+/// Whether the rewrites find log q without forming q, so that it is right however small q is. They do not
+/// vouch for a factor of q that is below `floor`.
+struct stable_log_test {
+    static constexpr auto is = detail::function::has_stable_log;
+    static constexpr auto value(auto /*q*/, auto /*floor*/) { return 0; }
 };
 
 struct logits_cast {
@@ -83,11 +93,6 @@ template <class Op, class... Args>
 constexpr auto log_softmax(node<Op, Args...> x) {
     return detail::over_row<ops::log_normalised>(x);
 }
-
-template <>
-struct detail::known_log<ops::normalised> {
-    static constexpr auto of(auto x) { return log_softmax(x); }
-};
 
 /// x, declared to hold logits.
 template <formula X>

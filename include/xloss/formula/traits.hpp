@@ -65,8 +65,7 @@ constexpr form result_form(mp::mp_list<Slots...> /*slots*/) {
         return result;
     } else {
         if constexpr (has_code<Op>) {
-            if (is_reduction(Op::code) || Op::code == op::width) result.varies = level::row;
-            if (Op::code == op::column) result.varies = level::element;
+            result.varies = varies_along_row(Op::code, result.per_element()) ? level::element : level::row;
         } else if constexpr (has_formula<Op, Slots...>) {
             constexpr form body = form_of<decltype(Op::value(Slots{}...))>;
             result.varies = body.varies;

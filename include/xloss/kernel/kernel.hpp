@@ -8,6 +8,7 @@
 #include <xloss/kernel/across.hpp>
 #include <xloss/kernel/along.hpp>
 #include <xloss/kernel/check.hpp>
+#include <xloss/kernel/conditional_stage.hpp>
 #include <xloss/kernel/flat.hpp>
 #include <xloss/kernel/row_stages.hpp>
 
@@ -71,8 +72,10 @@ template <class Frame, class Layout>
                  } else if (Stage != 0 || first == 0 || !rows_start_alike) {
                      row_stages<Frame>::template run<Stage>(rows, first, Layout::padded(size), waiting);
                  }
-                 if constexpr (Stage != Frame::stages)
-                     layout.template sweep<Stage>(call, first, size, waiting);
+                 if constexpr (Stage != Frame::stages) {
+                     if (!skip_stage<P, Stage>(call.weights + first, size, waiting))
+                         layout.template sweep<Stage>(call, first, size, waiting);
+                 }
              });
     }
     if (rows.past_cache) simd::finish_streams();
@@ -86,6 +89,11 @@ offence run_kernel(const chunk<T>& rows) {
 #if defined(__CUDA_ARCH__)  // nvcc's pass for the device refuses the host's vector types
     return {};
 #else
+    if constexpr (Program::value.assumed.wanted) {
+        using specialised = typename Program::specialised;
+        if (specialised::value.assumed.hold_for(rows.parameters))
+            return run_kernel<specialised, T, Ports...>(rows);
+    }
     using typed = frame<Program, T, Ports...>;
     if (rows.width >= narrow_limit) return run_blocks<typed, along_rows<typed>>(rows);
     constexpr bool is_flat = Program::value.plain && typed::reads_elements_alone;

@@ -34,7 +34,7 @@ struct job {
     /// and to `sum` otherwise.
     void run(row_range rows, double divide_by, double grad_scale, exact_accumulator& sum) const {
         check_divisor<T>(divide_by);
-        const auto scale = static_cast<T>(divide_by == 0 ? 0 : grad_scale / divide_by);
+        const T scale = gradient_multiplier<T>(grad_scale, divide_by);
         const bool unweighted = !rules.masks() && !rules.weights() && divide_by != 0;
         // The kernel reads past a chunk's end, so those numbers must be numbers, and those labels classes.
         const std::size_t reach = std::min(chunk_rows, rows.end - rows.begin) + max_block_rows;

@@ -61,7 +61,8 @@ struct call_form<Reduction, mp::mp_list<Inputs...>, Keys...> {
     using missing = mp::mp_set_difference<inputs, mp::mp_unique<mp::mp_list<Keys...>>>;
     static constexpr int labels = (0 + ... + label_key<Inputs>);
     static constexpr bool has_gradient = (gradient_key<Keys> || ...);
-    static constexpr bool scales_gradients = one_of<key::grad_scale, Keys...>;
+    static constexpr bool shrinks_gradients =
+        Reduction::divides_by != divisor::one && !one_of<key::grad_scale, Keys...>;
     static constexpr bool repeats =
         !mp::mp_is_set<mp::mp_list<Keys...>>::value ||
         ((one_of<key::grad<Inputs>, Keys...> && one_of<key::add_grad<Inputs>, Keys...>) || ...);
@@ -146,7 +147,7 @@ template <class Call, class Key, class Value>
 constexpr misuse misuse_of_argument() {
     if (const misuse found = misuse_of_key<Key, Call>(); found != misuse::fine) return found;
     if (const misuse found = misuse_of_value<Key, Value>(); found != misuse::fine) return found;
-    if (gradient_key<Key> && float16_array<Value> && !Call::scales_gradients) return misuse::unscaled_float16;
+    if (gradient_key<Key> && float16_array<Value> && Call::shrinks_gradients) return misuse::unscaled_float16;
     return misuse::fine;
 }
 
@@ -221,7 +222,7 @@ constexpr bool report() {
                   "an array holds float, double, float16, bfloat16 or integers: convert it to double");
     static_assert(
         Found != misuse::unscaled_float16,
-        "a float16 gradient needs a loss scale, or its small elements round to zero. Add "
+        "a float16 gradient of a mean needs a loss scale, or its small elements round to zero. Add "
         "xl::grad_scale = 1024, say, and divide it out in float. Or use a bfloat16 or float buffer");
     return false;
 }

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <initializer_list>
+
 #include <xloss/program/graph.hpp>
 #include <xloss/program/tape.hpp>
 
@@ -40,6 +42,7 @@ private:
         bool reached = false;
         split guard{};
         split value{};
+        bool absorbs = false;  ///< whether a value of 0 must stay 0 under an infinite factor
     };
 
     constexpr int zero() { return code_.literal(0); }
@@ -67,12 +70,23 @@ private:
         if (part != test) part = join(op::both, part, test);
     }
 
+    constexpr int nonzero(int value) { return code_.emit(op::not_equal, or_one(value), zero()); }
+
+    constexpr void guard_zeros(adjoint& a) {
+        for (const int part : {a.value.row, a.value.element}) {
+            if (part != none) restrict_to(a, nonzero(part));
+        }
+    }
+
     /// Multiplies by a partial derivative. A factor written `where(c, x, 0)` narrows the guard.
     constexpr void multiply(adjoint& a, int factor) {
         if (const int label = only_column(a.guard); label != none) factor = code_.at(factor, label);
         const instruction f = code_[factor];
         const auto [first, second, third] = f.operands;
-        if (f.code == op::select && code_.is_literal(third, 0)) {
+        if (f.code == op::absorbing) {
+            multiply(a, first);
+            a.absorbs = true;
+        } else if (f.code == op::select && code_.is_literal(third, 0)) {
             restrict_to(a, first);
             multiply(a, second);
         } else if (f.code == op::select && code_.is_literal(second, 0)) {
@@ -86,7 +100,10 @@ private:
             multiply(a, first);
         } else if (code_.is_literal(factor, -1)) {
             a.value.row = code_.emit(op::negate, or_one(a.value.row));
+        } else if (a.absorbs && !f.bounded && !f.per_element && a.value.element == none) {
+            a.value.row = guarded(nonzero(a.value.row), join(op::multiply, a.value.row, factor));
         } else if (!code_.is_literal(factor, 1)) {
+            if (a.absorbs && !f.bounded) guard_zeros(a);
             int& part = f.per_element ? a.value.element : a.value.row;
             part = join(op::multiply, part, factor);
         }
@@ -103,8 +120,7 @@ private:
         a.value = {join(op::multiply, a.value.row, total)};
         if (a.guard.element != none) {
             a.guard.element = none;
-            restrict_to(a,
-                        code_.emit(op::not_equal, total, zero()));  // it is 0 if no element took the branch
+            restrict_to(a, nonzero(total));  // it is 0 if no element took the branch
         }
     }
 
@@ -114,7 +130,7 @@ private:
             return;
         }
         // What the two have in common stays outside the sum.
-        adjoint common{.reached = true}, a = total, b = part;
+        adjoint common{.reached = true, .absorbs = total.absorbs || part.absorbs}, a = total, b = part;
         const auto factor_out = [](int& outside, int& left, int& right) {
             if (left != right) return;
             outside = left;

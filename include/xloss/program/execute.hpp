@@ -37,6 +37,7 @@ XLOSS_PORTABLE auto execute(const A& a, const A& b) {
     else if constexpr (Code == op::multiply) return a * b;
     else if constexpr (Code == op::divide) return a / b;
     else if constexpr (Code == op::copysign) return copysign(a, b);
+    else if constexpr (Code == op::log_sum) return log_sum(a, b);
     else if constexpr (Code == op::larger) return larger(a, b);
     else if constexpr (Code == op::smaller) return smaller(a, b);
     else if constexpr (Code == op::less) return a < b;

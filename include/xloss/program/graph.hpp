@@ -26,8 +26,10 @@ struct instruction {
     double (*function)(double, double, double) = nullptr;
 
     bool per_element = false;
-    bool seeded = false;  ///< whether it depends on the seed
-    int stage = 0;        ///< how many reductions in series come before it can be computed
+    bool constant = false;  ///< whether it depends on the formula's numbers and the width alone
+    bool bounded = false;   ///< whether no input can make it infinite
+    bool seeded = false;    ///< whether it depends on the seed
+    int stage = 0;          ///< how many reductions in series come before it can be computed
 };
 
 /// Instructions in an order of evaluation. Equal instructions are one, and each is simplified as it is
@@ -40,8 +42,9 @@ struct graph {
 
     constexpr int literal(double value) { return insert({.value = value}); }
     constexpr int leaf(op kind, int index = 0) { return insert({.code = kind, .index = index}); }
+    constexpr bool is_literal(int id) const { return code[id].code == op::literal; }
     constexpr bool is_literal(int id, double value) const {
-        return code[id].code == op::literal && code[id].value == value;
+        return is_literal(id) && code[id].value == value;
     }
 
     /// The instruction `kind(a, b, c)`. Conditions and numbers convert to what it takes.
@@ -111,6 +114,7 @@ private:
             case op::invert: return first.code == op::invert ? inside : none;
             case op::both:
             case op::either:
+                if (a == b) return a;
                 if (first.code != op::invert || code[b].code != op::invert) return none;
                 return emit(op::invert,
                             emit(kind == op::both ? op::either : op::both, inside, code[b].operands[0]));
@@ -127,7 +131,9 @@ private:
             case op::less: return negated(a) != none && is_literal(b, 0) ? emit(kind, b, negated(a)) : none;
             case op::select:
                 if (first.code == op::invert) return emit(op::select, inside, c, b);
-                return b == c ? b : is_constant_nan_test(first) ? c : none;
+                if (first.code == op::not_equal && is_literal(inside) && is_literal(first.operands[1]))
+                    return code[inside].value != code[first.operands[1]].value ? b : c;
+                return b == c ? b : none;
             case op::sum:
                 if (negated(a) != none) return emit(op::negate, emit(kind, inside));
                 return first.per_element ? none : emit(op::multiply, a, leaf(op::width));
@@ -137,10 +143,27 @@ private:
         }
     }
 
-    constexpr bool is_constant_nan_test(const instruction& test) const {
-        if (test.code != op::not_equal || test.operands[0] != test.operands[1]) return false;
-        const instruction& tested = code[test.operands[0]];
-        return tested.code == op::literal && tested.value == tested.value;
+    /// It errs towards false, which costs a gradient a test for 0.
+    constexpr bool is_bounded(const instruction& step) const {
+        const auto [a, b, c] = step.operands;
+        const auto bounded = [&](int id) { return id == none || code[id].bounded; };
+        switch (step.code) {
+            case op::exp_nonpositive:
+            case op::log1p_unit: return true;
+            case op::copysign: return bounded(a);
+            case op::divide: return bounded(a) && is_at_least_1(code[b]);
+            default:
+                if (is_leaf(step.code) || is_costly(step.code)) return false;
+                return is_condition(step.code) || (bounded(a) && bounded(b) && bounded(c));
+        }
+    }
+
+    /// The denominators of `sigmoid`, `tanh` and `softmax`.
+    constexpr bool is_at_least_1(const instruction& step) const {
+        const auto [a, b, c] = step.operands;
+        if (step.code == op::sum) return code[a].code == op::exp_nonpositive;
+        return step.code == op::add && ((is_literal(a, 1) && code[b].code == op::exp_nonpositive) ||
+                                        (is_literal(b, 2) && code[a].code == op::expm1_small));
     }
 
     static constexpr bool same_bits(double a, double b) {
@@ -149,25 +172,30 @@ private:
 
     constexpr int insert(instruction next) {
         // Equal instructions have the same newest operand, so only those need comparing.
-        int& chain = newest_user_[std::max({next.operands[0], next.operands[1], next.operands[2]}) + 1];
+        const auto [a, b, c] = next.operands;
+        int& chain = newest_user_[std::max({a, b, c}) + 1];
         for (int link = chain; link != 0; link = older_user_[link - 1]) {
             const instruction& old = code[link - 1];
+            const bool alike = old.operands[0] == a && old.operands[1] == b;
+            const bool swapped = old.operands[0] == b && old.operands[1] == a && commutes(next.code);
             if (old.code == next.code && old.index == next.index && same_bits(old.value, next.value) &&
-                old.operands[0] == next.operands[0] && old.operands[1] == next.operands[1] &&
-                old.operands[2] == next.operands[2]) {
+                (alike || swapped) && old.operands[2] == c) {
                 return link - 1;
             }
         }
 
         next.per_element = next.code == op::element_input || next.code == op::column;
         next.seeded = next.code == op::seed;
+        next.constant = next.code <= op::width || !is_leaf(next.code);
         next.stage = 0;
         for (const int operand : next.operands) {
             if (operand == none) continue;
             next.per_element |= code[operand].per_element;
             next.seeded |= code[operand].seeded;
+            next.constant &= code[operand].constant;
             next.stage = std::max(next.stage, code[operand].stage);
         }
+        next.bounded = next.constant || is_bounded(next);
         if (is_reduction(next.code)) {
             next.per_element = false;
             ++next.stage;

@@ -1,61 +1,20 @@
 #pragma once
 
 #include <cstddef>
-#include <cstdint>
 #include <exception>
 #include <limits>
-#include <string_view>
 #include <type_traits>
 #include <utility>
 
 #include <xloss/formula/define.hpp>
-#include <xloss/program/graph.hpp>
-#include <xloss/program/tape.hpp>
+#include <xloss/program/lowering.hpp>
 
 // From a formula's type to instructions. Everything after this file works on plain values.
 
 namespace xloss::detail {
 
-inline constexpr int max_inputs = 32;
-
 /// Not constexpr, so that reaching it ends the compilation with this name in the message.
 inline void derivative_must_return_partials_with_one_for_each_argument() {}
-
-/// A lowered formula: its instruction, and its tape entry if a wanted gradient flows through it.
-struct term {
-    int value = none;
-    int entry = none;
-};
-
-/// What a formula asks of the arrays that it runs on.
-struct demands {
-    bool classes = false;
-    bool two_classes = false;
-    bool example_axes = false;
-    bool unit_interval[max_inputs]{};
-};
-
-/// What lowering reads and builds.
-struct lowering {
-    graph instructions;
-    tape derivatives;
-    demands needs;
-    struct {
-        std::string_view name;
-        kind holds = kind::real;
-        term lowered;
-    } inputs[max_inputs]{};
-
-    constexpr void note(demand asked, int operand) {
-        if (asked == demand::classes) needs.classes = true;
-        if (asked == demand::two_classes) needs.two_classes = true;
-        if (asked == demand::example_axes) needs.example_axes = true;
-        const op source = instructions[operand].code;
-        if (asked == demand::unit_interval && (source == op::element_input || source == op::row_input)) {
-            needs.unit_interval[instructions[operand].index] = true;
-        }
-    }
-};
 
 /// What the leaves mean. In the user's formula a number is the next run-time parameter. In an op's own
 /// formulas it is a literal, and a slot is one of the op's arguments.
@@ -76,7 +35,7 @@ template <class Op, std::size_t Arity, int Partial>
         if constexpr (Partial == none) {
             return Op::value(x[I]...);
         } else {
-            return lift(Op::derivative(x[I]...)).numbers[Partial];
+            return detail::lift(Op::derivative(x[I]...)).numbers[Partial];
         }
     }
     (std::make_index_sequence<Arity>{});
@@ -107,22 +66,22 @@ constexpr void expand_partials(lowering& state, const node<partial_list, Partial
     ((edges++->partial = state.instructions.number(lowered<Partials, false>::in(state, inside).value)), ...);
 }
 
-/// Lowers `Op` on arguments that are lowered already. `args` has room for three at least.
+/// Lowers `Op` as it is written, on arguments that are lowered already. `args` has room for three at least.
 template <class Op, bool Taped, class... Slots>
-constexpr term apply(lowering& state, const term* args, mp::mp_list<Slots...> slots) {
+constexpr term as_written(lowering& state, const term* args, mp::mp_list<Slots...> /*slots*/) {
     constexpr std::size_t arity = sizeof...(Slots);
     constexpr bool on_doubles = !has_code<Op> && !has_formula<Op, Slots...>;
     graph& code = state.instructions;
     const int a = args[0].value, b = args[1].value, c = args[2].value;
-    if constexpr (requires { Op::demands; }) state.note(Op::demands, a);
 
     constexpr bool own_derivative = [] {
         if constexpr (Taped) return on_doubles || has_derivative<Op, Slots...>;
         return false;
     }();
-    term result;
+    term result{.per_element = args[0].per_element || args[1].per_element || args[2].per_element};
     if constexpr (has_code<Op>) {
         result.value = code.emit(Op::code, a, b, c);
+        result.per_element = varies_along_row(Op::code, result.per_element);
     } else if constexpr (on_doubles) {
         result.value = code.call(call_primitive<Op, arity, none>, a, b, c);
     } else {
@@ -131,22 +90,46 @@ constexpr term apply(lowering& state, const term* args, mp::mp_list<Slots...> sl
 
     if constexpr (own_derivative) {
         if (args[0].entry == none && args[1].entry == none && args[2].entry == none) return result;
-        tape::entry entry{result.value, result_form<Op>(slots).per_element()};
+        tape::entry entry{result.value, result.per_element};
         if constexpr (on_doubles) {
             [&]<int... I>(std::integer_sequence<int, I...>) {
                 ((entry.edges[I].partial = code.call(call_primitive<Op, arity, I>, a, b, c)), ...);
             }
             (std::make_integer_sequence<int, static_cast<int>(arity)>{});
         } else {
+            const bool outer = std::exchange(state.assumed.closed, true);
             expand_partials(state, lift(Op::derivative(Slots{}...)), args, entry.edges);
+            state.assumed.closed = outer;
         }
         for (std::size_t i = 0; i < arity; ++i) {
             if (entry.edges[i].partial == none) derivative_must_return_partials_with_one_for_each_argument();
             entry.edges[i].to = args[i].entry;
         }
         result.entry = state.derivatives.record(entry);
+        result.overridden = true;
     }
     return result;
+}
+
+/// The stable form of a term. It is defined in `rewrite.hpp`, and compiled only if a formula calls for it.
+template <class State>
+constexpr term rewrite(State& state, const term& written);
+
+/// Lowers `Op`, in its stable form if the rewrites know one.
+template <class Op, bool Taped, class Slots>
+constexpr term apply(lowering& state, const term* args, Slots slots) {
+    if constexpr (requires { Op::demands; }) state.note(Op::demands, args[0].value);
+    if constexpr (requires { Op::is; }) {
+        if constexpr (!is_arithmetic(Op::is)) state.enable(rewrite<lowering>);
+        // Neither the op's own formulas nor those of a rewrite are rewritten.
+        const bool nested = std::exchange(state.verbatim, true);
+        term result = state.spell(as_written<Op, Taped>(state, args, slots), Op::is, args);
+        if (!nested && state.has_rewrites) result = state.rewrites(state, result);
+        state.verbatim = nested;
+        return result;
+    } else {
+        return as_written<Op, Taped>(state, args, slots);
+    }
 }
 
 template <class Op, class... Args, bool Taped>
@@ -179,7 +162,9 @@ template <std::size_t Index, level Varies, kind Holds, bool Taped>
 struct lowered<node<slot<Index, Varies, Holds>>, Taped> {
     static constexpr term in(lowering& /*state*/, scope& where) {
         if (Varies == level::absent) return {};
-        return {where.slots[Index].value, Taped ? where.slots[Index].entry : none};
+        term argument = where.slots[Index];
+        if (!Taped) argument.entry = none;
+        return argument;
     }
 };
 

@@ -4,6 +4,7 @@
 
 #include <xloss/program/differentiate.hpp>
 #include <xloss/program/lower.hpp>
+#include <xloss/program/rewrite.hpp>
 #include <xloss/program/schedule.hpp>
 
 namespace xloss::detail {
@@ -13,6 +14,7 @@ struct program {
     graph code;
     schedule plan;
     demands needs;
+    assumptions assumed;
     bool plain = false;  ///< whether the value is a plain mean or sum of elements
 
     int value = none;
@@ -56,15 +58,17 @@ struct input_role {
 };
 
 /// The part of `compile` that does not depend on the formula's type, and so is instantiated once.
-constexpr program compile_with(term (*lower)(lowering&, scope&), const input_role* inputs, int count) {
+constexpr program compile_with(term (*lower)(lowering&, scope&), const input_role* inputs, int count,
+                               bool specialised) {
     lowering state;
+    state.assumed.allowed = specialised;
     graph& code = state.instructions;
     for (int i = 0; i < count; ++i) {
         const input_role& role = inputs[i];
         const int value = code.leaf(role.per_element ? op::element_input : op::row_input, i);
         const tape::entry leaf{value, role.per_element};
         const int entry = role.wanted ? state.derivatives.record(leaf) : none;
-        state.inputs[i] = {role.name, role.holds, {value, entry}};
+        state.inputs[i] = {role.name, role.holds, {value, entry, role.per_element}};
     }
     scope top{.top = true};
     const term root = lower(state, top);
@@ -72,21 +76,22 @@ constexpr program compile_with(term (*lower)(lowering&, scope&), const input_rol
 
     program result;
     result.needs = state.needs;
+    result.assumed = state.assumed;
     result.value = code.number(root.value);
     result.plain = !state.needs.classes && is_plain(code, result.value);
     result.plan.need(result.value);
     int stored[max_inputs]{};
     int stored_count = 0;
     for (int i = 0; i < count; ++i) {
-        const auto [value, entry] = state.inputs[i].lowered;
+        const term& input = state.inputs[i].lowered;
         if (inputs[i].holds == kind::label) result.plain = false;
 
-        result.gradients[i] = inputs[i].wanted ? backward.gradient(entry) : none;
+        result.gradients[i] = inputs[i].wanted ? backward.gradient(input.entry) : none;
         if (inputs[i].wanted) result.plan.need(result.gradients[i]);
         if (inputs[i].wanted && inputs[i].per_element) stored[stored_count++] = result.gradients[i];
 
         const bool checked = inputs[i].holds == kind::probs || state.needs.unit_interval[i];
-        result.offences[i] = checked ? outside_unit_interval(code, value) : none;
+        result.offences[i] = checked ? outside_unit_interval(code, input.value) : none;
         if (checked && inputs[i].per_element) result.plan.stages = 1;
     }
     result.plan.plan(code, stored, stored_count);
@@ -95,12 +100,13 @@ constexpr program compile_with(term (*lower)(lowering&, scope&), const input_rol
 }
 
 /// The program of formula `F` with the gradients of the inputs in the list `Wanted`. Inputs are numbered
-/// in the order of `inputs_of<F>`, and parameters in the order of `F::numbers`.
-template <formula F, class Wanted, class Inputs = inputs_of<F>>
+/// in the order of `inputs_of<F>`, and parameters in the order of `F::numbers`. It is right for any
+/// parameters, unless it is `Specialised`: then it is quicker, and right for those that meet its assumptions.
+template <formula F, class Wanted, bool Specialised = false, class Inputs = inputs_of<F>>
 struct compiled;
 
-template <formula F, class Wanted, class... Inputs>
-struct compiled<F, Wanted, mp::mp_list<Inputs...>> {
+template <formula F, class Wanted, bool Specialised, class... Inputs>
+struct compiled<F, Wanted, Specialised, mp::mp_list<Inputs...>> {
     static_assert(sizeof...(Inputs) <= max_inputs,
                   "a formula reads at most 32 inputs: split it into several losses");
 
@@ -109,7 +115,9 @@ struct compiled<F, Wanted, mp::mp_list<Inputs...>> {
     static constexpr input_role inputs[] = {
         {Inputs::text, Inputs::holds, Inputs::per_element, mp::mp_contains<Wanted, Inputs>::value}...};
     static constexpr program value =
-        compile_with(lowered<F, !mp::mp_empty<Wanted>::value>::in, inputs, input_count);
+        compile_with(lowered<F, !mp::mp_empty<Wanted>::value>::in, inputs, input_count, Specialised);
+
+    using specialised = compiled<F, Wanted, true>;
 };
 
 }  // namespace xloss::detail

@@ -77,6 +77,28 @@ struct schedule {
         return uses[id].needed && is_reduction(code[id].code) && first_pass[code[id].stage] == pass + 1;
     }
 
+    /// Whether all that a stage yields are sums of `where(condition, x, 0)`, for conditions on whole rows. A
+    /// kernel may skip it for rows that meet none of them.
+    constexpr bool is_conditional(const graph& code, int stage) const {
+        const int end = first_pass[stage + 1];
+        bool sums = false;
+        for (int id = 0; id < code.size; ++id) {
+            if (!uses[id].needed) continue;
+            const bool is_result = code[id].per_element && (uses[id].readers >> results & 1U) != 0;
+            if (is_result && end == passes) return false;
+            if (uses[id].kept && first_use(id) >= first_pass[stage] && first_use(id) < end &&
+                last_use(id) >= end)
+                return false;
+            if (!reduces(code, id, end - 1)) continue;
+            const instruction& term = code[code[id].operands[0]];
+            if (code[id].code != op::sum || term.code != op::select || code[term.operands[0]].per_element ||
+                !code.is_literal(term.operands[2], 0))
+                return false;
+            sums = true;
+        }
+        return sums && stage != 0;
+    }
+
     constexpr bool in_pass(int id, int pass) const { return (uses[id].passes >> pass & 1U) != 0; }
 
     /// Whether the row instructions of a stage read the value, or the results that are taken in it.

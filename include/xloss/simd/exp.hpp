@@ -98,7 +98,7 @@ XLOSS_INLINE V exp_nonpositive(const V& x) {
     return fma(r * scale, detail::polynomial<fit::exp, 1>(r), scale);
 }
 
-/// e^x - 1 for x in [0, 40] or NaN. Within 2 ulp, however small x is.
+/// e^x - 1 for x in [-1, 40] or NaN. Within 2 ulp, however small x is.
 template <any_lanes V>
 XLOSS_INLINE V expm1_small(const V& x) {
     using T = typename V::value_type;

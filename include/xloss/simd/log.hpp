@@ -1,6 +1,7 @@
 #pragma once
 
 #include <bit>
+#include <concepts>
 #include <limits>
 #include <numbers>
 
@@ -40,9 +41,9 @@ XLOSS_INLINE V log1p_series(const V& f) {
     return fma(s, fma(z, polynomial<Fit>(z), -f), f);
 }
 
-/// x + `Shift` = 2^n (1 + f), with 1 + f in [sqrt(1/2), sqrt(2)). Where the logarithm is infinite or NaN, so
-/// is n.
-template <any_lanes V, bool Shift>
+/// A number, or the sum of two, as 2^n (1 + f) with 1 + f in [sqrt(1/2), sqrt(2)). Where the logarithm is
+/// infinite or NaN, so is n.
+template <any_lanes V>
 struct log_split {
     using T = typename V::value_type;
     using word = typename V::word;
@@ -52,41 +53,48 @@ struct log_split {
     V n, f;
 
     /// A lane that needs no scaling gets the same bits from either branch.
-    XLOSS_INLINE explicit log_split(const V& x) {
+    template <std::same_as<V>... Terms>
+    XLOSS_INLINE explicit log_split(const Terms&... terms) {
         using part = typename V::part_type;
         constexpr T most = limits::max() / form::integers;
-        const V y = shifted(x);
+        const V y = (terms + ...);
         const part least = fold_parts(y, [](part a, part b) XLOSS_INLINE_LAMBDA { return smaller(a, b); });
         // Unlike a maximum, a sum keeps a NaN.
         const part total = fold_parts(y, [](part a, part b) XLOSS_INLINE_LAMBDA { return a + b; });
         if (all((least >= part(limits::min())) & (total <= part(most)))) [[likely]] {
-            split_normal(x);
+            split_normal(terms...);
             return;
         }
         const auto tiny = y<V(limits::min()), huge = y> V(most);
         const auto regular = (y > V(0)) & (y < V(form::infinity));
-        split_normal(
-            keep(regular, x * select(tiny, V(form::integers), select(huge, V(1 / form::integers), V(1)))));
+        const V scale = select(tiny, V(form::integers), select(huge, V(1 / form::integers), V(1)));
+        split_normal(keep(regular, terms * scale)...);
         const V bits(T{form::fraction_bits});
         const V outside = select(y > V(0), y, select(y == V(0), V(-form::infinity), V(limits::quiet_NaN())));
         n = select(regular, n + (keep(huge, bits) - keep(tiny, bits)), outside);
     }
 
-    static XLOSS_INLINE V shifted(const V& x) { return Shift ? x + V(1) : x; }
-
     XLOSS_INLINE void split_normal(const V& x) {
-        constexpr word one = std::bit_cast<word>(T(1)),
-                       lowest = std::bit_cast<word>(std::numbers::sqrt2_v<T> / 2);
-        constexpr word fraction = (word{1} << form::fraction_bits) - 1;
-        const V moved = shifted(x).bits_plus(one - lowest);
+        f = find_exponent(x).bits_and(fraction).bits_plus(lowest) - V(1);
+    }
+
+    /// f comes from the terms, since their sum has been rounded. `head` must be positive if they cancel.
+    XLOSS_INLINE void split_normal(const V& head, const V& tail) {
+        const V scale =
+            V(std::bit_cast<T>(2 * one)).bits_minus(find_exponent(head + tail).bits_and(~fraction));
+        f = fma(tail, scale, fma(head, scale, V(-1)));
+    }
+
+    static constexpr word one = std::bit_cast<word>(T(1)),
+                          lowest = std::bit_cast<word>(std::numbers::sqrt2_v<T> / 2);
+    static constexpr word fraction = (word{1} << form::fraction_bits) - 1;
+
+    /// Sets n, and returns the bits of x, moved so that their exponent field holds it.
+    XLOSS_INLINE V find_exponent(const V& x) {
+        const V moved = x.bits_plus(one - lowest);
         const V biased = moved.template bits_right<form::fraction_bits>();
         n = biased.bits_plus(std::bit_cast<word>(form::integers)) - V(form::integers + form::bias);
-        if constexpr (Shift) {  // from x itself, since the sum has been rounded
-            const V scale = V(std::bit_cast<T>(2 * one)).bits_minus(moved.bits_and(~fraction));
-            f = fma(x, scale, scale - V(1));
-        } else {
-            f = moved.bits_and(fraction).bits_plus(lowest) - V(1);
-        }
+        return moved;
     }
 
     XLOSS_INLINE V logarithm() const {
@@ -101,13 +109,20 @@ struct log_split {
 /// log x for any x, subnormals included: -inf at 0, NaN below, exactly 0 at 1. Within 1.5 ulp.
 template <any_lanes V>
 XLOSS_INLINE V log(const V& x) {
-    return detail::log_split<V, false>(x).logarithm();
+    return detail::log_split<V>(x).logarithm();
 }
 
 /// log(1 + x) for any x: -inf at -1, NaN below. Within 2 ulp, however small x is.
 template <any_lanes V>
 XLOSS_INLINE V log1p(const V& x) {
-    return detail::log_split<V, true>(x).logarithm();
+    return detail::log_split<V>(V(1), x).logarithm();
+}
+
+/// log(a + b) for any a and b, without rounding the sum. Within 2 ulp if the larger is 1, and otherwise
+/// within 2 ulp of the larger of the result and 1.
+template <any_lanes V>
+XLOSS_INLINE V log_sum(const V& a, const V& b) {
+    return detail::log_split<V>(larger(a, b), smaller(b, a)).logarithm();
 }
 
 /// log(1 + x) for x in [0, 1] or NaN. Within 2 ulp, however small x is.

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <concepts>
+#include <cstdint>
+
+namespace xloss::detail {
+
+/// The functions that the rewrites of `program/rewrite.hpp` know by name. An op says which one it `is`.
+enum class function : std::uint8_t {
+    other,
+
+    // Arithmetic, through which a rewrite looks
+    add,
+    subtract,
+    multiply,
+    divide,
+    negate,
+    square,
+    where,
+    stop_gradient,
+    sum,
+    max,
+    at,
+
+    // Every rewrite involves one of these
+    sqrt,
+    exp,
+    expm1,
+    sigmoid,
+    softplus,
+    tanh,
+    softmax,
+    logsumexp,
+    log,
+    log1p,
+    xlogy,
+    has_stable_log,
+};
+
+constexpr bool is_arithmetic(function f) { return f < function::sqrt; }
+
+/// A set of functions.
+constexpr std::uint32_t set_of(std::same_as<function> auto... members) {
+    return ((1U << static_cast<unsigned>(members)) | ...);
+}
+
+}  // namespace xloss::detail

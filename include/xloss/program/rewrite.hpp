@@ -1,0 +1,168 @@
+#pragma once
+
+#include <utility>
+
+#include <xloss/formula/norm.hpp>
+#include <xloss/program/scaled.hpp>
+
+// The rewrites that give a textbook's spelling its stable form. They run as each function is lowered,
+// innermost first, and see through `let` and primitives. docs/numerics.md lists them.
+
+namespace xloss::detail {
+
+template <class Symbol>
+class rewrites {
+    using scaled = detail::scaled<Symbol>;
+
+public:
+    /// The table. Each rule returns v itself unless it knows better.
+    static constexpr Symbol stable(Symbol v) {
+        switch (v.is()) {
+            case function::add:
+            case function::subtract: return sum_of_two(v);
+            case function::divide: return quotient(v);
+            case function::sqrt: return is_squared_norm(v[0]) ? norm(v[0]) : v;
+            case function::expm1: return v.spelled_as(exp(v[0]) - 1);
+            case function::log: return logarithm(v);
+            case function::log1p: return logarithm_1p(v);
+            case function::xlogy: return times_logarithm(v);
+            case function::has_stable_log: return has_stable_log(v);
+            default: return v;
+        }
+    }
+
+private:
+    static constexpr Symbol logarithm(Symbol v) {
+        const Symbol x = v[0];
+        const bool offset = (x.is() == function::add || x.is() == function::subtract) &&
+                            (x.peek(0).is_constant() || x.peek(1).is_constant());
+        const scaled form = scaled::of(x);
+        return offset || !form.is_plain() ? form.logarithm() : v;
+    }
+
+    static constexpr Symbol logarithm_1p(Symbol v) {
+        if (!v[0].contains(scaled::sources)) return v;
+        // The complement of a tanh would cost a tiny result its relative accuracy.
+        const scaled form =
+            scaled::of(v[0].contains(set_of(function::tanh)) ? 1 + v[0] : sum_of_two(1 + v[0]));
+        return form.is_plain() ? v : form.logarithm();
+    }
+
+    static constexpr Symbol times_logarithm(Symbol v) {
+        const scaled y = scaled::of(v[1]);
+        return y.is_plain() ? v : weighted(v[0], where(y.mantissa < 0 && v[0] == 0, 0, y.logarithm()));
+    }
+
+    static constexpr Symbol has_stable_log(Symbol v) {
+        const scaled q = scaled::of(v[0]);
+        return q.is_plain() ? v : v[1] < q.mantissa;
+    }
+
+    /// A sum or a difference. Where only its value cancels, the gradient stays as it is.
+    static constexpr Symbol sum_of_two(Symbol v) {
+        if (v.is() != function::add && v.is() != function::subtract) return v;
+        if (!v.contains(scaled::sources)) return beside_logsumexp(v);
+        const affine<Symbol> line(v);
+        const Symbol core = line.core();
+        if (core.is() == function::exp) return offset_exponential(v, line);
+        if (core.is() == function::where && core.peek(0).is_constant()) {
+            const auto branch = [&](int i) { return sum_of_two(line.at(0) + line.slope() * core[i]); };
+            return where(core[0], branch(1), branch(2));
+        }
+        if (!saturates(core) || core.contains(set_of(function::softmax))) return beside_logsumexp(v);
+        if (line.at(1).is_zero()) return -line.slope() * complement(core);
+        if (core.is() == function::tanh && line.at(-1).is_zero())
+            return 2 * line.slope() * sigmoid(2 * core[0]);
+        return core.is() == function::sigmoid ? offset_sigmoid(v, line) : v;
+    }
+
+    static constexpr Symbol offset_exponential(Symbol v, const affine<Symbol>& line) {
+        const Symbol x = line.core()[0], slope = line.slope();
+        if ((slope * line.at(0)).is_positive()) return v;
+        const Symbol near = line.at(1) + slope * Symbol::template raw<op::expm1_small>(x);
+        return v.with_value(where(Symbol::template of<expm1_range>(x), near, v));
+    }
+
+    static constexpr Symbol offset_sigmoid(Symbol v, const affine<Symbol>& line) {
+        const Symbol x = line.core()[0], slope = line.slope();
+        if ((slope * line.at(0)).is_positive()) return v;
+        return v.with_value(where(x < 0, line.at(0), line.at(1)) +
+                            where(x < 0, slope, -slope) * Symbol::template of<sigmoid_tail>(x));
+    }
+
+    /// A logsumexp is a large maximum plus a small logarithm, which is added last.
+    static constexpr Symbol beside_logsumexp(Symbol v) {
+        const auto [a, a_rest] = split_off_log(v.peek(0));
+        const auto [b, b_rest] = split_off_log(v.peek(1));
+        if (a_rest.is_literal(0) && b_rest.is_literal(0)) return v;
+        return v.with_value(v.is() == function::add ? (a + b) + (a_rest + b_rest)
+                                                    : (a - b) + (a_rest - b_rest));
+    }
+
+    static constexpr std::pair<Symbol, Symbol> split_off_log(Symbol v) {
+        if (v.is() == function::logsumexp) {
+            const Symbol x = stop_gradient(v.peek(0));
+            return split_off_log(scaled::of(sum(exp(x))).logarithm());
+        }
+        if (v.is() == function::add && v.peek(0).code() == op::peak) return {v.peek(0), v.peek(1)};
+        if (v.is() != function::negate) return {v, v.literal(0)};
+        const auto [large, small] = split_off_log(v.peek(0));
+        return {-large, -small};
+    }
+
+    static constexpr Symbol quotient(Symbol v) {
+        if (!v[1].contains(scaled::growing)) return v;
+        const scaled top = v[0].contains(scaled::growing) ? scaled::of(v[0]) : scaled::plain(v[0]);
+        if (v[1].is() == function::sum && v[1][0].is() == function::exp && same(v[1][0][0], top.exponent))
+            return top.mantissa * Symbol::template of<ops::normalised>(top.exponent);
+        if (v[1].is() != function::add) return rescaled(v, top);
+
+        // A term of a sum of two, over that sum, is a sigmoid if both are positive.
+        scaled a = scaled::of(v[1][0]), b = scaled::of(v[1][1]);
+        if (same(top.exponent, b.exponent)) std::swap(a, b);
+        if (!same(top.exponent, a.exponent) || !a.mantissa.is_constant() || !b.mantissa.is_constant())
+            return rescaled(v, top);
+        const Symbol share = top.mantissa / a.mantissa * sigmoid(a.magnitude() - b.magnitude());
+        if (a.is_positive() && b.is_positive()) return share;
+        return where(0 < a.mantissa && 0 < b.mantissa, share, rescaled(v, top));
+    }
+
+    static constexpr Symbol rescaled(Symbol v, const scaled& top) {
+        const scaled bottom = scaled::of(v[1]), ratio = top / bottom;
+        return bottom.is_plain() ? v : weighted(ratio.mantissa, exp(ratio.exponent)).spelled_as(v);
+    }
+
+    /// Σ x², its mean, or a product of such.
+    static constexpr bool is_squared_norm(Symbol v) {
+        switch (v.is()) {
+            case function::multiply: return is_squared_norm(v[0]) && is_squared_norm(v[1]);
+            case function::divide: return is_squared_norm(v[0]) && v[1].code() == op::width;
+            case function::sum:
+                return v[0].is() == function::square ||
+                       (v[0].is() == function::multiply && same(v[0][0], v[0][1]));
+            default: return false;
+        }
+    }
+
+    static constexpr Symbol norm(Symbol squared) {
+        switch (squared.is()) {
+            case function::multiply: return norm(squared[0]) * norm(squared[1]);
+            case function::divide: return norm(squared[0]) / Symbol::template raw<op::sqrt>(squared[1]);
+            default: return Symbol::template of<ops::euclidean_norm>(squared[0][0]);
+        }
+    }
+};
+
+/// A primitive's own derivative always holds. A rewrite that has looked into one gives the value alone.
+template <class State>
+constexpr term rewrite(State& state, const term& written) {
+    state.saw_override = false;
+    term result = rewrites<symbol<State>>::stable({state, written}).in(state);
+    if (state.saw_override && (result.value != written.value || result.entry != written.entry)) {
+        result.entry = written.entry;
+        result.overridden = true;
+    }
+    return result;
+}
+
+}  // namespace xloss::detail
