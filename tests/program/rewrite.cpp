@@ -134,6 +134,15 @@ TEST_CASE("a sigmoid's complement neither cancels nor underflows", "[rewrite]") 
                 [](exact t, exact x) { return sum(log_sigmoid(where(t > 0, x, -x))); }));
 }
 
+TEST_CASE("a logarithm passes through powers and products", "[rewrite]") {
+    check(entry(FORMULA(sum(log(pow(sigmoid(pred), 3) * sqrt(sigmoid(-pred))))), one, absolute,
+                [](exact x) { return sum(3 * log_sigmoid(x) + log_sigmoid(-x) / 2); }));
+    const domain likely{-6, 6, {-200, 17, 30}};
+    check(entry(FORMULA(sum(log(1 - sigmoid(truth) * sigmoid(pred)))), {{truth, likely}, {pred, likely}},
+                absolute,
+                [](exact a, exact b) { return sum(log_1_minus_exp(log_sigmoid(a) + log_sigmoid(b))); }));
+}
+
 TEST_CASE("a rewrite is right for any constant", "[rewrite]") {
     for (const double c : {1.0, 1.0009765625, 2.0, 1e8}) {
         CAPTURE(c);
@@ -184,8 +193,10 @@ TEST_CASE("sums of exponentials neither overflow nor cancel", "[rewrite]") {
     check(entry(FORMULA(sum(exp(pred) - 1)), {{pred, no_overflow}}, relative, growth));
     check(entry(FORMULA(sum(log(1 + square(pred)))), {{pred, reals}}, relative,
                 [](exact x) { return sum(log1p(square(x))); }));
-    check(entry(FORMULA(sum(log(softplus(pred)))), one, absolute,
-                [](exact x) { return sum(where(x < -100, x, log(softplus(x)))); }));
+
+    const auto log_softplus = [](exact x) { return sum(where(x < -100, x, log(softplus(x)))); };
+    check(entry(FORMULA(sum(log(softplus(pred)))), one, absolute, log_softplus));
+    check(entry(FORMULA(sum(log(log(1 + exp(pred))))), one, absolute, log_softplus));
 }
 
 TEST_CASE("quotients of exponentials stay in range", "[rewrite]") {
@@ -218,8 +229,11 @@ TEST_CASE("a softmax is stable however it is spelled", "[rewrite]") {
 TEST_CASE("a tanh keeps its tails under a logarithm", "[rewrite]") {
     check(entry(FORMULA(sum(log((1 + tanh(pred)) / 2))), one, absolute,
                 [](exact x) { return sum(log_sigmoid(2 * x)); }));
-    check(entry(FORMULA(sum(log(1 - square(tanh(pred))))), one, absolute,
-                [](exact x) { return sum(std::log(4.0L) + log_sigmoid(2 * x) + log_sigmoid(-2 * x)); }));
+    const auto log_slope = [](exact x) {
+        return sum(std::log(4.0L) + log_sigmoid(2 * x) + log_sigmoid(-2 * x));
+    };
+    check(entry(FORMULA(sum(log(1 - tanh(pred) * tanh(pred)))), one, absolute, log_slope));
+    check(entry(FORMULA(sum(log(1 - pow(tanh(pred), 2)))), one, absolute, log_slope));
     check(entry(FORMULA(sum(log(1 - square(tanh(pred)) + 0x1p-20))), one, absolute,
                 [](exact x) { return sum(log(4 * sigmoid(2 * x) * sigmoid(-2 * x) + 0x1p-20L)); }));
 }
@@ -242,6 +256,8 @@ TEST_CASE("a primitive's formulas are rewritten, and its derivative is kept", "[
     check(entry(FORMULA(sum(log(1 - primitive<steep_sigmoid>{}(pred)))),
                 {{pred, {-6, 6, both_signs({15, 40})}}}, relative,
                 [](exact x) { return sum(log_sigmoid(frozen(x) - 2 * x)); }));
+    check(entry(FORMULA(sum(log(exp(pred) * stop_gradient(exp(pred))))), {{pred, moderate}}, cancelling,
+                [](exact x) { return sum(x + frozen(x)); }));
     check(entry(FORMULA(sum(log(exp(pred) * stop_gradient(sigmoid(pred))))), one, cancelling,
                 [](exact x) { return sum(x + frozen(log_sigmoid(x))); }));
 }

@@ -74,6 +74,7 @@ struct times_log {
 /// |x|^y is exp(y log |x|). Near the ends of float's range it is the square of its root, so that the
 /// derivative survives a power that overflows or underflows.
 struct power {
+    static constexpr auto is = detail::function::pow;
     static constexpr auto log_of(auto x) { return detail::raw<detail::op::log>(abs(x)); }
     static constexpr auto is_extreme(auto x, auto y) { return abs(weighted(y, log_of(x))) > 80; }
     static constexpr auto first_factor(auto x, auto y) {

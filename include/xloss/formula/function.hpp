@@ -16,14 +16,16 @@ enum class function : std::uint8_t {
     divide,
     negate,
     square,
+    pow,
     where,
     stop_gradient,
     sum,
     max,
     at,
 
-    // Every rewrite involves one of these
     sqrt,
+
+    // Every rewrite involves one of these, or a square root
     exp,
     expm1,
     sigmoid,
@@ -37,7 +39,8 @@ enum class function : std::uint8_t {
     has_stable_log,
 };
 
-constexpr bool is_arithmetic(function f) { return f < function::sqrt; }
+constexpr bool is_arithmetic(function f) { return f <= function::sqrt; }
+constexpr bool calls_for_rewrites(function f) { return f >= function::sqrt; }
 
 /// A set of functions.
 constexpr std::uint32_t set_of(std::same_as<function> auto... members) {

@@ -120,7 +120,7 @@ template <class Op, bool Taped, class Slots>
 constexpr term apply(lowering& state, const term* args, Slots slots) {
     if constexpr (requires { Op::demands; }) state.note(Op::demands, args[0].value);
     if constexpr (requires { Op::is; }) {
-        if constexpr (!is_arithmetic(Op::is)) state.enable(rewrite<lowering>);
+        if constexpr (calls_for_rewrites(Op::is)) state.enable(rewrite<lowering>);
         // Neither the op's own formulas nor those of a rewrite are rewritten.
         const bool nested = std::exchange(state.verbatim, true);
         term result = state.spell(as_written<Op, Taped>(state, args, slots), Op::is, args);

@@ -24,6 +24,8 @@ struct term {
     bool per_element = false;
     const spelling* spelled = nullptr;  ///< if it is a function that the rewrites know
     bool overridden = false;            ///< whether a primitive has replaced the derivative of that function
+
+    constexpr bool operator==(const term&) const = default;
 };
 
 /// How a term was written. `let` and casts leave no trace here, and a primitive shows its value.

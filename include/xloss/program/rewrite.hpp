@@ -20,7 +20,9 @@ public:
         switch (v.is()) {
             case function::add:
             case function::subtract: return sum_of_two(v);
+            case function::multiply: return product(v);
             case function::divide: return quotient(v);
+            case function::pow: return power(v);
             case function::sqrt: return is_squared_norm(v[0]) ? norm(v[0]) : v;
             case function::expm1: return v.spelled_as(exp(v[0]) - 1);
             case function::log: return logarithm(v);
@@ -37,7 +39,15 @@ private:
         const bool offset = (x.is() == function::add || x.is() == function::subtract) &&
                             (x.peek(0).is_constant() || x.peek(1).is_constant());
         const scaled form = scaled::of(x);
-        return offset || !form.is_plain() ? form.logarithm() : v;
+        return offset || !form.is_plain() ? as_softplus(form.logarithm(), x) : v;
+    }
+
+    /// `log_x`, spelled so that another logarithm knows it as a softplus if x is 1 + exp(y).
+    static constexpr Symbol as_softplus(Symbol log_x, Symbol x) {
+        const affine<Symbol> line(x);
+        if (line.core().is() != function::exp || line.at(0).is_literal(0)) return log_x;
+        const Symbol softplus = Symbol::template of<ops::soft_rectified>(line.core()[0]);
+        return log_x.spelled_as(where(line.at(0) == 1 && line.slope() == 1, softplus, log_x));
     }
 
     static constexpr Symbol logarithm_1p(Symbol v) {
@@ -45,7 +55,7 @@ private:
         // The complement of a tanh would cost a tiny result its relative accuracy.
         const scaled form =
             scaled::of(v[0].contains(set_of(function::tanh)) ? 1 + v[0] : sum_of_two(1 + v[0]));
-        return form.is_plain() ? v : form.logarithm();
+        return form.is_plain() ? v : as_softplus(form.logarithm(), 1 + v[0]);
     }
 
     static constexpr Symbol times_logarithm(Symbol v) {
@@ -110,6 +120,18 @@ private:
         return {-large, -small};
     }
 
+    static constexpr Symbol product(Symbol v) {
+        if (!v.contains(scaled::sources)) return v;
+        if (same(v.peek(0), v.peek(1))) return v.spelled_as(Symbol::template of<ops::squared>(v[0]));
+        const bool both_grow = v.peek(0).contains(scaled::growing) && v.peek(1).contains(scaled::growing);
+        return both_grow ? from_scaled(v, scaled::of(v)) : v;
+    }
+
+    static constexpr Symbol power(Symbol v) {
+        if (v[0].is() != function::tanh || !v[1].is_constant()) return v;
+        return v.spelled_as(where(v[1] == 2, Symbol::template of<ops::squared>(v[0]), v));
+    }
+
     static constexpr Symbol quotient(Symbol v) {
         if (!v[1].contains(scaled::growing)) return v;
         const scaled top = v[0].contains(scaled::growing) ? scaled::of(v[0]) : scaled::plain(v[0]);
@@ -128,8 +150,12 @@ private:
     }
 
     static constexpr Symbol rescaled(Symbol v, const scaled& top) {
-        const scaled bottom = scaled::of(v[1]), ratio = top / bottom;
-        return bottom.is_plain() ? v : weighted(ratio.mantissa, exp(ratio.exponent)).spelled_as(v);
+        const scaled bottom = scaled::of(v[1]);
+        return bottom.is_plain() ? v : from_scaled(v, top / bottom);
+    }
+
+    static constexpr Symbol from_scaled(Symbol v, const scaled& form) {
+        return form.is_plain() ? v : weighted(form.mantissa, exp(form.exponent)).spelled_as(v);
     }
 
     /// Σ x², its mean, or a product of such.
@@ -158,7 +184,7 @@ template <class State>
 constexpr term rewrite(State& state, const term& written) {
     state.saw_override = false;
     term result = rewrites<symbol<State>>::stable({state, written}).in(state);
-    if (state.saw_override && (result.value != written.value || result.entry != written.entry)) {
+    if (state.saw_override && result != written) {
         result.entry = written.entry;
         result.overridden = true;
     }

@@ -93,10 +93,18 @@ private:
             case function::sum: return of(v[0]).total();
             case function::at: return of(v[0]).each([&](Symbol x) { return at(x, v[1]); });
             case function::stop_gradient: return of(v[0]).each([](Symbol x) { return stop_gradient(x); });
-            case function::max:
-                if (const scaled x = of(v[0]); x.mantissa.is_literal(1))
-                    return from_log(call<ops::row_max>(x.exponent));
-                [[fallthrough]];
+            case function::sqrt: {
+                const scaled x = of(v[0]);
+                return {x.mantissa.is_literal(1) ? x.mantissa : call<ops::root>(x.mantissa),
+                        x.is_plain() ? x.exponent : 0.5 * x.exponent};
+            }
+            case function::pow:
+            case function::max: {
+                const scaled x = of(v[0]);
+                if (!x.mantissa.is_literal(1)) return plain(v);
+                return from_log(v.is() == function::max ? call<ops::row_max>(x.exponent)
+                                                        : weighted(v[1], x.exponent));
+            }
             default: return plain(v);
         }
     }
@@ -109,12 +117,15 @@ private:
             return add(plain(line.at(0)), {line.slope(), line.core()[0]}, line.at(1));
         if (saturates(line.core())) return of_saturating(v, line);
 
-        // A bounded term cannot overflow, and its underflow matters only if what is added to it is 0.
         const Symbol a = v[0], b = v.is() == function::add ? v[1] : -v[1];
-        if (!v.contains(growing) && !(a.contains(sources) && b.contains(sources)))
-            return a.is_constant() ? offset_by(a, b) : b.is_constant() ? offset_by(b, a) : plain(v);
         const scaled x = of(a), y = of(b);
-        if (!v.contains(growing) && (x.is_plain() || y.is_plain())) return plain(v);
+        // A bounded term cannot overflow. Beside a plain one, its underflow matters only if that is 0.
+        if (!v.contains(growing) && (x.is_plain() || y.is_plain())) {
+            const Symbol product = x.mantissa * y.mantissa;
+            const bool may_cancel = product.is_constant() && !product.is_positive();
+            if (!may_cancel)
+                return a.is_constant() ? offset_by(a, b) : b.is_constant() ? offset_by(b, a) : plain(v);
+        }
         return add(x, y, x.mantissa + y.mantissa);
     }
 
