@@ -53,6 +53,7 @@ int main(int argc, char** argv) {
     compare("binary cross-entropy", -mean(truth * log(sigmoid(pred)) + (1 - truth) * log(1 - sigmoid(pred))),
             mean(truth * softplus(-pred) + (1 - truth) * softplus(pred)));
     compare("log(1 + exp(x))", mean(log(1 + exp(pred))), mean(softplus(pred)));
+    compare("log(2 + exp(x))", mean(log(2 + exp(pred))), mean(std::log(2) + softplus(pred - std::log(2))));
     compare("log(1 - exp(x))", mean(log(1 - exp(negative))), mean(log(-expm1(negative))));
     compare("1 / (1 + exp(-x))", mean(1 / (1 + exp(-pred))), mean(sigmoid(pred)));
     compare("log(1 + x)", mean(log(1 + square(pred))), mean(log1p(square(pred))));

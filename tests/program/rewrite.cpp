@@ -226,6 +226,14 @@ TEST_CASE("a softmax is stable however it is spelled", "[rewrite]") {
                 [](exact w, exact x) { return frozen(max(x)) + log(sum(w * exp(centred(x)))); }));
 }
 
+TEST_CASE("a masked class takes no part in a plain product with its logarithm", "[rewrite]") {
+    const domain masked{-6, 6, {-inf}, domain::pattern::softmax};
+    check(entry(FORMULA(-sum(softmax(logits) * log(softmax(logits)))), {{logits, masked}}, absolute,
+                [](exact x) { return -sum(softmax(x) * log_softmax(x)); }));
+    check(entry(FORMULA(sum(log_softmax(logits) * (logits > -9))), {{logits, masked}}, absolute,
+                [](exact x) { return sum(only_if(x > -9, log_softmax(x))); }));
+}
+
 TEST_CASE("a tanh keeps its tails under a logarithm", "[rewrite]") {
     check(entry(FORMULA(sum(log((1 + tanh(pred)) / 2))), one, absolute,
                 [](exact x) { return sum(log_sigmoid(2 * x)); }));

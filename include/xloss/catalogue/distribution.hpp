@@ -119,7 +119,7 @@ constexpr auto needs_no_floor(auto q) { return make<ops::stable_log_test>(q, lea
 /// The logarithm of the probabilities of classes that exclude each other.
 constexpr auto log_probability(auto q) {
     if constexpr (holds_logits<decltype(q)>) {
-        return log_softmax(q);
+        return over_row<ops::bare_log_normalised>(q);
     } else {
         return where(needs_no_floor(q), log(q), primitive<ops::floored_log>{}(q));
     }

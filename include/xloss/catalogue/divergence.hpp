@@ -23,7 +23,7 @@ namespace detail {
 template <class P>
 constexpr auto p_log_p(P p) {
     if constexpr (std::is_same_v<mp::mp_first<P>, ops::normalised>) {
-        return weighted(p, log_softmax(inner(p)));
+        return weighted(p, log_probability(inner(p)));
     } else {
         return primitive<ops::self_information>{}(p);
     }

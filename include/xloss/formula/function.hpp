@@ -32,6 +32,7 @@ enum class function : std::uint8_t {
     softplus,
     tanh,
     softmax,
+    log_softmax,
     logsumexp,
     log,
     log1p,

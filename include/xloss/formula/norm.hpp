@@ -15,61 +15,65 @@ constexpr auto by_precision(double in_float, double in_double) {
     return where(detail::lift(1) + 1e-10 == 1, in_float, in_double);
 }
 
+constexpr auto too_small() { return by_precision(0x1p-80, 0x1p-800); }
+constexpr auto too_large() { return by_precision(0x1p80, 0x1p800); }
+
 /// The power of two that brings a row's squares into range: 1 for any ordinary row.
 constexpr auto scale_for(auto x) {
-    const auto squares = sum(x * x);
-    return where(squares > by_precision(0x1p80, 0x1p800), by_precision(0x1p-86, 0x1p-700),
-                 where(squares < by_precision(0x1p-80, 0x1p-800), by_precision(0x1p96, 0x1p740), 1));
+    return where(sum(x * x) > too_large(), by_precision(0x1p-86, 0x1p-700),
+                 where(sum(x * x) < too_small(), by_precision(0x1p96, 0x1p740), 1));
 }
 
-/// Σ xy, with x times its scale s and y times its scale t.
-constexpr auto scaled_dot(auto x, auto s, auto y, auto t) {
-    const auto rescaled = s != 1 || t != 1;
+/// Σ xy, with x times s and y times t. Both are 1 unless the row is `rescaled`.
+constexpr auto scaled_dot(auto rescaled, auto x, auto s, auto y, auto t) {
     return where(rescaled, sum(where(rescaled, x * s * (y * t), 0)), sum(x * y));
 }
+
+/// The reciprocal of a norm, and 0 if the norm is 0 or too small to have one.
+constexpr auto if_finite(auto reciprocal) { return where(reciprocal == infinity, 0, reciprocal); }
 
 }  // namespace detail
 
 namespace ops {
 
-/// √Σ x². The gradient is 0 where the norm is 0, or too small to have a reciprocal.
+/// √Σ x²
 struct euclidean_norm {
     static constexpr auto value(auto x) {
         return let(x, detail::scale_for(x), [](auto v, auto s) {
-            return detail::raw<detail::op::sqrt>(detail::scaled_dot(v, s, v, s)) / s;
+            return detail::raw<detail::op::sqrt>(detail::scaled_dot(s != 1, v, s, v, s)) / s;
         });
     }
-    static constexpr auto derivative(auto x) {
-        return let(x, 1 / value(x),
-                   [](auto v, auto inverse) { return where(inverse == detail::infinity, 0, v * inverse); });
-    }
+    static constexpr auto derivative(auto x) { return x * detail::if_finite(1 / value(x)); }
 };
 
-/// The cosine of the angle between two rows, and 0 with no gradient if either is 0. It goes through its
-/// square, so that a row's with itself is exactly 1, and none is larger.
+/// The cosine of the angle between two rows: exactly 1 between equal ones, and 0 with no gradient if either
+/// is 0.
 struct cosine {
-    /// Calls `f(a, s, b, t, ab, aa, bb)` with the rows, their scales and their scaled products.
-    static constexpr auto on_products(auto x, auto y, auto f) {
+    /// `Result{}(x, 1 / ‖x‖, y, 1 / ‖y‖, cosine)`
+    template <class Result>
+    static constexpr auto from_norms(auto x, auto y, Result /*result*/) {
         return let(x, detail::scale_for(x), y, detail::scale_for(y), [](auto a, auto s, auto b, auto t) {
-            using detail::scaled_dot;
-            return let(a, s, b, t, scaled_dot(a, s, b, t), scaled_dot(a, s, a, s), scaled_dot(b, t, b, t),
-                       decltype(f){});
+            using namespace detail;
+            const auto rescaled = s != 1 || t != 1;
+            const auto aa = scaled_dot(rescaled, a, s, a, s), bb = scaled_dot(rescaled, b, t, b, t);
+            return let(
+                scaled_dot(rescaled, a, s, b, t), aa, bb, if_finite(1 / raw<op::sqrt>(aa)),
+                if_finite(1 / raw<op::sqrt>(bb)), a, s, b, t,
+                [](auto uv, auto uu, auto vv, auto per_u, auto per_v, auto u, auto su, auto v, auto sv) {
+                    const auto rounded = raw<op::larger>(-1, raw<op::smaller>(1, uv * (per_u * per_v)));
+                    return let(u, if_finite(per_u * su), v, if_finite(per_v * sv),
+                               where(uv == uu && uv == vv && uv > 0, 1, rounded), Result{});
+                });
         });
     }
     static constexpr auto value(auto x, auto y) {
-        return on_products(x, y, [](auto, auto, auto, auto, auto ab, auto aa, auto bb) {
-            const auto size = detail::raw<detail::op::sqrt>(minimum(1, ab / aa * (ab / bb)));
-            return where(aa == 0 || bb == 0, 0 * ab, detail::raw<detail::op::copysign>(size, ab));
-        });
+        return from_norms(x, y, [](auto, auto, auto, auto, auto c) { return c; });
     }
     static constexpr auto derivative(auto x, auto y) {
-        constexpr auto by_first = [](auto a, auto s, auto b, auto t, auto ab, auto aa, auto bb) {
-            const auto zero = aa == 0 || bb == 0;
-            const auto slope = 1 / (detail::raw<detail::op::sqrt>(aa) * detail::raw<detail::op::sqrt>(bb));
-            return detail::fused(b * t, where(zero, 0, slope), a * s * where(zero, 0, -(ab / aa) * slope)) *
-                   s;
+        constexpr auto by_first = [](auto a, auto per_a, auto b, auto per_b, auto c) {
+            return detail::fused(b, per_b, a * (-c * per_a)) * per_a;
         };
-        return partials(on_products(x, y, by_first), on_products(y, x, by_first));
+        return partials(from_norms(x, y, by_first), from_norms(y, x, by_first));
     }
 };
 

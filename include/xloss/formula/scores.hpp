@@ -33,10 +33,15 @@ struct log_sum_exp {
     static constexpr auto value(auto x) { return detail::raw<detail::op::peak>(x) + log_of_terms(x); }
 };
 
-struct log_normalised {
+/// The catalogue's log_softmax, which spares its losses the compile time of the rewrites.
+struct bare_log_normalised {
     static constexpr auto demands = detail::demand::two_classes;
     // Shifting first keeps a small loss accurate beside huge logits.
     static constexpr auto value(auto x) { return detail::make<centred>(x) - log_of_terms(x); }
+};
+
+struct log_normalised : bare_log_normalised {
+    static constexpr auto is = detail::function::log_softmax;
 };
 
 /// term / total, through one reciprocal a row. A class of probability 0 passes no gradient.

@@ -121,6 +121,10 @@ private:
     }
 
     static constexpr Symbol product(Symbol v) {
+        // A class that is masked with -inf takes no part if its factor is 0.
+        for (const int i : {0, 1}) {
+            if (v.peek(i).is() == function::log_softmax) return weighted(v[1 - i], v[i]);
+        }
         if (!v.contains(scaled::sources)) return v;
         if (same(v.peek(0), v.peek(1))) return v.spelled_as(Symbol::template of<ops::squared>(v[0]));
         const bool both_grow = v.peek(0).contains(scaled::growing) && v.peek(1).contains(scaled::growing);
