@@ -98,7 +98,7 @@ TEST_CASE("the sum over rows is exact") {
     const auto on_card = [&](const std::vector<float>& terms) {
         return total(pred = *device_array<float>({terms.size()}, terms), on = queue).get();
     };
-    std::vector<float> terms = draw<float>(100000, -1, 1);
+    std::vector<float> terms = draw<float>(size_for(100000, 10000), -1, 1);
     for (const int spread : {1, 30, 277}) {
         for (std::size_t i = 0; i < terms.size(); ++i) {
             terms[i] = std::ldexp(draw<float>(1, -1, 1)[0], static_cast<int>(i) % spread - 149);
@@ -129,10 +129,11 @@ TEST_CASE("the short forms of exp and log1p are within their bounds") {
     };
     for (const float reach : {1e-6f, 1.0f, 87.0f}) {
         CHECK(worst_ulps(
-                  raw<op::exp_nonpositive>(pred), draw<float>(200000, -reach, 0),
+                  raw<op::exp_nonpositive>(pred), draw<float>(size_for(200000, 20000), -reach, 0),
                   [](double x) { return std::exp(x); }, 1.2) <= 2.5);
         CHECK(worst_ulps(
-                  raw<op::log1p_unit>(pred), draw<float>(200000, 1e-30f, std::min(reach, 1.0f)),
+                  raw<op::log1p_unit>(pred),
+                  draw<float>(size_for(200000, 20000), 1e-30f, std::min(reach, 1.0f)),
                   [](double x) { return std::log1p(x); }, 0) <= 2);
     }
 }

@@ -122,14 +122,15 @@ problem resampled(const json& inputs, std::size_t rows, std::size_t width) {
 TEST_CASE("the catalogue's cases pass on the device") { check_file("catalogue.json", 86, 2e-5, false); }
 TEST_CASE("the reductions' cases pass on the device") { check_file("reductions.json", 9, 2e-5, false); }
 TEST_CASE("the edge cases pass on the device") { check_file("edges.json", 22, 1e-4, true); }
+TEST_CASE("the textbook's spellings pass on the device") { check_file("textbook.json", 14, 1e-4, true); }
 
-TEST_CASE("every formula agrees with the host however threads share a row", "[slow]") {
+TEST_CASE("every formula agrees with the host however threads share a row", "[slow][card]") {
     std::set<std::string> seen;
     for (const json& c : cases_in("catalogue.json")) {
         if (!seen.insert(name_of(c)).second) continue;
         for (const std::size_t width : {3U, 17U, 100U, 333U, 1025U, 4099U, 50257U, 500009U}) {
             INFO(name_of(c) << " at width " << width);
-            const problem p = resampled(c.at("inputs"), width < 2000 ? 37 : width < 1e5 ? 3 : 1, width);
+            const problem p = resampled(c.at("inputs"), width < 2000 ? 37 : width < 100000 ? 3 : 1, width);
             const answer found = device_solvers().at(name_of(c))(p),
                          expected = host_solvers().at(name_of(c))(p);
             CHECK(error_of(found.value, expected.value) <= 2e-5);

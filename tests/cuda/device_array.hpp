@@ -8,6 +8,15 @@
 
 #include <xloss/cuda.hpp>
 
+/// A test's size. The emulator is slow, but its small shared memory and grid take every path at small sizes.
+constexpr std::size_t size_for([[maybe_unused]] std::size_t card, [[maybe_unused]] std::size_t emulator) {
+#if defined(XLOSS_EMULATED)
+    return emulator;
+#else
+    return card;
+#endif
+}
+
 /// Where an array's rows lie, in elements.
 struct placement {
     std::size_t margin = 0;  ///< before the first row and after the last, which misaligns them

@@ -65,7 +65,7 @@ void check_graph(const batch& b, cudaStream_t stream, auto call) {
 }  // namespace
 
 TEST_CASE("a call is captured in a graph, on one stream or several") {
-    for (const std::size_t width : {7U, 1000U, 20000U}) {
+    for (const std::size_t width : {std::size_t{7}, size_for(1000, 100), size_for(20000, 2100)}) {
         CAPTURE(width);
         const batch b(width);
         mirrored replicas{3};
@@ -85,7 +85,7 @@ TEST_CASE("a call allocates nothing on the host") {
 }
 
 TEST_CASE("a fault is reported when the result is read, and the queue stays usable") {
-    for (const std::size_t width : {7U, 1000U, 50000U}) {
+    for (const std::size_t width : {std::size_t{7}, size_for(1000, 100), size_for(50000, 2100)}) {
         CAPTURE(width);
         const batch b(width);
         xl::cuda::queue queue;

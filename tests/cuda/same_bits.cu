@@ -11,12 +11,12 @@ namespace {
 
 /// It has a gather, a maximum, sums in two passes, and a product that only the gradient uses twice.
 constexpr auto subject = sparse_categorical_crossentropy(label, logits) + mean(square(0.3 * logits + truth));
-constexpr auto whole = xl::make_loss<xl::reduction::SUM_OVER_GLOBAL_WEIGHT>(subject);
-constexpr auto sharded = xl::make_loss<xl::reduction::SUM_OVER_GLOBAL_WEIGHT, mirrored>(subject);
+constexpr auto weighted_mean = xl::make_loss<xl::reduction::SUM_OVER_GLOBAL_WEIGHT>(subject);
+constexpr auto sharded_mean = xl::make_loss<xl::reduction::SUM_OVER_GLOBAL_WEIGHT, mirrored>(subject);
 
 template <class T>
-struct batch {
-    batch(std::size_t rows, std::size_t width)
+struct host_batch {
+    host_batch(std::size_t rows, std::size_t width)
         : shape{rows, width},
           scores(draw<T>(rows * width, -4, 4)),
           targets(draw<T>(rows * width, -1, 1)),
@@ -34,7 +34,7 @@ struct batch {
 
 template <class T>
 struct on_card {
-    explicit on_card(const batch<T>& b, placement of_scores = {}, placement of_targets = {},
+    explicit on_card(const host_batch<T>& b, placement of_scores = {}, placement of_targets = {},
                      placement of_slopes = {})
         : scores(b.shape, b.scores, of_scores),
           targets(b.shape, b.targets, of_targets),
@@ -51,7 +51,12 @@ struct on_card {
     device_array<float> factors;
 };
 
-std::size_t rows_for(std::size_t width) { return width < 100 ? 301 : width < 5000 ? 19 : 3; }
+constexpr std::size_t widest = size_for(SIZE_MAX, 20001);
+
+std::size_t rows_for(std::size_t width) {
+    if (width < 100) return size_for(301, width < 16 ? 133 : 35);
+    return width < 5000 ? size_for(19, width < 1000 ? 9 : 3) : size_for(3, 2);
+}
 
 }  // namespace
 
@@ -60,32 +65,35 @@ TEMPLATE_TEST_CASE("a result is the host's, and has the same bits wherever the a
     using T = TestType;
     xl::cuda::queue queue;
     for (const std::size_t width : all_widths) {
+        if (width > widest) break;
         CAPTURE(width);
-        const batch<T> b(rows_for(width), width);
+        const host_batch<T> b(rows_for(width), width);
         const auto scale = xl::grad_scale = 512.0;
         const on_card<T> aligned(b);
-        const double value = aligned.call(whole, on = queue, scale, grad(logits) = *aligned.slopes).get();
+        const double value =
+            aligned.call(weighted_mean, on = queue, scale, grad(logits) = *aligned.slopes).get();
         const std::vector<T> slopes = aligned.slopes.read();
 
         const std::vector<double> exact(b.scores.begin(), b.scores.end());
         std::vector<double> expected(exact.size());
-        const double on_host = whole(label = b.classes, logits = xl::view{exact.data(), b.shape},
-                                     truth = xl::view{b.targets.data(), b.shape}, xl::weight = b.factors,
-                                     scale, grad(logits) = xl::view{expected.data(), b.shape});
+        const double on_host =
+            weighted_mean(label = b.classes, logits = xl::view{exact.data(), b.shape},
+                          truth = xl::view{b.targets.data(), b.shape}, xl::weight = b.factors, scale,
+                          grad(logits) = xl::view{expected.data(), b.shape});
         CHECK(value == Approx(on_host).epsilon(1e-6));
         CHECK(error_of(slopes, expected) <= (sizeof(T) == 4                   ? 1e-6
                                              : std::is_same_v<T, xl::float16> ? 5e-4
                                                                               : 4e-3));
-        CHECK(aligned.call(whole, on = queue).get() == value);
+        CHECK(aligned.call(weighted_mean, on = queue).get() == value);
 
         for (std::size_t shift = 0; shift < 8; shift += width < 5000 ? 1 : 3) {
             CAPTURE(shift);
             const placement own{shift, shift % 3};
             const on_card<T> moved(b, own, {shift / 2, shift % 2},
                                    shift % 2 == 0 ? own : placement{1, shift / 4});
-            CHECK(moved.call(whole, on = queue, scale, grad(logits) = *moved.slopes).get() == value);
+            CHECK(moved.call(weighted_mean, on = queue, scale, grad(logits) = *moved.slopes).get() == value);
             CHECK(same_bits(moved.slopes.read(), slopes));
-            CHECK(moved.call(whole, on = queue, scale, grad(logits) = *moved.scores).get() == value);
+            CHECK(moved.call(weighted_mean, on = queue, scale, grad(logits) = *moved.scores).get() == value);
             CHECK(same_bits(moved.scores.read(), slopes));
         }
     }
@@ -94,25 +102,26 @@ TEMPLATE_TEST_CASE("a result is the host's, and has the same bits wherever the a
 TEST_CASE("a result has the same bits for any split between streams") {
     xl::cuda::queue queue;
     for (const std::size_t width : {10U, 100U, 1000U, 4099U, 50257U}) {
-        const batch<float> b(rows_for(width), width);
+        if (width > widest) break;
+        const host_batch<float> b(rows_for(width), width);
         const on_card<float> one(b);
-        const double value = one.call(whole, on = queue, grad(logits) = *one.slopes).get();
+        const double value = one.call(weighted_mean, on = queue, grad(logits) = *one.slopes).get();
         const std::vector<float> slopes = one.slopes.read();
         for (const std::size_t count : {1U, 2U, 3U, 8U}) {
             CAPTURE(width, count);
             mirrored replicas{count};
             std::vector<xl::cuda::queue> queues(count);
             const on_card<float> all(b), each(b);
-            CHECK(all.call(sharded, replicas, on = queues, grad(logits) = *all.slopes).get() == value);
+            CHECK(all.call(sharded_mean, replicas, on = queues, grad(logits) = *all.slopes).get() == value);
             CHECK(same_bits(all.slopes.read(), slopes));
 
             std::vector<double> values(count);
             replicas.run([&](auto& replica) {
                 const auto mine = replica.shard(b.shape[0]);
                 const auto share =
-                    sharded(replica, label = mine.of(*each.classes), logits = mine.of(*each.scores),
-                            truth = mine.of(*each.targets), xl::weight = mine.of(*each.factors),
-                            grad(logits) = mine.of(*each.slopes), on = queues[replica.index()]);
+                    sharded_mean(replica, label = mine.of(*each.classes), logits = mine.of(*each.scores),
+                                 truth = mine.of(*each.targets), xl::weight = mine.of(*each.factors),
+                                 grad(logits) = mine.of(*each.slopes), on = queues[replica.index()]);
                 values[replica.index()] = replica.reduce(share.get());
             });
             CHECK(values == std::vector(count, value));
@@ -125,7 +134,10 @@ TEST_CASE("blocks that take several turns give the bits of blocks that take one"
     xl::cuda::queue queue;
     mirrored replicas{8};
     std::vector<xl::cuda::queue> queues(8);
-    for (const xl::shape& shape : {xl::shape{9000001, 2}, xl::shape{270001, 260}, xl::shape{66001, 5000}}) {
+    // A block has 128, 4 and 1 rows of these widths.
+    constexpr std::size_t blocks = xl::detail::gpu::max_grid_height + 2;
+    for (const xl::shape& shape :
+         {xl::shape{128 * blocks + 1, 2}, xl::shape{4 * blocks + 1, 260}, xl::shape{blocks, 5000}}) {
         CAPTURE(shape);
         // Each row starts one element after the last, which keeps the inputs small.
         const std::size_t rows = shape[0], count = rows + shape[1];
@@ -137,12 +149,12 @@ TEST_CASE("blocks that take several turns give the bits of blocks that take one"
             return loss(more..., label = *classes, logits = sliding, truth = sliding, xl::weight = factors)
                 .get();
         };
-        const double value = call(sharded, replicas, on = queues);
-        CHECK(call(whole, on = queue) == value);
+        const double value = call(sharded_mean, replicas, on = queues);
+        CHECK(call(weighted_mean, on = queue) == value);
         if ((*slopes).shape() != shape) continue;
-        CHECK(call(whole, on = queue, grad(logits) = *slopes) == value);
+        CHECK(call(weighted_mean, on = queue, grad(logits) = *slopes) == value);
         const std::vector<float> expected = slopes.read();
-        call(sharded, replicas, on = queues, grad(logits) = *slopes);
+        call(sharded_mean, replicas, on = queues, grad(logits) = *slopes);
         CHECK(same_bits(slopes.read(), expected));
     }
 }

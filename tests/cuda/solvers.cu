@@ -1,14 +1,15 @@
-// Compiles each loss that the file XLOSS_CASES lists as CASE(reduction, formula): with nvcc for the device in
-// float, and with the host's compiler for the host in double.
+// Compiles the losses in the file XLOSS_CASES, which list_cases.py writes: with nvcc or the emulator for the
+// device in float, and otherwise for the host in double.
 
 #include <cstdint>
+#include <initializer_list>
 #include <type_traits>
 
 #include <xloss/xloss.hpp>
 
 #include "problem.hpp"
 
-#if defined(__CUDACC__)
+#if defined(XLOSS_DEVICE)
 #include "device_array.hpp"
 #endif
 
@@ -17,7 +18,7 @@ using boost::mp11::mp_copy_if, boost::mp11::mp_list, boost::mp11::mp_remove_if;
 
 namespace {
 
-#if defined(__CUDACC__)
+#if defined(XLOSS_DEVICE)
 using real_type = float;
 
 template <class T>
@@ -124,13 +125,16 @@ answer solve(const F& f, const problem& p, mp_list<Reals...> /*reals*/, mp_list<
     }
 }
 
-template <class Reduction, class F>
-void enrol(const char* text, const F& f) {
-    using inputs = detail::inputs_of<F>;
-    registry()[text] = [f](const problem& p) {
-        return solve<Reduction>(f, p, mp_remove_if<inputs, detail::is_label>{},
-                                mp_copy_if<inputs, detail::is_label>{});
-    };
+/// `formula_at(i)` is the formula that has the name `names[i]`.
+template <class Reduction>
+void enrol(std::initializer_list<const char*> names, auto formula_at) {
+    using inputs = detail::inputs_of<decltype(formula_at(0))>;
+    for (int index = 0; const char* name : names) {
+        registry()[name] = [f = formula_at(index++)](const problem& p) {
+            return solve<Reduction>(f, p, mp_remove_if<inputs, detail::is_label>{},
+                                    mp_copy_if<inputs, detail::is_label>{});
+        };
+    }
 }
 
 bool enrol_all() {
@@ -140,10 +144,10 @@ bool enrol_all() {
     [[maybe_unused]] constexpr input<"negative"> negative;
     [[maybe_unused]] constexpr input<"positive"> positive;
     [[maybe_unused]] constexpr input<"real"> real;
+    [[maybe_unused]] constexpr input<"scale", kind::row> scale;
     [[maybe_unused]] constexpr input<"second"> second;
     [[maybe_unused]] constexpr input<"teacher", kind::logits> teacher;
     [[maybe_unused]] constexpr input<"variance"> variance;
-#define CASE(how, ...) enrol<reduction::how>(#how " " #__VA_ARGS__, __VA_ARGS__);
 #include XLOSS_CASES
     return true;
 }

@@ -64,7 +64,7 @@ struct job {
     static constexpr int input_count = sizeof...(Ports);
     using all_inputs = std::make_integer_sequence<int, input_count>;
 
-    static constexpr unsigned tile_sizes[] = {Ports::tile_size...};
+    static constexpr unsigned tile_sizes[input_count] = {Ports::tile_size...};
     static constexpr unsigned column_bytes = (Ports::tile_size + ...);
 
     template <int Input>

@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <type_traits>
 
+#include <xloss/cuda/hardware.hpp>
 #include <xloss/cuda/kernel.hpp>
 #include <xloss/cuda/listing.hpp>
 #include <xloss/cuda/queue.hpp>
@@ -19,10 +20,9 @@ inline constexpr unsigned shared_reserve = 16 * 1024;
 /// Shared memory that any kernel gets without asking.
 inline constexpr unsigned shared_default = 48 * 1024;
 
-inline constexpr unsigned max_grid_height = 65535;
-
 /// Asks what a kernel can do on a device, and lets it use all the shared memory there is.
-inline capacity open_up(const void* kernel, int device) {
+template <class Orders>
+capacity open_up(void (*kernel)(Orders), int device) {
     cudaFuncAttributes compiled_for;
     int most = 0;
     check(cudaFuncGetAttributes(&compiled_for, kernel), "loading a kernel");
@@ -37,10 +37,11 @@ inline capacity open_up(const void* kernel, int device) {
             static_cast<std::size_t>(most) - shared_reserve};
 }
 
-/// Launches a loss's kernel, whose warps each take `tile_bytes` of shared memory. With no rows it still runs,
-/// to leave an empty result.
-inline void launch_rows(const void* kernel, void* given, const formation& form, unsigned tile_bytes,
-                        unsigned rows, const queue_state& on) {
+/// Launches a loss's kernel. With no rows it still runs, to leave an empty result.
+template <class Orders>
+void launch_rows(void (*kernel)(Orders), const Orders& given, const queue_state& on) {
+    const formation& form = given.form;
+    const unsigned tile_bytes = given.map.bytes, rows = given.call.end - given.call.begin;
     const bool shared_row = form.warps > 1;
     constexpr unsigned modest = shared_default - shared_reserve;
     const unsigned warps =
@@ -58,7 +59,7 @@ inline void launch_rows(const void* kernel, void* given, const formation& form, 
                                     .attrs = &cluster,
                                     .numAttrs = form.blocks > 1 ? 1U : 0U};
     if (config.dynamicSmemBytes > modest) open_up(kernel, on.device);
-    check(cudaLaunchKernelExC(&config, kernel, &given), "launching a loss");
+    check(cudaLaunchKernelEx(&config, kernel, given), "launching a loss");
 }
 
 /// Enqueues a program on a job. The result goes to the queue's ledger.
@@ -68,29 +69,32 @@ void launch_loss(listing<Outputs, Lines...> /*program*/, const Job& call,
     // The listing is spelt afresh, or nvcc would name the kernel after the alias that it came by, formula and
     // all.
     const auto kernel_for = []<class Team>(std::type_identity<Team> /*team*/) {
-        return reinterpret_cast<const void*>(run_rows<listing<Outputs, Lines...>, Team, Job, Parameters>);
+        return &run_rows<listing<Outputs, Lines...>, Team, Job, Parameters>;
     };
-    const void* const wide = kernel_for(std::type_identity<wide_team>{});
+    const auto wide = kernel_for(std::type_identity<wide_team>{});
     const formation form(call.width, Job::column_bytes, [&] { return open_up(wide, on.device); });
 
     orders<Job, Parameters> given{call, form, {form, Job::tile_sizes}, {}, &on.memory->own.result, by};
     std::transform(parameters.begin(), parameters.end(), given.parameters,
                    [](double x) { return static_cast<float>(x); });
-    const void* const kernel = form.lanes == warp_size ? wide
-                               : form.lanes > 1        ? kernel_for(std::type_identity<narrow_team<false>>{})
-                                                       : kernel_for(std::type_identity<narrow_team<true>>{});
+    const auto kernel = form.lanes == warp_size ? wide
+                        : form.lanes > 1        ? kernel_for(std::type_identity<narrow_team<false>>{})
+                                                : kernel_for(std::type_identity<narrow_team<true>>{});
     ++on.calls;
-    launch_rows(kernel, &given, form, given.map.bytes, call.end - call.begin, on);
+    launch_rows(kernel, given, on);
 }
 
 /// Enqueues the count of a job's rows or weights, into the queue's `count`.
 template <class Job>
-void launch_count(Job call, bool by_weight, const queue_state& on) {
+void launch_count(const Job& call, bool by_weight, const queue_state& on) {
     constexpr unsigned threads = 256;
     const unsigned blocks = std::clamp(ceil_div(call.end - call.begin, threads), 1U, 512U);
-    ledger* book = &on.memory->own.count;
-    void* arguments[] = {&call, &by_weight, &book};
-    check(cudaLaunchKernel(count_rows<Job>, blocks, threads, arguments, 0, on.stream), "launching a count");
+    cudaLaunchConfig_t config{};
+    config.gridDim = blocks;
+    config.blockDim = threads;
+    config.stream = on.stream;
+    check(cudaLaunchKernelEx(&config, count_rows<Job>, call, by_weight, &on.memory->own.count),
+          "launching a count");
 }
 
 }  // namespace xloss::detail::gpu

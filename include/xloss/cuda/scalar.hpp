@@ -6,6 +6,7 @@
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 
+#include <xloss/cuda/hardware.hpp>
 #include <xloss/program/evaluate.hpp>
 #include <xloss/support/half.hpp>
 
@@ -65,9 +66,7 @@ struct scalar {
 
     /// Two instructions, within 2.5 + 1.2 |x| ulp: the error grows only as the result vanishes beside 1.
     friend XLOSS_DEVICE scalar exp_nonpositive(scalar x) {
-        scalar power = x * scalar(std::numbers::log2e_v<float>);
-        asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(power.value));
-        return power;
+        return scalar(exp2_approximate((x * scalar(std::numbers::log2e_v<float>)).value));
     }
 
     /// x + x^2 P(x), within 2 ulp.

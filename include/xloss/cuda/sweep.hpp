@@ -5,6 +5,20 @@
 
 namespace xloss::detail::gpu {
 
+/// Fills a pass's registers for one column. It names no team, so that a program's kernels share its code.
+template <class P, int Pass, bool Finite, class Registers, class Row>
+XLOSS_DEVICE void evaluate_column(Registers& r, const Row& row, const scalar* elements, float column) {
+    evaluate<Pass, Finite>(members<P, group::pass, Pass>{}, r, [&]<int Id>(index<Id>) {
+        if constexpr (origin_of<P, Id, Pass> == origin::row) {
+            return get<Id>(row);
+        } else if constexpr (step_of<P, Id>.code == op::column) {
+            return scalar(column);
+        } else {
+            return elements[step_of<P, Id>.index];
+        }
+    });
+}
+
 /// One pass of a thread over its columns of a tile: every `lanes`-th, in order.
 template <class P, int Pass, class Job, class Team, class Row>
 class sweep {
@@ -42,14 +56,11 @@ public:
 
 private:
     using ids = members<P, group::pass, Pass>;
+    using centres = members<P, group::centres, Pass>;
 
     XLOSS_DEVICE bool centres_are_finite() const {
         bool finite = true;
-        each(ids{}, [&]<int Id>(index<Id>) {
-            if constexpr (step_of<P, Id>.code == op::centre && step_of<P, Id>.per_element) {
-                finite &= isfinite(get<step_of<P, Id>.operands[1]>(row_).value);
-            }
-        });
+        each(centres{}, [&]<int Id>(index<Id>) { finite &= isfinite(get<Id>(row_).value); });
         return finite;
     }
 
@@ -60,15 +71,10 @@ private:
 #pragma unroll
         for (unsigned k = 0; k < Count; ++k) {
             const unsigned offset = k * team_.lanes();
-            evaluate<Pass, (Count > 1)>(ids{}, r[k], [&]<int Id>(index<Id>) {
-                if constexpr (origin_of<P, Id, Pass> == origin::row) {
-                    return get<Id>(row_);
-                } else if constexpr (step_of<P, Id>.code == op::column) {
-                    return scalar(number + static_cast<float>(offset));
-                } else {
-                    return columns_.template read<step_of<P, Id>.index>(first + offset);
-                }
-            });
+            scalar elements[Job::input_count];
+            columns_.read_inputs(first + offset, elements);
+            evaluate_column<P, Pass, (Count > 1 && centres::size() != 0)>(
+                r[k], row_, elements, number + static_cast<float>(offset));
             total.take(r[k]);
         }
         each(typename Job::all_inputs{}, [&]<int Input>(index<Input>) {

@@ -51,6 +51,13 @@ public:
         return scalar(widen(image<Input>()[column]));
     }
 
+    /// Reads a column of each input that has columns. The compiler drops the loads that a pass does not use.
+    XLOSS_DEVICE void read_inputs(unsigned column, scalar* elements) const {
+        call_.each_port([&]<int Input, class Port>(index<Input>, const Port& /*input*/) {
+            if constexpr (Port::per_element) elements[Input] = read<Input>(column);
+        });
+    }
+
     /// Sets an element of a gradient. That column of the input cannot be read afterwards.
     template <int Input>
     XLOSS_DEVICE void write(unsigned column, scalar slope) const {

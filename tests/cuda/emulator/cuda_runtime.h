@@ -1,0 +1,163 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdlib>
+#include <cstring>
+#include <functional>
+#include <mutex>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include "intrinsics.hpp"
+
+// The part of the CUDA runtime that the library and its tests call, for one device whose memory is the
+// host's. Work runs as it is enqueued, on any stream, so events have nothing to order.
+
+#define XLOSS_EMULATED
+
+enum cudaError_t { cudaSuccess, cudaErrorInvalidConfiguration, cudaErrorStreamCaptureUnsupported };
+enum cudaMemcpyKind { cudaMemcpyHostToDevice, cudaMemcpyDeviceToHost, cudaMemcpyDefault };
+enum {
+    cudaDevAttrMaxSharedMemoryPerBlockOptin,
+    cudaEventDisableTiming,
+    cudaFuncAttributeMaxDynamicSharedMemorySize,
+    cudaLaunchAttributeClusterDimension,
+    cudaStreamCaptureModeGlobal
+};
+
+using cudaStream_t = struct CUstream_st*;
+using cudaEvent_t = struct CUevent_st*;
+using cudaGraph_t = std::vector<std::function<void()>>*;
+using cudaGraphExec_t = cudaGraph_t;
+
+struct cudaFuncAttributes {
+    std::size_t sharedSizeBytes = 4096;
+    int maxDynamicSharedSizeBytes = 48 * 1024 - 4096;
+    int ptxVersion = 75;
+};
+
+struct cudaLaunchAttribute {
+    int id;
+    struct {
+        dim3 clusterDim;
+    } val;
+};
+
+struct cudaLaunchConfig_t {
+    dim3 gridDim, blockDim;
+    std::size_t dynamicSmemBytes;
+    cudaStream_t stream;
+    cudaLaunchAttribute* attrs;
+    unsigned numAttrs;
+};
+
+namespace emulator {
+
+inline std::mutex lock;                ///< replicas enqueue from several threads
+inline cudaGraph_t capture = nullptr;  ///< while it is set, it takes the work of all streams
+
+/// The limit on dynamic shared memory that this host thread has last raised, and for which kernel.
+inline thread_local std::pair<const void*, int> raised;
+
+cudaError_t enqueue(auto work) {
+    const std::scoped_lock held(lock);
+    capture != nullptr ? capture->push_back(work) : work();
+    return cudaSuccess;
+}
+
+/// The status of a call that allocates or waits.
+inline cudaError_t unless_capturing() {
+    return capture == nullptr ? cudaSuccess : cudaErrorStreamCaptureUnsupported;
+}
+
+template <class T>
+cudaError_t answer(T* place, std::type_identity_t<T> value) {
+    *place = value;
+    return cudaSuccess;
+}
+
+}  // namespace emulator
+
+inline cudaError_t cudaGetLastError() { return cudaSuccess; }
+inline const char* cudaGetErrorString(cudaError_t status) {
+    return status == cudaErrorInvalidConfiguration ? "invalid configuration"
+                                                   : "not permitted during a capture";
+}
+
+inline cudaError_t cudaGetDevice(int* device) { return emulator::answer(device, 0); }
+inline cudaError_t cudaSetDevice(int) { return cudaSuccess; }
+inline cudaError_t cudaDeviceGetAttribute(int* value, int, int) {
+    return emulator::answer(value, emulator::max_shared_bytes);
+}
+
+inline cudaError_t cudaStreamCreate(cudaStream_t* stream) { return emulator::answer(stream, nullptr); }
+inline cudaError_t cudaStreamDestroy(cudaStream_t) { return cudaSuccess; }
+inline cudaError_t cudaStreamGetDevice(cudaStream_t, int* device) { return cudaGetDevice(device); }
+inline cudaError_t cudaStreamSynchronize(cudaStream_t) { return emulator::unless_capturing(); }
+inline cudaError_t cudaStreamWaitEvent(cudaStream_t, cudaEvent_t) { return cudaSuccess; }
+inline cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, int) {
+    return emulator::answer(event, nullptr);
+}
+inline cudaError_t cudaEventRecord(cudaEvent_t, cudaStream_t) { return cudaSuccess; }
+inline cudaError_t cudaEventDestroy(cudaEvent_t) { return cudaSuccess; }
+
+template <class T>
+cudaError_t cudaMalloc(T** memory, std::size_t bytes) {
+    *memory = static_cast<T*>(std::malloc(bytes));
+    return emulator::unless_capturing();
+}
+inline cudaError_t cudaFree(void* memory) {
+    std::free(memory);
+    return emulator::unless_capturing();
+}
+inline cudaError_t cudaMemcpy(void* to, const void* from, std::size_t bytes, cudaMemcpyKind) {
+    std::memcpy(to, from, bytes);
+    return emulator::unless_capturing();
+}
+inline cudaError_t cudaMemcpyAsync(void* to, const void* from, std::size_t bytes, cudaMemcpyKind,
+                                   cudaStream_t) {
+    return emulator::enqueue([=] { std::memcpy(to, from, bytes); });
+}
+inline cudaError_t cudaMemsetAsync(void* to, int byte, std::size_t bytes, cudaStream_t) {
+    return emulator::enqueue([=] { std::memset(to, byte, bytes); });
+}
+
+inline cudaError_t cudaStreamBeginCapture(cudaStream_t, int) {
+    return emulator::answer(&emulator::capture, new std::vector<std::function<void()>>);
+}
+inline cudaError_t cudaStreamEndCapture(cudaStream_t, cudaGraph_t* graph) {
+    return emulator::answer(graph, std::exchange(emulator::capture, nullptr));
+}
+inline cudaError_t cudaGraphInstantiate(cudaGraphExec_t* ready, cudaGraph_t graph) {
+    return emulator::answer(ready, graph);
+}
+inline cudaError_t cudaGraphLaunch(cudaGraphExec_t ready, cudaStream_t) {
+    for (const auto& work : *ready) work();
+    return cudaSuccess;
+}
+inline void cudaGraphExecDestroy(cudaGraphExec_t) {}
+inline void cudaGraphDestroy(cudaGraph_t graph) { delete graph; }
+
+template <class Kernel>
+cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, Kernel*) {
+    return emulator::answer(attributes, {});
+}
+
+template <class Kernel>
+cudaError_t cudaFuncSetAttribute(Kernel* kernel, int, int bytes) {
+    return emulator::answer(&emulator::raised, {reinterpret_cast<const void*>(kernel), bytes});
+}
+
+template <class... Parameters>
+cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(Parameters...),
+                               const std::type_identity_t<Parameters>&... arguments) {
+    const bool raised = emulator::raised.first == reinterpret_cast<const void*>(kernel);
+    const int limit = raised ? emulator::raised.second : cudaFuncAttributes{}.maxDynamicSharedSizeBytes;
+    if (std::cmp_greater(config->dynamicSmemBytes, limit) || config->numAttrs != 0)
+        return cudaErrorInvalidConfiguration;
+    return emulator::enqueue([=, size = *config] {
+        const auto thread = [&] { kernel(arguments...); };
+        emulator::run_grid(size.gridDim, size.blockDim, size.dynamicSmemBytes, std::cref(thread));
+    });
+}

@@ -1,0 +1,44 @@
+# The CUDA tests on the CPU, and what nvcc can check without a GPU. tests/cuda/run takes the tests to a GPU.
+
+# Sanitizers do not follow the emulator from one fibre to the next.
+if get_option('b_sanitize') != 'none'
+  subdir_done()
+endif
+
+foreach name : ['example', 'misuse', 'tests']
+  test('nvcc ' + name, find_program('nvcc_check'), args: name, suite: 'cuda', timeout: 600)
+endforeach
+
+fibres_dep = dependency('boost', modules: 'context', include_type: 'system', required: false)
+if not fibres_dep.found()
+  test('emulated', find_program('sh'), args: ['-c', 'echo This needs Boost.Context.; exit 77'], suite: 'cuda')
+  subdir_done()
+endif
+
+# Meson would hand a .cu file to nvcc, so C++ files include them, after the header that nvcc implies.
+emulated_sources = []
+foreach name, sources : {'tests': ['arguments.cu', 'cases.cu', 'queue.cu', 'same_bits.cu'], 'solvers': ['solvers.cu']}
+  emulated_sources += configure_file(
+    output: 'emulated_' + name + '.cpp',
+    command: ['printf', '#include "%s"\n', 'cuda_runtime.h', sources],
+    capture: true,
+  )
+endforeach
+
+emulated_sources += custom_target(
+  output: 'cases.hpp',
+  command: [find_program('list_cases.py'), '8'],
+  depend_files: ['../data/catalogue.json', '../data/edges.json', '../data/reductions.json', '../data/textbook.json'],
+  capture: true,
+)
+
+emulated_tests = executable(
+  'emulated_cuda_tests',
+  emulated_sources,
+  cpp_args: ['-DXLOSS_CASES="cases.hpp"', '-ffp-contract=off', '-Wno-unknown-pragmas'],
+  include_directories: ['emulator', '..'],
+  dependencies: tests_dep,
+  link_with: static_library('emulator', 'emulator/grid.cpp', dependencies: fibres_dep, override_options: 'optimization=2'),
+  override_options: 'optimization=0',
+)
+test('emulated', emulated_tests, args: '~[card]', suite: 'cuda', timeout: 600)
