@@ -63,13 +63,13 @@ void launch_rows(void (*kernel)(Orders), const Orders& given, const queue_state&
 }
 
 /// Enqueues a program on a job. The result goes to the queue's ledger.
-template <class Outputs, class... Lines, class Job, std::size_t Parameters>
-void launch_loss(listing<Outputs, Lines...> /*program*/, const Job& call,
+template <class Outputs, class Literals, line... Lines, class Job, std::size_t Parameters>
+void launch_loss(listing<Outputs, Literals, Lines...> /*program*/, const Job& call,
                  const std::array<double, Parameters>& parameters, const division& by, queue_state& on) {
     // The listing is spelt afresh, or nvcc would name the kernel after the alias that it came by, formula and
     // all.
     const auto kernel_for = []<class Team>(std::type_identity<Team> /*team*/) {
-        return &run_rows<listing<Outputs, Lines...>, Team, Job, Parameters>;
+        return &run_rows<listing<Outputs, Literals, Lines...>, Team, Job, Parameters>;
     };
     const auto wide = kernel_for(std::type_identity<wide_team>{});
     const formation form(call.width, Job::column_bytes, [&] { return open_up(wide, on.device); });

@@ -12,11 +12,23 @@
 
 namespace xloss::detail::gpu {
 
-/// An instruction whose operands are earlier lines.
-template <op Code, int A, int B, int C, int Index, std::uint64_t Bits>
-struct line {
-    static constexpr instruction step{Code, {A, B, C}, Index, std::bit_cast<double>(Bits)};
-};
+/// An instruction whose operands are earlier lines, as one integer: the opcode, the operands and the index
+/// have 12 bits each. A type for each line would make every symbol of a kernel long, and slow to compile.
+using line = std::uint64_t;
+static_assert(max_instructions < 0xfff);
+
+constexpr line pack(op code, int a, int b, int c, int index) {
+    line packed = 0;
+    for (const int field : {index, c, b, a, static_cast<int>(code)})
+        packed = packed << 12U | line(field - none);
+    return packed;
+}
+
+constexpr instruction unpack(line packed, std::uint64_t literal) {
+    const auto field = [&](int place) { return static_cast<int>(packed >> 12 * place & 0xfff) + none; };
+    return {
+        static_cast<op>(field(0)), {field(1), field(2), field(3)}, field(4), std::bit_cast<double>(literal)};
+}
 
 /// Adds an instruction to a device's program. Dividing by a number of the formula, such as a temperature,
 /// becomes multiplying by its reciprocal: that rounds once more, and takes one instruction in place of ten.
@@ -69,14 +81,16 @@ constexpr program assemble(std::initializer_list<instruction> lines, int value,
 template <int Value, class Dense, class Gradients, class Offences>
 struct outputs;
 
-/// Stands in for `compiled`.
-template <class Outputs, class... Lines>
+/// Stands in for `compiled`. `Literals` has the bits of each line's number.
+template <class Outputs, class Literals, line... Lines>
 struct listing;
 
-template <int Value, int... Dense, int... Gradients, int... Offences, class... Lines>
-struct listing<outputs<Value, indices<Dense...>, indices<Gradients...>, indices<Offences...>>, Lines...> {
+template <int Value, int... Dense, int... Gradients, int... Offences, std::uint64_t... Literals,
+          line... Lines>
+struct listing<outputs<Value, indices<Dense...>, indices<Gradients...>, indices<Offences...>>,
+               std::integer_sequence<std::uint64_t, Literals...>, Lines...> {
     static constexpr program value =
-        assemble({Lines::step...}, Value, {{Dense != 0, Gradients, Offences}...});
+        assemble({unpack(Lines, Literals)...}, Value, {{Dense != 0, Gradients, Offences}...});
 };
 
 /// The instructions that a program needs, operands first, in an order that its outputs alone decide. The
@@ -112,18 +126,19 @@ template <class P>
 struct listed {
     static constexpr line_order order{P::value, P::input_count};
 
-    template <int Id>
-    using line_of =
-        line<step_of<P, Id>.code, order.position(step_of<P, Id>.operands[0]),
-             order.position(step_of<P, Id>.operands[1]), order.position(step_of<P, Id>.operands[2]),
-             step_of<P, Id>.index, std::bit_cast<std::uint64_t>(step_of<P, Id>.value)>;
+    static constexpr line line_of(const instruction& step) {
+        const auto [a, b, c] = step.operands;
+        return pack(step.code, order.position(a), order.position(b), order.position(c), step.index);
+    }
 
     template <int... Input, int... Position>
     static auto spell(indices<Input...>, indices<Position...>)
         -> listing<outputs<order.position(P::value.value), indices<int{P::inputs[Input].per_element}...>,
                            indices<order.position(P::value.gradients[Input])...>,
                            indices<order.position(P::value.offences[Input])...>>,
-                   line_of<order.ids[Position]>...>;
+                   std::integer_sequence<std::uint64_t, std::bit_cast<std::uint64_t>(
+                                                            P::value.code[order.ids[Position]].value)...>,
+                   line_of(P::value.code[order.ids[Position]])...>;
 
     using type = decltype(spell(std::make_integer_sequence<int, P::input_count>{},
                                 std::make_integer_sequence<int, order.size>{}));

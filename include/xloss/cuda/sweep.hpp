@@ -57,6 +57,7 @@ public:
 private:
     using ids = members<P, group::pass, Pass>;
     using centres = members<P, group::centres, Pass>;
+    static constexpr bool has_centres = centres::size() != 0;
 
     XLOSS_DEVICE bool centres_are_finite() const {
         bool finite = true;
@@ -73,8 +74,8 @@ private:
             const unsigned offset = k * team_.lanes();
             scalar elements[Job::input_count];
             columns_.read_inputs(first + offset, elements);
-            evaluate_column<P, Pass, (Count > 1 && centres::size() != 0)>(
-                r[k], row_, elements, number + static_cast<float>(offset));
+            evaluate_column<P, Pass, (Count > 1 && has_centres)>(r[k], row_, elements,
+                                                                 number + static_cast<float>(offset));
             total.take(r[k]);
         }
         each(typename Job::all_inputs{}, [&]<int Input>(index<Input>) {
