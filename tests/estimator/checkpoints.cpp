@@ -101,6 +101,28 @@ TEST_CASE("files that the directory's runs did not write are left as they are") 
     }
     CHECK(t.checkpoints() == steps{1, 4});
     CHECK((contents(best) == foreign && contents(t.checkpoint(1)) == foreign));
+    CHECK_THAT(t.log.str(), Contains("best.xloss.safetensors"));
+}
+
+TEST_CASE("a user's copy of the last checkpoint is not taken for the best") {
+    trial t;
+    t->train({.max_steps = 2});
+    const std::filesystem::path best = t.config.model_dir / "best.safetensors";
+    copy_file(t.checkpoint(2), best);
+    remove(t.config.model_dir / ".xloss-manifest");
+    t->train_and_evaluate({.max_steps = 4});
+    CHECK((contents(best) == contents(t.checkpoint(2))));
+}
+
+TEST_CASE("another's file under a name that an earlier run used pushes out no checkpoint") {
+    trial t;
+    t.config.keep_checkpoints = 1;
+    t->train({.max_steps = 3});
+    remove(t.checkpoint(3));
+    scripted intruder;
+    intruder.on_begin = [&](xl::training&) { files::put(t.checkpoint(3), "notes"); };
+    t->train({.max_steps = 2}, {&intruder});
+    CHECK(t.checkpoints() == steps{2, 3});
 }
 
 TEST_CASE("a directory without a manifest is pruned, and keeps its best") {
@@ -247,6 +269,47 @@ TEST_CASE("killed at random moments, the same command ends with the bits of an u
     attempt();
     check_same_files(broken, unbroken);
     CHECK_THAT(broken.log.str(), !Contains("damaged"));
+}
+
+TEST_CASE("a run that is broken off just after a change to the data still drops its records") {
+    const auto train_to = [](const trial& t, int last, scripted extra = {}) {
+        auto stopper = xl::stop_if_no_decrease("loss", 2, {.restore_best = true});
+        t->train_and_evaluate({.max_steps = last}, {&stopper, &extra});
+    };
+    trial unbroken, broken;
+    for (trial* t : {&unbroken, &broken}) {
+        t->config.evaluation_steps = 1;
+        train_to(*t, 2);
+        t->change_data = t->change_held_out = [](examples& data) { data.sizes += 30; };
+    }
+    train_to(unbroken, 6);
+    scripted breaker;
+    SECTION("by an exception before the first step") {
+        breaker.on_before = [](xl::training&) { throw std::runtime_error("broken off"); };
+        CHECK_THROWS_WITH(train_to(broken, 6, breaker), "broken off");
+    }
+    SECTION("by a kill after the first evaluation") {
+        breaker.on_evaluation = [](xl::training&) { std::raise(SIGKILL); };
+        CHECK_FALSE(ends_in_child([&] { train_to(broken, 6, breaker); }));
+    }
+    train_to(broken, 6);
+    check_same_files(broken, unbroken);
+}
+
+TEST_CASE("any checkpoint, copied alone, resumes with its records") {
+    trial whole, copy;
+    whole.config.checkpoint_steps = 1;
+    whole.config.keep_checkpoints = 100;
+    scripted nothing;
+    train_with_everything(whole, {.epochs = 20}, &nothing);
+    const std::uint64_t last = whole.checkpoints().back();
+    const std::uint64_t step = GENERATE_COPY(as<std::uint64_t>{}, 4, 6, last);
+    create_directory(copy.config.model_dir);
+    copy_file(whole.checkpoint(step), copy.checkpoint(step));
+    train_with_everything(copy, {.epochs = 20}, &nothing);
+    REQUIRE(copy.checkpoints().back() == last);
+    CHECK((contents(copy.checkpoint(last)) == contents(whole.checkpoint(last))));
+    CHECK_THAT(copy.log.str(), !Contains("dropped"));
 }
 
 TEST_CASE("run again, a program's first call leaves the checkpoint of its second alone") {

@@ -176,6 +176,28 @@ TEST_CASE("early stopping drops a record from before a change to the loss or the
     CHECK_THAT(t.log.str(), !Contains("dropped"));
 }
 
+TEST_CASE("noise in the data is not taken for a change, and does not hide one") {
+    trial t;
+    const bool evaluates = GENERATE(true, false);
+    float shift = 0;
+    std::vector<examples*> sets;
+    t.change_data = t.change_held_out = [&](examples& data) {
+        data.sizes += shift;
+        sets.push_back(&data);
+    };
+    t.on_forward = [&](const xl::context&) {
+        for (examples* data : sets) data->sizes += 1e-3F;
+    };
+    for (const int last : {1, 2, 3}) {
+        sets.clear();
+        shift = last == 3 ? 30 : 1;
+        auto watcher = xl::stop_if_no_decrease("loss", 100);
+        evaluates ? void(t->train_and_evaluate({.max_steps = last}, {&watcher}))
+                  : void(t->train({.max_steps = last}, {&watcher}));
+        CHECK((t.log.str().find("dropped") != std::string::npos) == (last == 3));
+    }
+}
+
 TEST_CASE("weights that a hook spoils are rolled back, and the step is saved") {
     trial t, sound;
     scripted spoiler;

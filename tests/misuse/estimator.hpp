@@ -23,6 +23,14 @@ struct returns_view : only_variables {
     }
 };
 
+template <class Element>
+struct returns : only_variables {
+    auto forward(const auto& /*batch*/, xl::context& /*context*/) const {
+        return xl::bundle(logits = xt::xtensor<Element, 2>());
+    }
+    void backward(const auto&, const auto&, const auto&, returns&) const {}
+};
+
 template <class Counts>
 struct histogram {
     Counts counts;

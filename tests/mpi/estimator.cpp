@@ -95,6 +95,21 @@ TEST_CASE("an exception on one rank is thrown on all, once the chief has saved t
     if (world::rank() == 0) CHECK(t.checkpoints() == std::vector<std::uint64_t>{2});
 }
 
+TEST_CASE("a schedule that throws on one rank is thrown on all") {
+    trial t;
+    t.config.micro_batches = uneven_replicas();
+    bool throws = false;
+    t.top.learning_rate = [&](std::uint64_t /*step*/) {
+        return throws ? throw std::runtime_error("broken off") : 0.1;
+    };
+    scripted each;
+    each.on_after = [&](xl::training& run) {
+        throws = run.step() == 2 && world::rank() + 1 == world::size();
+    };
+    CHECK_THROWS_WITH(on_ranks(t).train({.max_steps = 4}, {&each}), "broken off");
+    if (world::rank() == 0) CHECK(t.checkpoints() == std::vector<std::uint64_t>{2});
+}
+
 TEST_CASE("ranks with different settings get an error that names the setting, before any step") {
     if (world::size() == 1) return;
     const auto refused = [](const char* name, const std::function<void(job&)>& change) {

@@ -28,6 +28,8 @@ steps steps_in(const std::filesystem::path& folder) {
     return found;
 }
 
+bool any_file(const std::filesystem::path& /*path*/) { return true; }
+
 int flock_error = 0;
 
 /// While this lives, `flock` fails with `error`, unless that is 0.
@@ -62,9 +64,9 @@ TEST_CASE("checkpoints are listed and pruned by step, and other files are left a
     for (const auto step : steps{9, 100, 0, 20, 10}) files::put(folder.path_of(step), "");
     CHECK(steps_in(path) == steps{100, 20, 10, 9, 0});
     CHECK(checkpoints_in(path).front().second == path / "checkpoint-100.safetensors");
-    folder.keep_newest(3);
+    folder.keep_newest(3, any_file);
     CHECK(steps_in(path) == steps{100, 20, 10});
-    folder.keep_newest(0);
+    folder.keep_newest(0, any_file);
     CHECK(files::names_in(path) == others);
 
     CHECK_THROWS_WITH(checkpoints_in(path / "5.safetensors"), Contains("Not a directory"));
@@ -80,7 +82,7 @@ TEST_CASE("a file that is set aside is never listed, overwritten or pruned") {
         aside.push_back(folder.set_aside(folder.path_of(5)));
     }
     CHECK(checkpoints_in(root.path()).empty());
-    folder.keep_newest(0);
+    folder.keep_newest(0, any_file);
     for (std::size_t i = 0; i < aside.size(); ++i) CHECK(files::contents(aside[i]) == std::to_string(i));
 }
 
@@ -152,7 +154,7 @@ TEST_CASE("after kill -9 at any moment, every checkpoint is whole and none is lo
             const steps values(size, save / 2);
             xloss::detail::write_safetensors(folder.path_of(save / 2),
                                              std::vector{files::tensor("w", {size}, values)}, {});
-            folder.keep_newest(1);
+            folder.keep_newest(1, any_file);
             if (save == first) ready();
         }
     };

@@ -63,4 +63,8 @@ TEST_CASE("events reach the file at each call, also after one has failed") {
     writer.scalars(3, {{"loss", 0.25}});
     writer.sync();
     CHECK(sound_records(path) == 3);
+
+    CHECK_THAT(files::error_on_full_disk(0, [&] { const event_writer second(folder, std::nullopt); }),
+               Contains("File too large"));
+    CHECK(files::names_in(folder).size() == 1);
 }

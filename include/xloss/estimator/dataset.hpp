@@ -30,6 +30,9 @@ template <class Load>
 concept input_function =
     loads_with_context<Load> || any_bundle<std::invoke_result_t<const Load&, const batch_part&>>;
 
+/// What stands for an input function after its compile error.
+struct refused_load {};
+
 }  // namespace detail
 
 /// Numbered examples, their batch size, and an input function: `load(part)` or `load(part, context)` returns
@@ -37,7 +40,7 @@ concept input_function =
 template <class Load>
 class dataset {
 public:
-    static constexpr bool loads = detail::input_function<Load>;
+    static constexpr bool loads = detail::input_function<Load> || std::is_same_v<Load, detail::refused_load>;
     static_assert(
         loads,
         "an input function takes a const xl::batch_part&, and optionally an xl::context&, and returns "

@@ -13,7 +13,8 @@
 namespace xloss {
 
 /// Training met a loss, a gradient or a weight that is infinite or NaN. It names the step.
-struct non_finite_error : std::runtime_error {
+/// It is exported, as `damaged_file` is.
+struct [[gnu::visibility("default")]] non_finite_error : std::runtime_error {
     using runtime_error::runtime_error;
 };
 

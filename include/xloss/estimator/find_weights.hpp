@@ -29,8 +29,10 @@ inline bool is_best_name(const std::filesystem::path& path) {
 inline bool is_damaged(const std::filesystem::path& path) try {
     const weights_file sound(path);
     return false;
-} catch (const std::runtime_error& error) {
-    return dynamic_cast<const damaged_file*>(&error) != nullptr;
+} catch (const damaged_file&) {
+    return true;
+} catch (const std::runtime_error&) {
+    return false;
 }
 
 using damage_handler = std::function<void(const std::filesystem::path&, const damaged_file&)>;

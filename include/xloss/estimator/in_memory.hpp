@@ -89,7 +89,19 @@ requires(sizeof...(Keys) > 0) auto in_memory(global_batch_size batch, const data
         std::make_shared<const detail::example_array<Keys, Arrays>>(std::forward<Arrays>(named.value))...);
 }
 
-template <class... Keys, detail::array_or_number... Arrays>
+template <class... Keys, class... Values>
+requires(!(detail::array_or_number<Values> && ...)) auto in_memory(global_batch_size batch,
+                                                                   const dataset_options& options,
+                                                                   argument<Keys, Values>... /*named*/) {
+    static_assert(
+        detail::never<Values...>,
+        "in_memory takes arrays with the examples along their first axis: xtensor expressions, vectors "
+        "or spans of numbers, Eigen matrices or xl::views. Copy other data, such as a vector of "
+        "vectors, into one, or write an input function for xl::dataset");
+    return dataset(1, batch, detail::refused_load{}, options);
+}
+
+template <class... Keys, class... Arrays>
 auto in_memory(global_batch_size batch, argument<Keys, Arrays>... named) {
     return in_memory(batch, dataset_options{}, std::move(named)...);
 }

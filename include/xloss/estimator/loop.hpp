@@ -78,7 +78,7 @@ public:
             return say(config_.model_dir, " is already at step ", step(),
                        ". Ask for more steps, or use a new folder");
         if (step() != 0) say("resuming ", config_.model_dir, " from step ", step());
-        at.finished = 0;
+        const bool was_finished = std::exchange(at.finished, 0) != 0;
         at.steps_asked = steps;
         at.last_step = last_step;
 
@@ -86,7 +86,9 @@ public:
         pending_ = std::exchange(at.pending, unfinished::nothing);
         check_rates();
         complete_values();
-        check_records();
+        check_training_records();
+        if (work_.evaluate && step() != 0)
+            check_evaluation_records(was_finished || (evaluation_due() && pending_ == unfinished::nothing));
         call(&hook::begin);
         hosts_.on_chief([&] { check_storable(state_); });
         try {
@@ -114,8 +116,8 @@ private:
                                         : run_.plan()[step() - 1].ends_epoch();
     }
 
-    /// What the checkpoint has no number for is NaN. Such metrics get a trial, so that a fault in them costs
-    /// no training.
+    /// Adds the values and metrics that the checkpoint lacks, as NaN. New metrics are evaluated once now, so
+    /// that an error in them costs no training.
     void complete_values() {
         const auto complete = [](named_values& saved, const named_values& names) {
             const std::size_t before = saved.size();
@@ -144,54 +146,64 @@ private:
         all.check(hosts_);
     }
 
-    /// Measures again what the saved records rest on. Nothing is written or logged until a step is taken.
-    void check_records() {
+    /// Compares the loss on the last batch with the one that the checkpoint kept, if it kept one.
+    void check_training_records() {
         const double recorded = std::exchange(state_.at.probe, no_number);
-        if (const double now = std::isnan(recorded) ? recorded : probe();
-            std::isfinite(now) && !reproduces(recorded, now)) {
-            run_.remember(training_change_key) = static_cast<double>(step());
-            note_change("the training loss", step(), recorded, now);
-        }
-        if (work_.evaluate && step() != 0) check_evaluation_records();
+        if (std::isnan(recorded)) return;
+        const double now = probe();
+        if (!std::isfinite(now) || reproduces(recorded, now, [&] { return probe(); })) return;
+        run_.remember(training_change_key) = last_step_through(unfinished::hooks_and_evaluation);
+        note_change("the training loss", step(), recorded, now);
     }
 
-    /// The witness is the best checkpoint, or if that has been deleted, the one that the run resumes from.
-    void check_evaluation_records() {
-        std::optional<weights_file> file;
-        undo_log resumed;
-        hosts_.on_chief([&] { file = folder_->open_best(); });
-        const auto best_step = hosts_.chiefs(file ? file->number(step_key) : std::nullopt);
+    /// Evaluates the best checkpoint again, and compares with the metrics that it kept. If it has been
+    /// deleted, the resumed checkpoint serves, provided that its weights `were_evaluated`.
+    void check_evaluation_records(bool were_evaluated) {
+        std::optional<weights_file> best;
+        hosts_.on_chief([&] { best = folder_->open_best(); });
+        const auto best_step = hosts_.chiefs(best ? best->number(step_key) : std::nullopt);
         const bool is_watched = has_records(state_, true);
-        if (!best_step && !(is_watched && hosts_.chiefs(hosts_.is_chief() &&
-                                                        std::isfinite(state_.metrics.at(config_.best.name)))))
-            return;
+        if (!best_step && !(is_watched && were_evaluated)) return;
+
+        undo_log resumed;
         if (best_step) {
             for (const variable& each : state_.variables) resumed.keep(each.bytes());
-            hosts_.on_chief([&] { file->read_variables(state_.variables); });
+            hosts_.on_chief([&] { best->read_variables(state_.variables); });
             hosts_.share(state_.variables);
         }
         const named_values measured = work_.evaluate(best_step.value_or(step()));
-        resumed.roll_back();
-
+        std::optional<named_values> repeated;
         bool differs = false;
         for (const auto& [name, now] : measured) {
             double recorded = state_.metrics.at(name);
             hosts_.on_chief([&, key = name] {
-                if (file) recorded = read_metric(*file, key).value_or(no_number);
+                if (best) recorded = read_metric(*best, key).value_or(no_number);
             });
             recorded = hosts_.chiefs(recorded);
-            if (reproduces(recorded, now)) continue;
+            const auto repeat = [&, key = name] {
+                if (!repeated) repeated = work_.evaluate(best_step.value_or(step()));
+                return repeated->at(key);
+            };
+            if (reproduces(recorded, now, repeat)) continue;
             differs = true;
             if (std::isnan(recorded)) continue;  // a new metric
-            if (is_watched) run_.remember(metric_change_key(name)) = static_cast<double>(step());
+            if (is_watched)
+                run_.remember(metric_change_key(name)) = last_step_through(unfinished::evaluation);
             note_change('"' + name + (best_step ? "\" of the best checkpoint" : "\" of the evaluation"),
                         best_step.value_or(step()), recorded, now);
         }
+        resumed.roll_back();
         hosts_.on_chief([&] {
-            if (file && differs) folder_->rescore_best(*file, measured);
+            if (best && differs) folder_->rescore_best(*best, measured);
         });
     }
 
+    /// The last step for which this part of the work is done.
+    double last_step_through(unfinished part) const {
+        return static_cast<double>(pending_ >= part ? step() - 1 : step());
+    }
+
+    /// A change is logged and saved once the call takes a step, so that one that takes none leaves no trace.
     void note_change(const std::string& what, std::uint64_t at_step, double recorded, double now) {
         std::ostringstream line;
         line << what << ", at step " << at_step << ", was " << recorded << " and is now " << now
@@ -219,8 +231,10 @@ private:
         if (step() != summarised_) summarise();
         call(&hook::end);
         if (run_.stopping_) say("stopped at step ", step(), ": ", run_.stop_reason_);
+        if (!has_news) return;
+        if (work_.evaluate && !metrics_are_current_) update_metrics();
         state_.at.finished = 1;
-        if (has_news) save();
+        save();
     }
 
     void take_step() {
@@ -238,9 +252,8 @@ private:
     }
 
     void finish_step() {
-        // A change is saved at once, since a new best checkpoint would no longer show it.
-        bool due = !changes_.empty();
-        for (const std::string& line : std::exchange(changes_, {})) say(line);
+        if (!changes_.empty()) save_changes();
+        bool due = falls_on(config_.checkpoint_steps, step());
         if (pending_ == unfinished::hooks_and_evaluation) {
             const bool late =
                 config_.checkpoint_seconds && seconds_since(saved_at_) >= *config_.checkpoint_seconds;
@@ -251,13 +264,16 @@ private:
         if (work_.evaluate && evaluation_due()) evaluate();
         commit(unfinished::nothing);
         // The last step's checkpoint waits for `end`. A resume from an earlier one would miss the stop.
-        if (!(due || falls_on(config_.checkpoint_steps, step())) || !goes_on()) return;
-        try {
-            save();
-        } catch (const std::system_error& error) {
-            if (hosts_.is_chief())
-                notify(config_, error.what(), ". Training goes on, and tries again at the next checkpoint");
-        }
+        if (due && goes_on()) try_to_save();
+    }
+
+    /// The dropped records are saved before anything replaces the best checkpoint, which is the only sign of
+    /// the change.
+    void save_changes() {
+        for (const std::string& line : std::exchange(changes_, {})) say(line);
+        state_.at.pending = pending_;
+        try_to_save();
+        state_.at.pending = unfinished::nothing;
     }
 
     void commit(unfinished rest) {
@@ -305,6 +321,13 @@ private:
         hosts_.on_chief([&] { folder_->summaries().add_evaluation(step(), state_.metrics); });
     }
 
+    /// Makes the metrics those of the variables as they are now, without a call to the hooks.
+    void update_metrics() {
+        if (!committed_metrics_) committed_metrics_ = state_.metrics;
+        for (const auto& [name, value] : work_.evaluate(step())) state_.metrics.insert_or_assign(name, value);
+        metrics_are_current_ = true;
+    }
+
     void summarise() {
         named_values values = state_.values;
         if (step() != summarised_) {
@@ -322,6 +345,11 @@ private:
             folder_->prune();
             folder_->save_best();
         });
+    }
+
+    void try_to_save() try { save(); } catch (const std::system_error& error) {
+        if (hosts_.is_chief())
+            notify(config_, error.what(), ". Training goes on, and tries again at the next checkpoint");
     }
 
     void save_checkpoint() {
@@ -347,7 +375,7 @@ private:
                 save_checkpoint();
                 say("training failed, so step ", step(), " was saved in ", config_.model_dir);
             }
-            hosts_.on_chief([&] { folder_->save_best(); });
+            if (changes_.empty()) hosts_.on_chief([&] { folder_->save_best(); });
         });
         if (error && hosts_.is_chief()) notify(config_, message_of(error));
     }
@@ -372,7 +400,7 @@ private:
     std::uint64_t saved_step_ = 0, summarised_ = 0;
     unfinished pending_ = unfinished::nothing;       // at the last commit
     std::optional<named_values> committed_metrics_;  // if an evaluation has replaced them since
-    std::vector<std::string> changes_;               // yet to be logged
+    std::vector<std::string> changes_;               // yet to be logged and saved
     bool metrics_are_current_ = false;
 };
 

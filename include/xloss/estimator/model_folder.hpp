@@ -14,6 +14,7 @@
 #include <xloss/estimator/checkpoint.hpp>
 #include <xloss/estimator/find_weights.hpp>
 #include <xloss/estimator/summaries.hpp>
+#include <xloss/storage/manifest.hpp>
 
 namespace xloss::detail {
 
@@ -41,7 +42,8 @@ public:
     }
 
     void prune() const try {
-        folder_.keep_newest(static_cast<std::size_t>(config_.keep_checkpoints), &ours_);
+        folder_.keep_newest(static_cast<std::size_t>(config_.keep_checkpoints),
+                            [&](const std::filesystem::path& path) { return ours_.owns(path); });
     } catch (const std::system_error& error) {
         notify(config_, error.what(), ". Training goes on");
     }
@@ -73,8 +75,7 @@ public:
         best_ = value;
         unsaved_best_.reset();
         try {
-            set_aside_stale_best();
-            write(best_path_, checkpoint);
+            write_best(checkpoint);
         } catch (const std::system_error& error) {
             notify(config_, error.what(), ". Training goes on, and tries again at the next checkpoint");
             unsaved_best_.emplace(checkpoint);
@@ -82,7 +83,7 @@ public:
     }
 
     void save_best() {
-        if (unsaved_best_) write(best_path_, unsaved_best_->contents());
+        if (unsaved_best_) write_best(unsaved_best_->contents());
         unsaved_best_.reset();
     }
 
@@ -102,22 +103,28 @@ private:
     /// by their contents.
     std::vector<std::filesystem::path> written_before_manifest() const {
         std::vector<std::filesystem::path> found;
-        for (const auto& path : entries_of(config_.model_dir)) {
-            const std::optional<std::uint64_t> step = step_of_checkpoint(path);
-            const bool is_best = is_best_name(path) && (resumed_ || folder_.was_used());
-            if (!step && !is_best) continue;
-            try {
-                const weights_file file(path);
-                progress theirs = read_progress(file);
-                if (!file.has_checksum() || (step && step != theirs.steps_done)) continue;
-                theirs.steps_done = state_.at.steps_done;
-                const bool same_plan = static_cast<const plan_position&>(theirs) == state_.at;
-                if (!resumed_ || (same_plan && file.holds_variables(state_.variables))) found.push_back(path);
-            } catch (const std::runtime_error&) {
-                continue;  // it is no checkpoint
-            }
+        for (const auto& [step, path] : checkpoints_in(config_.model_dir)) {
+            if (const auto at = progress_if_ours(path); at && at->steps_done == step) found.push_back(path);
         }
+        // An evaluation comes before the end of its call, so a finished checkpoint is a copy that a user
+        // made.
+        const std::filesystem::path best = best_in(config_.model_dir);
+        if (const auto at = progress_if_ours(best);
+            at && at->finished == 0 && (resumed_ || folder_.was_used()))
+            found.push_back(best);
         return found;
+    }
+
+    /// Nothing unless the file is a sound checkpoint, with the model and the plan of any resumed one.
+    std::optional<progress> progress_if_ours(const std::filesystem::path& path) const try {
+        const weights_file file(path);
+        const progress theirs = read_progress(file);
+        plan_position ours = state_.at;
+        ours.steps_done = theirs.steps_done;
+        const bool matches = !resumed_ || (ours == theirs && file.holds_variables(state_.variables));
+        return matches && file.has_checksum() ? std::optional(theirs) : std::nullopt;
+    } catch (const std::runtime_error&) {
+        return std::nullopt;
     }
 
     /// A damaged file with a name in the manifest counts as ours, and will be set aside.
@@ -137,6 +144,15 @@ private:
                 aside);
         }
         best_is_stale_ = false;
+    }
+
+    void write_best(const file_contents& contents) {
+        set_aside_stale_best();
+        if (best_path_.filename() == spare_best_name && !exists(best_path_)) {
+            notify(config_, "xloss: training did not write ", config_.model_dir / best_name,
+                   ", and leaves it alone. The best checkpoint goes to ", best_path_);
+        }
+        write(best_path_, contents);
     }
 
     void write(const std::filesystem::path& path, const file_contents& contents) {

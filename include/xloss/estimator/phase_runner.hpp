@@ -73,6 +73,7 @@ public:
 
     const std::vector<std::size_t>& variables() const { return chosen_; }
     std::vector<tensor_ref> optimizer_state() { return updater_.state(); }
+    double learning_rate(const batch_step& step) const { return phase_.rule.learning_rate(step.index()); }
 
     /// On each replica: the losses, and the gradients of its micro-batches. It sets `error` rather than
     /// throw, and still takes part in the collectives.
@@ -120,7 +121,7 @@ public:
 
     /// After that: updates the variables. If something is not finite, it says what instead. All processes
     /// have the same bits, and so the same verdict.
-    std::string update(const batch_step& step) {
+    std::string update(const batch_step& step, double rate) {
         if (!std::isfinite(loss_))
             return '"' + phase_.scope.report("loss") + "\" is " + (std::isnan(loss_) ? "NaN" : "infinite");
 
@@ -148,7 +149,7 @@ public:
                 return gradient_of(*b) + " is too large to square, which a clip_norm would prevent";
         }
 
-        rate_ = phase_.rule.learning_rate(step.index());
+        rate_ = rate;
         norm_ = norm;
         updater_.begin(rate_, norm_to_clip, step.size().entries());
         place_.crew.share_out(blocks.size(),

@@ -2,13 +2,14 @@
 
 #include <algorithm>
 #include <cmath>
+#include <concepts>
 #include <string>
 
 #include <xloss/estimator/run_state.hpp>
 
-// A record is the best value so far of a metric, or of a value of the training steps. It holds only while the
-// same weights give the same value, which a change to the loss or the data ends. The loop finds such a
-// change, and remembers its step. Early stopping then drops any record that is no later.
+// A record is the best value so far of a metric, or of a value of the training steps. It is comparable with
+// new values only until the loss or the data changes. The loop detects such a change, and remembers its step.
+// Early stopping then drops a record that has not been updated since that step.
 
 namespace xloss::detail {
 
@@ -25,10 +26,14 @@ inline bool has_records(const run_state& state, bool of_evaluation) {
 inline constexpr char training_change_key[] = "changed(training)";
 inline std::string metric_change_key(const std::string& name) { return "changed(evaluation:" + name + ')'; }
 
-/// Whether two values differ by no more than rounding, as on another processor or replica count.
-inline bool reproduces(double recorded, double measured) {
-    if (!std::isfinite(recorded)) return !std::isfinite(measured);
-    return std::abs(measured - recorded) <= 1e-4 * std::abs(recorded);
+/// Whether a measured value differs from the recorded one by no more than rounding, as on another processor
+/// or replica count. Failing that, `repeat()` measures again. That shows any noise, as from an input function
+/// with random numbers of its own, and ten times as much is allowed.
+bool reproduces(double recorded, double measured, std::invocable auto repeat) {
+    if (!std::isfinite(recorded) || !std::isfinite(measured))
+        return std::isfinite(recorded) == std::isfinite(measured);
+    const double gap = std::abs(measured - recorded), size = std::min(std::abs(recorded), std::abs(measured));
+    return gap <= 1e-4 * size || gap < 10 * std::abs(repeat() / measured - 1) * size;
 }
 
 }  // namespace xloss::detail

@@ -27,6 +27,7 @@ enum class flaw {
     unwired,
     borrowed_output,
     reads_no_output,
+    float16_output,
     no_add,
 };
 
@@ -74,6 +75,10 @@ constexpr bool passes(verdict<Found, About> /*found*/) {
                   "expression. Evaluate it into a matrix, and move that into the bundle");
     static_assert(Found != flaw::reads_no_output,
                   "a phase's losses read none of the outputs of forward, so they cannot train it");
+    static_assert(
+        Found != flaw::float16_output,
+        "an output that a mean loss reads cannot be float16: its gradient has the same type, and the "
+        "small elements would round to zero. Return float or bfloat16 outputs from forward");
     static_assert(Found != flaw::no_add,
                   "this metric needs void add(const auto& batch, const auto& outputs, std::size_t entry)");
     return Found == flaw::fine;
@@ -105,7 +110,8 @@ auto check_phase() {
     if constexpr (mp::mp_empty<typename gradients::names>::value) {
         return verdict<flaw::reads_no_output>{};
     } else {
-        return need<trainable_model<Model, Batch, typename gradients::type>, flaw::no_backward>{};
+        return first_flaw<need<!gradients::underflow, flaw::float16_output>,
+                          need<trainable_model<Model, Batch, typename gradients::type>, flaw::no_backward>>{};
     }
 }
 

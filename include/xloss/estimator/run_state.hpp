@@ -18,7 +18,7 @@ inline constexpr char hook_prefix[] = "xloss.hook/";
 inline constexpr char value_prefix[] = "xloss.value/";
 inline constexpr char metric_prefix[] = "xloss.metric/";
 
-/// What an exception left undone of the last step, after its update.
+/// What is still to do of the last step, after its update. Each includes those before it.
 enum class unfinished : std::uint64_t { nothing, evaluation, hooks_and_evaluation };
 
 /// How far training has come.

@@ -62,8 +62,10 @@ public:
             for_each_phase([&](auto index) {
                 if (!fault.empty()) return;
                 auto& phase = *std::get<index>(runners_);
+                double rate = 0;
+                attempt(errors_[0], [&] { rate = phase.learning_rate(step); });
                 loss_ += differentiate(phase, step, index == 0);
-                fault = phase.update(step);
+                fault = phase.update(step, rate);
                 if (!fault.empty() && place_.config.non_finite == on_non_finite::stop)
                     fault += locate_fault(phase, step);
             });
@@ -84,11 +86,11 @@ public:
     }
 
 private:
-    /// Returns the phase's loss.
+    /// Returns the phase's loss. If a replica of any process has an error, from before too, all throw.
     double differentiate(auto& phase, const batch_step& step, bool loads) {
         place_.crew.run([&](auto& replica) {
             auto& mine = pieces_[member_of(replica)];
-            std::exception_ptr error;
+            std::exception_ptr& error = errors_[member_of(replica)];
             if (loads) {
                 mine.clear();
                 attempt(error, [&] {
@@ -97,7 +99,6 @@ private:
                 });
             }
             phase.differentiate(replica, step, mine, error);
-            if (error) errors_[member_of(replica)] = error;
         });
         if (phase.failed())
             place_.crew.rethrow(std::exchange(errors_, std::vector<std::exception_ptr>(errors_.size())));

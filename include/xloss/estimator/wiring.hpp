@@ -79,6 +79,14 @@ struct wiring {
 
     static constexpr bool outputs_are_owned = mp::mp_all_of<reads, is_owned>::value;
 
+    template <class Name>
+    using is_float16 = mp::mp_bool<float16_array<held<Outputs, Name>>>;
+
+    /// Whether it would write the unscaled gradient of a mean in float16.
+    static constexpr bool gradient_underflows = mp::mp_any_of<reads, is_float16>::value &&
+                                                Term::reduction_type::divides_by != divisor::one &&
+                                                !holds<options, key::grad_scale>;
+
     /// The names that it looks up in vain.
     using missing =
         mp::mp_transform<name_for,
@@ -96,6 +104,8 @@ struct output_gradients<Batch, Outputs, mp::mp_list<Terms...>> {
 
     using names = mp::mp_unique<mp::mp_append<typename wiring<Terms, Batch, Outputs>::reads...>>;
     using type = mp::mp_apply<bundle_of, names>;
+
+    static constexpr bool underflow = (wiring<Terms, Batch, Outputs>::gradient_underflows || ...);
 };
 
 }  // namespace xloss::detail

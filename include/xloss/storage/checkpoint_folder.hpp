@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <concepts>
 #include <cstdint>
 #include <cstdio>
 #include <filesystem>
@@ -17,7 +18,6 @@
 #include <xloss/storage/file.hpp>
 #include <xloss/storage/folder.hpp>
 #include <xloss/storage/lease.hpp>
-#include <xloss/storage/manifest.hpp>
 #include <xloss/support/fail.hpp>
 
 namespace xloss::detail {
@@ -83,12 +83,10 @@ public:
         return aside;
     }
 
-    /// Deletes the checkpoints that are not among the newest `count`. With a manifest, it counts and deletes
-    /// only those in it.
-    void keep_newest(std::size_t count, const manifest* ours = nullptr) const {
+    /// Of the checkpoints that are ours, deletes those that are not among the newest `count`.
+    void keep_newest(std::size_t count, std::predicate<const std::filesystem::path&> auto is_ours) const {
         for (std::size_t seen = 0; const auto& [step, path] : checkpoints_in(folder_)) {
-            if (ours && !ours->lists(path)) continue;
-            if (++seen <= count || (ours && !ours->owns(path))) continue;
+            if (!is_ours(path) || ++seen <= count) continue;
             if (::unlink(path.c_str()) != 0 && errno != ENOENT) fail_to("delete", path);
         }
     }

@@ -9,7 +9,8 @@ namespace xloss {
 
 /// A file is truncated, malformed or absurd in size, or fails its checksum. Trying again will not help.
 /// A file that is missing, forbidden or of a later format is not damaged.
-class damaged_file : public std::runtime_error {
+/// It is exported, so that it can be caught across shared libraries, even under `-fvisibility=hidden`.
+class [[gnu::visibility("default")]] damaged_file : public std::runtime_error {
 public:
     using std::runtime_error::runtime_error;
 };

@@ -8,6 +8,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <system_error>
 
 #include <xloss/storage/decimal.hpp>
 #include <xloss/storage/event_record.hpp>
@@ -27,7 +28,12 @@ public:
         std::string records = events::version_record();
         // TensorBoard ignores the first start that it meets, and the older files may hold none.
         if (first_step) records += events::start_record(*first_step) + events::start_record(*first_step);
-        append(records);
+        try {
+            append(records);
+        } catch (const std::system_error&) {
+            ::unlink(file_.path().c_str());  // or each try on a full disk would leave an empty file
+            throw;
+        }
     }
 
     /// Adds a point to each named curve, rounded to float. They survive the process once this returns.
