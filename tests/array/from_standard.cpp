@@ -1,6 +1,7 @@
 #include <xloss/array/from_standard.hpp>
 
 #include <array>
+#include <boost/array.hpp>
 #include <boost/container/small_vector.hpp>
 #include <deque>
 #include <span>
@@ -31,6 +32,11 @@ struct derived_matrix : Range {
     std::size_t height, width;
 };
 
+struct vector_with_rows : std::vector<float> {
+    using vector::vector;
+    std::size_t rows() const { return size() / 3; }
+};
+
 }  // namespace
 
 TEST_CASE("containers and spans have one axis", "[array]") {
@@ -38,12 +44,14 @@ TEST_CASE("containers and spans have one axis", "[array]") {
     const boost::container::small_vector<float, 4> small{1, 2, 3};
     check_reads(fixed, {3}, {1, 2, 3});
     check_reads(std::span(fixed), {3}, {1, 2, 3});
+    check_reads(boost::array<float, 3>{{1, 2, 3}}, {3}, {1, 2, 3});
     check_reads(small, {3}, {1, 2, 3});
     check_reads(std::deque{1, 2, 3}, {3}, {1, 2, 3});
 }
 
 TEST_CASE("a range that may have a second axis is no array", "[array]") {
     STATIC_REQUIRE(!xloss::array<iterable_matrix>);
+    STATIC_REQUIRE(!xloss::array<vector_with_rows>);
     STATIC_REQUIRE(!xloss::array<derived_matrix<std::vector<float>>>);
     STATIC_REQUIRE(!xloss::array<derived_matrix<std::array<float, 6>>>);
     STATIC_REQUIRE(!xloss::array<derived_matrix<std::span<float>>>);

@@ -137,6 +137,10 @@ TEST_CASE("a sigmoid's complement neither cancels nor underflows", "[rewrite]") 
 TEST_CASE("a logarithm passes through powers and products", "[rewrite]") {
     check(entry(FORMULA(sum(log(pow(sigmoid(pred), 3) * sqrt(sigmoid(-pred))))), one, absolute,
                 [](exact x) { return sum(3 * log_sigmoid(x) + log_sigmoid(-x) / 2); }));
+    check(entry(FORMULA(sum(log(pow(1 + exp(pred), 2)))), one, absolute,
+                [](exact x) { return 2 * sum(softplus(x)); }));
+    check(entry(FORMULA(sum(1 - stop_gradient(sigmoid(pred)))), {{pred, {-6, 6, {20, 60}}}}, relative,
+                [](exact x) { return sum(frozen(sigmoid(-x))); }));
     const domain likely{-6, 6, {-200, 17, 30}};
     check(entry(FORMULA(sum(log(1 - sigmoid(truth) * sigmoid(pred)))), {{truth, likely}, {pred, likely}},
                 absolute,
@@ -270,10 +274,33 @@ TEST_CASE("a primitive's formulas are rewritten, and its derivative is kept", "[
                 [](exact x) { return sum(x + frozen(log_sigmoid(x))); }));
 }
 
+TEST_CASE("a rewrite costs ordinary numbers nothing", "[rewrite]") {
+    check(entry(FORMULA(sum(log1p(-0x1p-27 * sigmoid(pred)))), {{pred, moderate}}, relative,
+                [](exact x) { return sum(log1p(-0x1p-27L * sigmoid(x))); }));
+    check(entry(FORMULA(sum(truth * exp(logits)) / sum(exp(logits))), {{truth, moderate}, {logits, scores}},
+                absolute, [](exact t, exact x) { return sum(t * softmax(x)); }));
+
+    constexpr input<"s", kind::row> s;
+    using weighed = decltype(mean_squared_error(truth, pred) / exp(s) + poisson(truth, exp(pred)) * exp(-s));
+    STATIC_REQUIRE(xloss::detail::compiled<weighed, boost::mp11::mp_list<>>::value.plain);
+}
+
+TEST_CASE("a formula too large to rewrite is computed as written", "[rewrite]") {
+    constexpr auto bin = 0.125 * (sigmoid((pred + 0.5) / exp(truth)) - sigmoid((pred - 0.5) / exp(truth)));
+    const domain near_0{-1, 1, {}};
+    check(entry(FORMULA(sum(log(bin + bin + bin + bin + bin + bin + bin + bin))),
+                {{truth, near_0}, {pred, near_0}}, focal, [](exact v, exact x) {
+                    return sum(log(sigmoid((x + 0.5) / exp(v)) - sigmoid((x - 0.5) / exp(v))));
+                }));
+}
+
 TEST_CASE("norms and cosines hold at any scale", "[rewrite]") {
     const auto distance = [](exact t, exact p) { return 1 - sum(t * p) / (norm(t) * norm(p)); };
     check(entry(FORMULA(cosine_distance(truth, pred)), {{truth, any_scale}, {pred, any_scale}}, absolute,
                 distance)
+              .from_width(3));
+    check(entry(FORMULA(sum(truth * pred) / sqrt(sum(square(pred)))), {{truth, ordinary}, {pred, any_scale}},
+                absolute, [](exact t, exact p) { return sum(t * p) / norm(p); })
               .from_width(3));
     check(entry(FORMULA(sqrt(sum(square(pred)))), {{pred, any_scale}}, relative, [](exact x) {
               return norm(x);

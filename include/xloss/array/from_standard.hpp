@@ -26,13 +26,22 @@ concept sequence_container = requires(A& a, const typename A::value_type* elemen
 template <class A>
 inline constexpr bool has_one_axis = requires(A& a) {
     { a.subspan(0) } -> std::same_as<A>;
-};
+}
+|| requires { A::static_size; };
 template <class T, std::size_t N>
 inline constexpr bool has_one_axis<std::span<T, N>> = true;
 template <class T, std::size_t N>
 inline constexpr bool has_one_axis<std::array<T, N>> = true;
 template <class T>
 inline constexpr bool has_one_axis<std::initializer_list<T>> = true;
+
+/// A matrix may derive from a vector, and inherit all that makes that one a sequence.
+template <class A>
+concept tells_a_shape = requires(A& a) {
+    a.shape();
+}
+|| requires(A& a) { a.rows(); }
+|| requires(A& a) { a.extent(0); };
 
 /// A range with one axis, other than a string. Iterators alone do not show that: many matrices have them, and
 /// run through the elements in an order of their own.
@@ -42,7 +51,8 @@ concept flat_sequence = requires(A& a) {
     a.size();
     a.end() - a.begin();
     requires sequence_container<std::remove_const_t<A>> || has_one_axis<std::remove_const_t<A>>;
-    requires !requires { typename A::traits_type; };
+    requires !requires { typename A::traits_type; }
+    &&!tells_a_shape<A>;
 };
 
 template <class A>

@@ -120,6 +120,14 @@ struct logistic {
     static constexpr kind kind_of(detail::form /*x*/) { return kind::probs; }
 };
 
+/// The sigmoid's distance from the nearer of 0 and 1.
+struct sigmoid_tail {
+    static constexpr auto value(auto x) { return detail::decay(x) * (1 / (1 + detail::decay(x))); }
+    static constexpr auto derivative(auto x) {
+        return detail::absorbing(where(x < 0, value(x), -value(x)) * (1 / (1 + detail::decay(x))));
+    }
+};
+
 struct soft_rectified {
     static constexpr auto is = detail::function::softplus;
     static constexpr auto value(auto x) {

@@ -43,7 +43,8 @@ struct euclidean_norm {
             return detail::raw<detail::op::sqrt>(detail::scaled_dot(s != 1, v, s, v, s)) / s;
         });
     }
-    static constexpr auto derivative(auto x) { return x * detail::if_finite(1 / value(x)); }
+    // As one instruction, so that the reciprocal meets x before any other factor of the row.
+    static constexpr auto derivative(auto x) { return detail::fused(x, detail::if_finite(1 / value(x)), 0); }
 };
 
 /// The cosine of the angle between two rows: exactly 1 between equal ones, and 0 with no gradient if either
@@ -55,7 +56,8 @@ struct cosine {
         return let(x, detail::scale_for(x), y, detail::scale_for(y), [](auto a, auto s, auto b, auto t) {
             using namespace detail;
             const auto rescaled = s != 1 || t != 1;
-            const auto aa = scaled_dot(rescaled, a, s, a, s), bb = scaled_dot(rescaled, b, t, b, t);
+            const auto aa = scaled_dot(rescaled, a, s, a, s);
+            const auto bb = scaled_dot(rescaled, b, t, b, t);
             return let(
                 scaled_dot(rescaled, a, s, b, t), aa, bb, if_finite(1 / raw<op::sqrt>(aa)),
                 if_finite(1 / raw<op::sqrt>(bb)), a, s, b, t,

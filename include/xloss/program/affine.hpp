@@ -28,7 +28,8 @@ private:
                 if (v.peek(0).is_constant()) return 1;
                 [[fallthrough]];
             case function::divide: return v.peek(1).is_constant() ? 0 : none;
-            case function::negate: return 0;
+            case function::negate:
+            case function::stop_gradient: return 0;
             default: return none;
         }
     }
@@ -37,6 +38,7 @@ private:
         const int i = variable_in(v);
         if (i == none) return v.literal(x);
         const Symbol inner = substitute(v[i], x, with_offsets);
+        if (v.is() == function::stop_gradient) return inner;
         if (v.is() == function::negate) return -inner;
         const Symbol constant = v[1 - i], offset = with_offsets ? constant : v.literal(0);
         switch (v.is()) {
@@ -48,14 +50,6 @@ private:
     }
 
     Symbol whole_, core_;
-};
-
-/// The sigmoid's distance from the nearer of 0 and 1.
-struct sigmoid_tail {
-    static constexpr auto value(auto x) { return decay(x) * (1 / (1 + decay(x))); }
-    static constexpr auto derivative(auto x) {
-        return absorbing(where(x < 0, value(x), -value(x)) * (1 / (1 + decay(x))));
-    }
 };
 
 /// Whether `1 - core` cancels as the core nears 1, and `complement` knows a form that does not.

@@ -13,7 +13,8 @@ namespace xloss::detail {
 inline constexpr int none = -1;
 
 /// Instructions in one program, value and gradient together. The largest catalogue loss needs about 150.
-inline constexpr int max_instructions = 1024;
+/// Half is room for the rewrites, which leave unused instructions behind.
+inline constexpr int max_instructions = 2048;
 
 /// Not constexpr, so that reaching it ends the compilation with this name in the message.
 inline void the_formula_is_too_large_split_it_into_several_losses() {}

@@ -89,6 +89,7 @@ constexpr term as_written(lowering& state, const term* args, mp::mp_list<Slots..
     }
 
     if constexpr (own_derivative) {
+        result.overridden = true;
         if (args[0].entry == none && args[1].entry == none && args[2].entry == none) return result;
         tape::entry entry{result.value, result.per_element};
         if constexpr (on_doubles) {
@@ -106,7 +107,6 @@ constexpr term as_written(lowering& state, const term* args, mp::mp_list<Slots..
             entry.edges[i].to = args[i].entry;
         }
         result.entry = state.derivatives.record(entry);
-        result.overridden = true;
     }
     return result;
 }

@@ -62,6 +62,8 @@ struct lowering {
     bool saw_override =
         false;  ///< whether the current one has looked into a primitive with its own derivative
 
+    int rewrite_budget = 400;  ///< the operations that they may still add; those in derivatives are free
+
     lowering() = default;
     lowering(const lowering&) = delete;
     lowering& operator=(const lowering&) = delete;
@@ -80,7 +82,7 @@ struct lowering {
         for (int i = 0; i < 3 && is_arithmetic(is); ++i)
             contains |= args[i].spelled ? args[i].spelled->contains : 0;
         result.spelled = newest_ = new spelling{is, {args[0], args[1], args[2]}, contains, newest_};
-        result.overridden = false;
+        result.overridden = is == function::stop_gradient;
         return result;
     }
 

@@ -17,6 +17,7 @@ class rewrites {
 public:
     /// The table. Each rule returns v itself unless it knows better.
     static constexpr Symbol stable(Symbol v) {
+        if (v.is_over_budget()) return v;
         switch (v.is()) {
             case function::add:
             case function::subtract: return sum_of_two(v);
@@ -53,9 +54,13 @@ private:
     static constexpr Symbol logarithm_1p(Symbol v) {
         if (!v[0].contains(scaled::sources)) return v;
         // The complement of a tanh would cost a tiny result its relative accuracy.
-        const scaled form =
-            scaled::of(v[0].contains(set_of(function::tanh)) ? 1 + v[0] : sum_of_two(1 + v[0]));
-        return form.is_plain() ? v : as_softplus(form.logarithm(), 1 + v[0]);
+        const Symbol x = v[0], whole = x.contains(set_of(function::tanh)) ? 1 + x : sum_of_two(1 + x);
+        const scaled form = scaled::of(whole);
+        if (form.is_plain()) return v;
+        if (x.contains(scaled::growing) || whole.is() != function::add)
+            return as_softplus(form.logarithm(), 1 + x);
+        // The limits of a bounded term are rounded as 1 is added, which a small term cannot afford.
+        return where(abs(x) < 0.5, v, form.logarithm());
     }
 
     static constexpr Symbol times_logarithm(Symbol v) {
@@ -97,7 +102,7 @@ private:
         const Symbol x = line.core()[0], slope = line.slope();
         if ((slope * line.at(0)).is_positive()) return v;
         return v.with_value(where(x < 0, line.at(0), line.at(1)) +
-                            where(x < 0, slope, -slope) * Symbol::template of<sigmoid_tail>(x));
+                            where(x < 0, slope, -slope) * Symbol::template of<ops::sigmoid_tail>(x));
     }
 
     /// A logsumexp is a large maximum plus a small logarithm, which is added last.
@@ -120,6 +125,12 @@ private:
         return {-large, -small};
     }
 
+    /// Whether `factor` only weighs a row's total, as in `mean(...) / exp(s)`, which stays a plain mean.
+    static constexpr bool scales_a_total(Symbol factor, Symbol total) {
+        return !factor.per_element() && !factor.follows_reduction() && !total.per_element() &&
+               total.follows_reduction();
+    }
+
     static constexpr Symbol product(Symbol v) {
         // A class that is masked with -inf takes no part if its factor is 0.
         for (const int i : {0, 1}) {
@@ -128,7 +139,9 @@ private:
         if (!v.contains(scaled::sources)) return v;
         if (same(v.peek(0), v.peek(1))) return v.spelled_as(Symbol::template of<ops::squared>(v[0]));
         const bool both_grow = v.peek(0).contains(scaled::growing) && v.peek(1).contains(scaled::growing);
-        return both_grow ? from_scaled(v, scaled::of(v)) : v;
+        return both_grow && !scales_a_total(v.peek(0), v.peek(1)) && !scales_a_total(v.peek(1), v.peek(0))
+                   ? from_scaled(v, scaled::of(v))
+                   : v;
     }
 
     static constexpr Symbol power(Symbol v) {
@@ -137,10 +150,16 @@ private:
     }
 
     static constexpr Symbol quotient(Symbol v) {
-        if (!v[1].contains(scaled::growing)) return v;
+        if (!v[1].contains(scaled::growing) || scales_a_total(v[1], v[0])) return v;
+        if (v[1].is() == function::sum && v[1][0].is() == function::exp) {
+            const bool adds_up = v[0].is() == function::sum;
+            const scaled term = scaled::of(adds_up ? v[0][0] : v[0]);
+            if (same(v[1][0][0], term.exponent)) {
+                const Symbol share = term.mantissa * Symbol::template of<ops::normalised>(term.exponent);
+                return adds_up ? sum(share) : share;
+            }
+        }
         const scaled top = v[0].contains(scaled::growing) ? scaled::of(v[0]) : scaled::plain(v[0]);
-        if (v[1].is() == function::sum && v[1][0].is() == function::exp && same(v[1][0][0], top.exponent))
-            return top.mantissa * Symbol::template of<ops::normalised>(top.exponent);
         if (v[1].is() != function::add) return rescaled(v, top);
 
         // A term of a sum of two, over that sum, is a sigmoid if both are positive.

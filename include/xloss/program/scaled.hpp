@@ -33,7 +33,7 @@ struct scaled {
     constexpr bool is_plain() const { return exponent.is_literal(0); }
 
     static constexpr scaled of(Symbol v) {
-        if (!v.contains(sources)) return plain(v);
+        if (!v.contains(sources) || v.is_over_budget()) return plain(v);
         const scaled result = by_function(v);
         // A term that needs no exponent stays as it is.
         return result.is_plain() ? plain(v) : result;
@@ -92,24 +92,26 @@ private:
             case function::subtract: return of_sum(v);
             case function::sum: return of(v[0]).total();
             case function::at: return of(v[0]).each([&](Symbol x) { return at(x, v[1]); });
-            case function::stop_gradient: return of(v[0]).each([](Symbol x) { return stop_gradient(x); });
-            case function::sqrt: {
-                const scaled x = of(v[0]);
-                return {x.mantissa.is_literal(1) ? x.mantissa : call<ops::root>(x.mantissa),
-                        x.is_plain() ? x.exponent : 0.5 * x.exponent};
-            }
+            case function::stop_gradient:
+                return of(v.peek(0)).each([](Symbol x) { return stop_gradient(x); });
+            case function::sqrt: return of(v[0]).raised(0.5, [](Symbol m) { return call<ops::root>(m); });
             case function::pow:
-            case function::max: {
-                const scaled x = of(v[0]);
-                if (!x.mantissa.is_literal(1)) return plain(v);
-                return from_log(v.is() == function::max ? call<ops::row_max>(x.exponent)
-                                                        : weighted(v[1], x.exponent));
-            }
+                return of(v[0]).raised(v[1], [&](Symbol m) { return call<ops::power>(m, v[1]); });
+            case function::max:
+                if (const scaled x = of(v[0]); x.mantissa.is_literal(1))
+                    return from_log(call<ops::row_max>(x.exponent));
+                [[fallthrough]];
             default: return plain(v);
         }
     }
 
     constexpr scaled each(auto f) const { return {f(mantissa), f(exponent), near_one}; }
+
+    constexpr scaled raised(Symbol power, auto raise) const {
+        if (is_plain()) return *this;
+        const Symbol product = weighted(power, exponent);
+        return mantissa.is_literal(1) ? from_log(product) : scaled{raise(mantissa), product};
+    }
 
     static constexpr scaled of_sum(Symbol v) {
         const affine<Symbol> line(v);
@@ -119,6 +121,7 @@ private:
 
         const Symbol a = v[0], b = v.is() == function::add ? v[1] : -v[1];
         const scaled x = of(a), y = of(b);
+        if (v.is_over_budget()) return plain(v);
         // A bounded term cannot overflow. Beside a plain one, its underflow matters only if that is 0.
         if (!v.contains(growing) && (x.is_plain() || y.is_plain())) {
             const Symbol product = x.mantissa * y.mantissa;
@@ -149,7 +152,7 @@ private:
             const Symbol sign = where(x < 0, where(low == 0, 1, 0), where(high == 0, -1, 0));
             const auto [below, above] = std::pair{side(low, slope), side(high, -slope)};
             return {where(x < 0, below.first, above.first) +
-                        where(x < 0, below.second, above.second) * call<sigmoid_tail>(x),
+                        where(x < 0, below.second, above.second) * call<ops::sigmoid_tail>(x),
                     (sign * x).with_value(where(sign == 0, 0, sign * x))};
         }
         const scaled upper =

@@ -38,6 +38,8 @@ public:
     constexpr symbol peek(int index) const { return {*state_, term_.spelled->args[index]}; }
 
     constexpr op code() const { return state_ ? step().code : op::literal; }
+    constexpr bool is_over_budget() const { return state_ && state_->rewrite_budget < 0; }
+    constexpr bool follows_reduction() const { return state_ && step().stage != 0; }
     constexpr bool per_element() const { return term_.per_element; }
     constexpr bool is_constant() const { return !state_ || (step().constant && !per_element()); }
     constexpr bool is_literal() const {
@@ -84,6 +86,7 @@ public:
         const symbol operands[] = {first, rest...};
         State* state = nullptr;
         for (const symbol& operand : operands) state = operand.state_ ? operand.state_ : state;
+        if (!state->assumed.closed) --state->rewrite_budget;
         const term args[] = {first.in(*state), symbol(rest).in(*state)..., term{}, term{}};
         using slots =
             mp::mp_repeat_c<mp::mp_list<node<slot<0, level::element, kind::real>>>, 1 + sizeof...(Rest)>;

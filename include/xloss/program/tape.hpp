@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+
 #include <xloss/program/graph.hpp>
 
 namespace xloss::detail {
@@ -27,7 +29,8 @@ struct tape {
 
     /// The index of `next`, which is added unless the tape has it.
     constexpr int record(const entry& next) {
-        for (int i = 0; i < size; ++i) {
+        // An equal entry comes after those of its arguments.
+        for (int i = std::max({next.edges[0].to, next.edges[1].to, next.edges[2].to}) + 1; i < size; ++i) {
             const entry& old = entries[i];
             if (old.value == next.value && old.per_element == next.per_element &&
                 old.edges[0] == next.edges[0] && old.edges[1] == next.edges[1] &&
