@@ -43,6 +43,7 @@ unit_sources = threaded_sources + files(
   'harness/same_bits.cpp',
   'harness/spot.cpp',
   'harness/weights.cpp',
+  'kernel/runtime.cpp',
   'loss/arrays.cpp',
   'loss/check_gradient.cpp',
   'loss/geometry.cpp',

@@ -87,7 +87,7 @@ TEMPLATE_TEST_CASE("a call neither sees nor changes the floating-point environme
         draw_weights(b, random);
         b.weight[0] = std::numeric_limits<TestType>::min() / 3;
         b.mask[0] = 1;
-        for (const reduce how : {reduce::none, reduce::one_device}) {
+        for (const reduce how : {reduce::none, reduce::one_device, reduce::global_weight}) {
             const std::size_t change = turn++ % std::size(changes);
             CAPTURE(how, change);
             std::atomic<bool> is_kept = true;
@@ -106,6 +106,35 @@ TEMPLATE_TEST_CASE("a call neither sees nor changes the floating-point environme
             CHECK(is_kept);
         }
     });
+}
+
+TEST_CASE("counting, adding and reducing leave the floating-point environment alone", "[kernel]") {
+    using namespace xloss;
+    const auto loss = make_loss<reduction::SUM_OVER_GLOBAL_WEIGHT, strategy::mirrored>(sum(pred));
+    const std::vector<double> x{0.1, 0.7, 1e-9};
+    const auto under = [&](const std::function<void()>& change) {
+        std::vector<double> results;
+        std::atomic<bool> is_kept = true;
+        strategy::mirrored replicas{3};
+        replicas.run([&](auto& replica) {
+            change();
+            const auto before = environment();
+            std::vector<double> mine{x[replica.index()]};
+            const auto step = loss.count(replica, [&](auto add) {
+                add(weight = x);
+                add(weight = mine);
+            });
+            running_mean mean;
+            step.reduce(loss(step, pred = x, weight = x) + loss(step, pred = mine, weight = mine), mean);
+            replica.all_reduce(mine);
+            if (replica.index() == 0) results = {mean.value(), mine[0]};
+            if (environment() != before) is_kept = false;
+            std::fesetenv(FE_DFL_ENV);
+        });
+        CHECK(is_kept);
+        return results;
+    };
+    for (const auto& change : changes) CHECK(under(change) == under([] {}));
 }
 
 TEST_CASE("a call that throws restores the floating-point environment", "[kernel]") {

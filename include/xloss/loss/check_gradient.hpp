@@ -10,6 +10,7 @@
 
 #include <xloss/loss/finite_differences.hpp>
 #include <xloss/loss/loss.hpp>
+#include <xloss/support/float_environment.hpp>
 
 namespace xloss::detail::XLOSS_ISA {
 
@@ -81,7 +82,7 @@ namespace xloss::XLOSS_ISA {
 /// stand bare among the arguments: `check_gradient(f, truth, truth = y, pred = p)`. It costs two calls a
 /// column, and six more for a column that meets a kink.
 template <formula F, class... Args>
-gradient_report check_gradient(const F& row_loss, Args&&... args) {
+[[gnu::noinline]] gradient_report check_gradient(const F& row_loss, Args&&... args) {
     using namespace detail;
     using named_inputs =
         mp::mp_transform<mp::mp_first, mp::mp_copy_if<mp::mp_list<std::remove_cvref_t<Args>...>, is_formula>>;
@@ -92,6 +93,7 @@ gradient_report check_gradient(const F& row_loss, Args&&... args) {
     static_assert(!mp::mp_empty<checked>::value,
                   "name the input to check: check_gradient(f, truth, truth = y)");
 
+    const default_environment environment;
     gradient_report worst;
     auto copies = std::tuple_cat(in_double(args)...);
     std::apply(

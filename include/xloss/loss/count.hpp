@@ -6,6 +6,7 @@
 
 #include <xloss/loss/bind.hpp>
 #include <xloss/loss/place.hpp>
+#include <xloss/support/float_environment.hpp>
 
 // `loss.count`: the divisor of a step that takes several calls.
 
@@ -48,7 +49,8 @@ private:
     };
 
     template <class Labels, class... Staged>
-    void add(Labels labels, Staged... args) const {
+    [[gnu::noinline]] void add(Labels labels, Staged... args) const {
+        const default_environment environment;
         const geometry batch = check_arguments<types>(args...);
         *total_ += bind_weighing<double, double>(batch, labels, args...)
                        .count(Reduction::divides_by, {0, batch.rows});

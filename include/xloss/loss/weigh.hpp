@@ -107,7 +107,8 @@ struct weighing {
 
         if (Labels != 0 && class_weight) check_class_weights();
         const bool labels_alone = !masks() && !weights();
-        buffers chunk;
+        simd::local<buffers, stack_bytes::row_buffers> storage;
+        buffers& chunk = *storage;
         rows.each_chunk([&](std::size_t first, std::size_t count) {
             if (labels_alone && labels_are_classes(first, count, chunk)) return;
             const T unmasked = weigh<true>(first, count, chunk);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <xloss/reduction/partial_loss.hpp>
+#include <xloss/support/float_environment.hpp>
 
 namespace xloss {
 
@@ -12,9 +13,10 @@ namespace xloss {
 class running_mean {
 public:
     /// 0 while no row has counted.
-    double value() const {
+    [[gnu::noinline]] double value() const {
+        const detail::default_environment environment;
         const double divisor = count();
-        return divisor == 0 ? 0 : sum_.value() / divisor;
+        return environment.result(divisor == 0 ? 0 : sum_.value() / divisor);
     }
 
     /// The rows so far, or their weights.

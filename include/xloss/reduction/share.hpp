@@ -7,6 +7,7 @@
 
 #include <xloss/reduction/partial_loss.hpp>
 #include <xloss/reduction/running_mean.hpp>
+#include <xloss/support/float_environment.hpp>
 
 namespace xloss {
 namespace detail {
@@ -49,7 +50,8 @@ public:
     }
 
     /// Adds a share of the same step. Throws if the two were counted apart.
-    basic_share& operator+=(const basic_share& other) {
+    [[gnu::noinline]] basic_share& operator+=(const basic_share& other) {
+        const default_environment environment;
         if (other.part_.empty()) return *this;
         if (!part_.empty() && (count_ != other.count_ || part_.most_divisor != other.part_.most_divisor)) {
             fail<std::logic_error>(
@@ -123,10 +125,14 @@ class reducer {
 public:
     /// The loss of the whole batch, from each replica's share of it. It has the same bits on all of them.
     /// Throws if the shares leave out rows of their step, or repeat some.
-    double reduce(const share& mine) const { return whole(mine).whole_value(); }
+    [[gnu::noinline]] double reduce(const share& mine) const {
+        const default_environment environment;
+        return whole(mine).whole_value();
+    }
 
     /// The same, and the batch joins a running mean.
-    double reduce(const share& mine, running_mean& mean) const {
+    [[gnu::noinline]] double reduce(const share& mine, running_mean& mean) const {
+        const default_environment environment;
         const partial_loss all = whole(mine);
         const double value = all.whole_value();
         mean.add(all);

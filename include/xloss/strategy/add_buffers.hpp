@@ -7,6 +7,7 @@
 #include <type_traits>
 
 #include <xloss/batch/split.hpp>
+#include <xloss/support/float_environment.hpp>
 
 namespace xloss::detail {
 
@@ -31,7 +32,8 @@ struct buffer_sum {
     std::size_t sources, targets;
 
     /// Does part `part` of `parts` of the work on `count` elements.
-    void add(std::size_t count, std::size_t part, std::size_t parts) const {
+    [[gnu::noinline]] void add(std::size_t count, std::size_t part, std::size_t parts) const {
+        const default_environment environment;
         const split blocks(count / block, part, parts);
         for (std::size_t b = blocks.begin(); b < blocks.end(); ++b) add_block(b * block, block);
         if (part + 1 == parts) add_block(count - count % block, count % block);
