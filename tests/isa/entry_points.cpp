@@ -12,7 +12,11 @@ bool call_everything(xl::strategy::mirrored& replicas, xl::view<const int> y, xl
         xl::make_loss<xl::reduction::SUM_OVER_GLOBAL_WEIGHT, xl::strategy::mirrored>(formula);
     replicas.run([&](auto& replica) {
         auto step = loss.count(replica, label = y, weight = w);
-        static_cast<void>(step.reduce(loss(step, label = y, logits = x, weight = w, grad(logits) = x)));
+        xl::share total;
+        total +=
+            loss(step, label = y, logits = x, weight = w, grad(logits) = x, xl::grad_scale = step.divisor());
+        xl::running_mean mean;
+        static_cast<void>(step.reduce(total) + step.reduce(total, mean) + mean.value());
         replica.all_reduce(x);
     });
     static_cast<void>(loss.count(replicas, label = y));

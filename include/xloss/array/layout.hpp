@@ -6,6 +6,7 @@
 #include <optional>
 
 #include <xloss/array/shape.hpp>
+#include <xloss/support/isa.hpp>
 
 namespace xloss::detail {
 
@@ -15,8 +16,8 @@ struct layout {
     using stride_list = std::array<std::ptrdiff_t, xloss::shape::max_rank>;
 
     // Were this constexpr, gcc would clear the whole with `rep stos`, which costs as much as all of staging.
-    layout() : strides{} {}
-    constexpr layout(const xloss::shape& lengths, const stride_list& steps = {})
+    XLOSS_PER_ISA layout() : strides{} {}
+    XLOSS_PER_ISA constexpr layout(const xloss::shape& lengths, const stride_list& steps = {})
         : shape(lengths), strides(steps) {}
 
     xloss::shape shape;
@@ -56,7 +57,7 @@ struct layout {
 
     /// Calls `visit(offset)` for each element, in row-major order.
     template <class Visit>
-    void for_each_offset(Visit visit) const {
+    XLOSS_PER_ISA void for_each_offset(Visit visit) const {
         const std::size_t rank = shape.rank();
         const std::ptrdiff_t n = rank == 0 ? 1 : extent(rank - 1), stride = rank == 0 ? 0 : strides[rank - 1];
         stride_list position{};
@@ -73,7 +74,7 @@ struct layout {
     }
 };
 
-constexpr layout row_major(const shape& lengths) {
+XLOSS_PER_ISA constexpr layout row_major(const shape& lengths) {
     layout dense{lengths};
     std::size_t stride = 1;
     for (std::size_t axis = lengths.rank(); axis-- > 0;) {

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include <xloss/array/footprint.hpp>
+#include <xloss/support/isa.hpp>
 
 namespace xloss::detail {
 
@@ -67,7 +68,7 @@ private:
     std::ptrdiff_t reach_ = 0;
 };
 
-[[gnu::cold]] inline std::vector<std::intptr_t> sorted_addresses(const footprint& a) {
+XLOSS_PER_ISA [[gnu::cold]] inline std::vector<std::intptr_t> sorted_addresses(const footprint& a) {
     std::vector<std::intptr_t> addresses;
     addresses.reserve(a.layout.shape.count());
     const auto origin = reinterpret_cast<std::intptr_t>(a.origin);
@@ -79,7 +80,8 @@ private:
 
 /// `overlap` for footprints whose address ranges meet. It solves for a common byte, and sorts the addresses
 /// if that takes more trials than there are elements.
-[[gnu::noinline, gnu::cold]] inline bool interleaved_overlap(const footprint& a, const footprint& b) {
+XLOSS_PER_ISA [[gnu::noinline, gnu::cold]] inline bool interleaved_overlap(const footprint& a,
+                                                                           const footprint& b) {
     // A common byte is some distance above a's first byte and some distance below b's last.
     lattice distances;
     distances.add(a);
@@ -103,7 +105,7 @@ inline bool overlap(const footprint& a, const footprint& b) {
 }
 
 /// Whether every index names the same element in both, axes of length 1 aside. False if either is empty.
-inline bool same_elements(const footprint& a, const footprint& b) {
+XLOSS_PER_ISA inline bool same_elements(const footprint& a, const footprint& b) {
     if (a.empty() || a.origin != b.origin || a.element_size != b.element_size) return false;
     const layout of_a = a.layout.squeezed(), of_b = b.layout.squeezed();
     return of_a.shape == of_b.shape && of_a.strides == of_b.strides;

@@ -10,6 +10,7 @@
 #include <type_traits>
 
 #include <xloss/support/fail.hpp>
+#include <xloss/support/isa.hpp>
 
 namespace xloss {
 namespace detail {
@@ -36,14 +37,14 @@ class shape {
 public:
     static constexpr std::size_t max_rank = 8;
 
-    constexpr shape() = default;
+    XLOSS_PER_ISA constexpr shape() = default;
 
-    constexpr shape(std::initializer_list<detail::length> lengths) {
+    XLOSS_PER_ISA constexpr shape(std::initializer_list<detail::length> lengths) {
         for (const auto n : lengths) push_back(n);
     }
 
     template <detail::integer_range R>
-    constexpr shape(const R& lengths) {
+    XLOSS_PER_ISA constexpr shape(const R& lengths) {
         for (const auto n : lengths) push_back(n);
     }
 

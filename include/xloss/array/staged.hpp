@@ -9,12 +9,13 @@
 #include <xloss/array/matrix.hpp>
 #include <xloss/array/source.hpp>
 #include <xloss/support/fail.hpp>
+#include <xloss/support/isa.hpp>
 
 namespace xloss::detail {
 
 /// Copies the elements of a layout, in row-major order, to consecutive places, or with `Back` from them.
 template <std::size_t Size, bool Back>
-[[gnu::noinline]] void copy_in_order(const footprint& array, void* consecutive) {
+XLOSS_PER_ISA [[gnu::noinline]] void copy_in_order(const footprint& array, void* consecutive) {
     auto* const origin = static_cast<std::byte*>(const_cast<void*>(array.origin));
     array.layout.for_each_offset(
         [=, next = static_cast<std::byte*>(consecutive)](std::ptrdiff_t offset) mutable {
@@ -34,7 +35,7 @@ class staged {
 public:
     /// Refers to `a`.
     template <strided_array A>
-    [[gnu::noinline]] explicit staged(A& a) : footprint_{source<A>::layout_of(a)} {
+    XLOSS_PER_ISA [[gnu::noinline]] explicit staged(A& a) : footprint_{source<A>::layout_of(a)} {
         static_assert(sizeof(typename source<A>::element) == sizeof(T),
                       "element_traits must name a type of the same size");
         if (shape().count() != 0) footprint_.place(source<A>::origin(a), sizeof(T));

@@ -6,6 +6,8 @@
 
 #include <boost/mp11/algorithm.hpp>
 
+#include <xloss/support/isa.hpp>
+
 namespace xloss {
 
 /// `key = value`. It refers to an lvalue and owns an rvalue, so a temporary never dangles.
@@ -25,7 +27,7 @@ template <class Key>
 struct keyword {
     template <class Value>
     // NOLINTNEXTLINE(misc-unconventional-assign-operator): it binds a name and assigns nothing
-    [[nodiscard]] constexpr argument<Key, Value> operator=(Value&& value) const {
+    XLOSS_PER_ISA [[nodiscard]] constexpr argument<Key, Value> operator=(Value&& value) const {
         return {std::forward<Value>(value)};
     }
 };

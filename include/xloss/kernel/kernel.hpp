@@ -50,7 +50,7 @@ template <class Frame, class Layout>
     simd::local<typename Layout::waiting_values, stack_budget<P, Layout>::waiting> row_storage;
     simd::local<typename Layout::memory, stack_budget<P, Layout>::memory> block_storage;
     auto& waiting = *row_storage;
-    offence found;
+    offence found{};
     Layout layout(call, rows, *block_storage, found);
     [[maybe_unused]] const row_stages<Frame> at_width_1(rows, 1);
     // No block is larger than the first, so what is the same for all rows is computed for that one alone.

@@ -7,7 +7,7 @@
 #include <utility>
 
 #include <xloss/program/groups.hpp>
-#include <xloss/simd/isa.hpp>
+#include <xloss/support/isa.hpp>
 
 // Which passes fetch the arrays ahead of their use.
 

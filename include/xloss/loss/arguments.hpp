@@ -11,10 +11,11 @@
 #include <xloss/loss/faults.hpp>
 #include <xloss/loss/geometry.hpp>
 #include <xloss/loss/signature.hpp>
+#include <xloss/support/isa.hpp>
 
 // A call's arguments once they are known to be right: what their types decide, and their run-time checks.
 
-namespace xloss::detail {
+namespace xloss::detail::XLOSS_ISA {
 
 /// The argument with its array type erased, or its number in the widest type.
 template <class Arg, class Key = typename Arg::key, class Value = typename Arg::value_type>
@@ -140,4 +141,4 @@ geometry check_arguments(const Staged&... args) {
     return batch;
 }
 
-}  // namespace xloss::detail
+}  // namespace xloss::detail::XLOSS_ISA

@@ -94,7 +94,7 @@ template <formula F, class... Args>
                   "name the input to check: check_gradient(f, truth, truth = y)");
 
     const default_environment environment;
-    gradient_report worst;
+    gradient_report worst{};
     auto copies = std::tuple_cat(in_double(args)...);
     std::apply(
         [&]<class... Copies>(Copies&... copy) {

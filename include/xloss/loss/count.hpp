@@ -79,7 +79,7 @@ tally sum_tallies(Place& where, const tally& local) {
 /// check the shares against, and `NONE` not at all.
 template <class Reduction, class Place>
 counted_step<Reduction::divides_by, Place> agree_on_step(Place& where, const tally& local) {
-    basis step;
+    basis step{};
     if constexpr (!one_of<Reduction, reduction::NONE>) step = basis::of(sum_tallies(where, local));
     if constexpr (Reduction::divides_by == divisor::one) step.divisor = 1;
     return {where, step};

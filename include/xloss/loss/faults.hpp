@@ -8,10 +8,11 @@
 
 #include <xloss/loss/geometry.hpp>
 #include <xloss/support/fail.hpp>
+#include <xloss/support/isa.hpp>
 
 // The wording of the faults that lie in an array's contents, for every kind of kernel.
 
-namespace xloss::detail {
+namespace xloss::detail::XLOSS_ISA {
 
 /// A row, as an error message names it.
 struct row_of {
@@ -83,4 +84,4 @@ T gradient_multiplier(double scale, double by) {
          ", but a probability lies in [0, 1]. Scores from before a softmax or sigmoid are logits");
 }
 
-}  // namespace xloss::detail
+}  // namespace xloss::detail::XLOSS_ISA

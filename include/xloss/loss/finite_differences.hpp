@@ -10,6 +10,7 @@
 #include <vector>
 
 #include <xloss/array/tensor.hpp>
+#include <xloss/support/isa.hpp>
 
 // The numerical half of `check_gradient`, which knows nothing of formulas.
 
@@ -24,7 +25,7 @@ struct gradient_report {
     /// Their difference, relative to the largest of them and a thousandth of max(1, the row's loss).
     double error = 0;
 
-    bool passed(double tolerance = 1e-5) const { return error <= tolerance; }
+    XLOSS_PER_ISA bool passed(double tolerance = 1e-5) const { return error <= tolerance; }
 
     friend std::ostream& operator<<(std::ostream& stream, const gradient_report& r) {
         return stream << "worst at " << r.input << '[' << r.row << ", " << r.column << "]: gradient "
@@ -34,7 +35,7 @@ struct gradient_report {
 
 }  // namespace xloss
 
-namespace xloss::detail {
+namespace xloss::detail::XLOSS_ISA {
 
 /// Compares the gradient by one input with central differences. Rows are independent, so one call moves a
 /// column in all of them.
@@ -166,4 +167,4 @@ private:
     }
 };
 
-}  // namespace xloss::detail
+}  // namespace xloss::detail::XLOSS_ISA

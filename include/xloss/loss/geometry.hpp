@@ -14,10 +14,11 @@
 #include <xloss/array/overlap.hpp>
 #include <xloss/program/program.hpp>
 #include <xloss/support/fail.hpp>
+#include <xloss/support/isa.hpp>
 
 // The run-time checks on a call's arrays as wholes: their shapes, and the memory that they share.
 
-namespace xloss::detail {
+namespace xloss::detail::XLOSS_ISA {
 
 /// The shape that an argument must have.
 enum class extent : std::uint8_t {
@@ -228,4 +229,4 @@ inline void check_overlaps(std::span<const array_argument> arrays) {
     }
 }
 
-}  // namespace xloss::detail
+}  // namespace xloss::detail::XLOSS_ISA

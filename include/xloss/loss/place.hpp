@@ -8,6 +8,7 @@
 #include <xloss/loss/signature.hpp>
 #include <xloss/reduction/share.hpp>
 #include <xloss/strategy/replica.hpp>
+#include <xloss/support/isa.hpp>
 
 // Where a call runs. Its first argument says so: a replica, a strategy, a step, `once(replica)`, or nothing.
 
@@ -17,7 +18,7 @@ namespace detail {
 
 /// The place of a `one_device` call: there is nobody to add with.
 struct alone {
-    static constexpr double gradient_factor() { return 1; }
+    XLOSS_PER_ISA static constexpr double gradient_factor() { return 1; }
 
     template <class T>
     static const T& sum(const T& local) {
@@ -40,7 +41,7 @@ public:
     counted_step(Place& where, const detail::basis& found) : where_(&where), basis_(found) {}
 
     /// The unmasked rows of the whole step, or their weights; 1 under `SUM`.
-    double divisor() const { return basis_.divisor; }
+    XLOSS_PER_ISA double divisor() const { return basis_.divisor; }
 
     Place& place() const { return *where_; }
     const detail::basis& basis() const { return basis_; }

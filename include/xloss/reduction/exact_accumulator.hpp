@@ -4,13 +4,15 @@
 #include <cstdint>
 #include <limits>
 
+#include <xloss/support/isa.hpp>
+
 namespace xloss::detail {
 
 /// The exact sum of any number of doubles, and so the same whatever their order or grouping.
 /// It is a fixed-point number wide enough for 2^64 terms of any size. Trivially copyable.
 class exact_accumulator {
 public:
-    [[gnu::noinline]] constexpr void add(double term) {
+    XLOSS_PER_ISA [[gnu::noinline]] constexpr void add(double term) {
         const auto bits = std::bit_cast<std::uint64_t>(term);
         const bool negative = bits >> 63;
         const auto exponent = static_cast<unsigned>(bits >> 52 & 0x7ff);
@@ -41,7 +43,7 @@ public:
 
     /// The sum, rounded once to nearest even; +0 if it is zero. With an infinite or NaN term, it is the IEEE
     /// sum of those terms.
-    [[gnu::noinline]] constexpr double value() const {
+    XLOSS_PER_ISA [[gnu::noinline]] constexpr double value() const {
         using limits = std::numeric_limits<double>;
         if (specials_ == seen_infinity) return limits::infinity();
         if (specials_ == seen_minus_infinity) return -limits::infinity();
@@ -93,7 +95,7 @@ private:
     }
 
     /// The bits of the double nearest to what `carry_into` wrote, which is not negative.
-    constexpr std::uint64_t rounded(const std::int64_t* magnitude) const {
+    XLOSS_PER_ISA constexpr std::uint64_t rounded(const std::int64_t* magnitude) const {
         const auto first = static_cast<int>(begin_);
         const auto digit = [&](int i) { return i < first ? 0 : static_cast<std::uint64_t>(magnitude[i]); };
         auto top = static_cast<int>(end_);

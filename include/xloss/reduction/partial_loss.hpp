@@ -9,6 +9,7 @@
 #include <xloss/reduction/exact_accumulator.hpp>
 #include <xloss/reduction/tally.hpp>
 #include <xloss/support/fail.hpp>
+#include <xloss/support/isa.hpp>
 
 namespace xloss::detail {
 
@@ -28,15 +29,17 @@ struct partial_loss {
     std::uint64_t step_rows = unknown;
     double step_counted = 0;
 
-    bool empty() const { return least_divisor > most_divisor; }
+    XLOSS_PER_ISA partial_loss() = default;
 
-    void set(const basis& step) {
+    XLOSS_PER_ISA bool empty() const { return least_divisor > most_divisor; }
+
+    XLOSS_PER_ISA void set(const basis& step) {
         least_divisor = most_divisor = step.divisor;
         step_rows = step.rows.value_or(unknown);
         step_counted = step.counted;
     }
 
-    partial_loss& operator+=(const partial_loss& other) {
+    XLOSS_PER_ISA partial_loss& operator+=(const partial_loss& other) {
         sum += other.sum;
         rows += other.rows;
         counted += other.counted;
@@ -49,7 +52,7 @@ struct partial_loss {
     }
 
     /// These rows' part of the loss: 0 for a zero divisor. Throws if they do not fit in their step.
-    [[gnu::noinline]] double value() const {
+    XLOSS_PER_ISA [[gnu::noinline]] double value() const {
         if (empty()) return 0;
         if (least_divisor != most_divisor) {
             fail("reduce: one replica's share has the divisor ", least_divisor, " and another's has ",
@@ -60,14 +63,14 @@ struct partial_loss {
     }
 
     /// The loss of the whole step. It also throws if rows that count are missing.
-    double whole_value() const {
+    XLOSS_PER_ISA double whole_value() const {
         const double loss = value();
         if (step_rows != unknown && miscounted()) fail_to_cover();
         return loss;
     }
 
 private:
-    bool miscounted() const { return std::abs(counted - step_counted) > slack * step_counted; }
+    XLOSS_PER_ISA bool miscounted() const { return std::abs(counted - step_counted) > slack * step_counted; }
 
     [[noreturn, gnu::cold]] void fail_to_cover() const {
         fail<std::logic_error>(

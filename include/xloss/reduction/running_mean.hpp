@@ -2,6 +2,7 @@
 
 #include <xloss/reduction/partial_loss.hpp>
 #include <xloss/support/float_environment.hpp>
+#include <xloss/support/isa.hpp>
 
 namespace xloss {
 
@@ -13,16 +14,16 @@ namespace xloss {
 class running_mean {
 public:
     /// 0 while no row has counted.
-    [[gnu::noinline]] double value() const {
+    XLOSS_PER_ISA [[gnu::noinline]] double value() const {
         const detail::default_environment environment;
         const double divisor = count();
         return environment.result(divisor == 0 ? 0 : sum_.value() / divisor);
     }
 
     /// The rows so far, or their weights.
-    double count() const { return count_.value(); }
+    XLOSS_PER_ISA double count() const { return count_.value(); }
 
-    void add(const detail::partial_loss& total) {
+    XLOSS_PER_ISA void add(const detail::partial_loss& total) {
         sum_ += total.sum;
         // A whole step's count has the same bits on any split.
         count_.add(total.rows == total.step_rows ? total.step_counted : total.counted);

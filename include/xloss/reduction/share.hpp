@@ -8,6 +8,7 @@
 #include <xloss/reduction/partial_loss.hpp>
 #include <xloss/reduction/running_mean.hpp>
 #include <xloss/support/float_environment.hpp>
+#include <xloss/support/isa.hpp>
 
 namespace xloss {
 namespace detail {
@@ -50,7 +51,7 @@ public:
     }
 
     /// Adds a share of the same step. Throws if the two were counted apart.
-    [[gnu::noinline]] basic_share& operator+=(const basic_share& other) {
+    XLOSS_PER_ISA [[gnu::noinline]] basic_share& operator+=(const basic_share& other) {
         const default_environment environment;
         if (other.part_.empty()) return *this;
         if (!part_.empty() && (count_ != other.count_ || part_.most_divisor != other.part_.most_divisor)) {
@@ -125,13 +126,13 @@ class reducer {
 public:
     /// The loss of the whole batch, from each replica's share of it. It has the same bits on all of them.
     /// Throws if the shares leave out rows of their step, or repeat some.
-    [[gnu::noinline]] double reduce(const share& mine) const {
+    XLOSS_PER_ISA [[gnu::noinline]] double reduce(const share& mine) const {
         const default_environment environment;
         return whole(mine).whole_value();
     }
 
     /// The same, and the batch joins a running mean.
-    [[gnu::noinline]] double reduce(const share& mine, running_mean& mean) const {
+    XLOSS_PER_ISA [[gnu::noinline]] double reduce(const share& mine, running_mean& mean) const {
         const default_environment environment;
         const partial_loss all = whole(mine);
         const double value = all.whole_value();

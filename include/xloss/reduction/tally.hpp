@@ -5,6 +5,7 @@
 #include <optional>
 
 #include <xloss/reduction/exact_accumulator.hpp>
+#include <xloss/support/isa.hpp>
 
 namespace xloss::detail {
 
@@ -38,7 +39,9 @@ struct basis {
     double counted = divisor;             ///< what those rows count as, even if the loss does not divide
 
     /// The basis of everything in `total`. No two calls give the same one.
-    static basis of(const tally& total) { return {total.counted.value(), next_count_id(), total.rows}; }
+    XLOSS_PER_ISA static basis of(const tally& total) {
+        return {total.counted.value(), next_count_id(), total.rows};
+    }
 };
 
 }  // namespace xloss::detail

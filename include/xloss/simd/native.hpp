@@ -7,10 +7,10 @@
 #include <type_traits>
 #include <utility>
 
-#include <xloss/simd/isa.hpp>
 #include <xloss/simd/strict.hpp>
 #include <xloss/simd/target.hpp>
 #include <xloss/support/inline.hpp>
+#include <xloss/support/isa.hpp>
 
 #if defined(__SSE2__)
 #include <immintrin.h>

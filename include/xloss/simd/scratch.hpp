@@ -6,8 +6,8 @@
 #include <type_traits>
 #include <utility>
 
-#include <xloss/simd/isa.hpp>
 #include <xloss/support/inline.hpp>
+#include <xloss/support/isa.hpp>
 
 // Working memory that is too large for the stack.
 

@@ -3,8 +3,8 @@
 #include <cmath>
 #include <cstddef>
 
-#include <xloss/simd/isa.hpp>
 #include <xloss/support/inline.hpp>
+#include <xloss/support/isa.hpp>
 
 // The size of a register, and its masks. xsimd gives them on x86 and 64-bit Arm. Any other processor gets GNU
 // vectors of 128 bits, which its compiler maps to what it has.

@@ -8,20 +8,21 @@
 
 #include <xloss/batch/split.hpp>
 #include <xloss/support/float_environment.hpp>
+#include <xloss/support/isa.hpp>
 
 namespace xloss::detail {
 
 // By bytes, because the caller's 16-bit type need not be ours.
 
 template <class T>
-T load_element(const T* element) {
+XLOSS_PER_ISA T load_element(const T* element) {
     T value;
     std::memcpy(&value, element, sizeof(T));
     return value;
 }
 
 template <class T>
-void store_element(T* element, T value) {
+XLOSS_PER_ISA void store_element(T* element, T value) {
     std::memcpy(element, &value, sizeof(T));
 }
 
@@ -42,7 +43,7 @@ struct buffer_sum {
     static constexpr std::integral_constant<std::size_t, 512 / sizeof(T)> block{};
 
     /// A constant `size` and a local total let compilers vectorise this at -O2.
-    void add_block(std::size_t first, auto size) const {
+    XLOSS_PER_ISA void add_block(std::size_t first, auto size) const {
         using wide = std::conditional_t<std::is_arithmetic_v<T>, T, float>;  // 16-bit floats round once
         std::array<wide, block> total;
         const T* const start = buffer(0) + first;

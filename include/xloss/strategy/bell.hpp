@@ -10,6 +10,7 @@
 #include <thread>
 
 #include <xloss/strategy/fork_detector.hpp>
+#include <xloss/support/isa.hpp>
 
 namespace xloss::detail {
 
@@ -34,7 +35,7 @@ public:
 
     /// Spins, which is quickest when each thread has a core; then yields, which is quickest when threads
     /// outnumber cores; then sleeps. After a `fork` nobody is left to ring, so the child gives up instead.
-    void wait_until(std::predicate auto ready) {
+    XLOSS_PER_ISA void wait_until(std::predicate auto ready) {
         for (int spin = 0; spin < spins; ++spin) {
             if (ready()) return;
             spin_pause();

@@ -15,6 +15,7 @@
 #include <xloss/strategy/placement.hpp>
 #include <xloss/strategy/replica.hpp>
 #include <xloss/support/fail.hpp>
+#include <xloss/support/isa.hpp>
 
 namespace xloss::strategy {
 
@@ -56,7 +57,7 @@ public:
     xloss::shard shard(std::size_t total) const { return xloss::shard(total, 0, 1); }
 
     /// What a loss multiplies this replica's gradients by, so that their exchange gives the global gradient.
-    double gradient_factor() const {
+    XLOSS_PER_ISA double gradient_factor() const {
         return std::same_as<Exchange, averaged> ? static_cast<double>(count()) : 1;
     }
 

@@ -14,6 +14,7 @@
 #include <xloss/strategy/rendezvous.hpp>
 #include <xloss/strategy/thread_team.hpp>
 #include <xloss/support/fail.hpp>
+#include <xloss/support/isa.hpp>
 
 namespace xloss::detail {
 
@@ -26,7 +27,8 @@ public:
     std::size_t size() const { return count(); }
 
 protected:
-    explicit local_replicas(const placement& where) : placement(where), pool_(new thread_pool(where)) {}
+    XLOSS_PER_ISA explicit local_replicas(const placement& where)
+        : placement(where), pool_(new thread_pool(where)) {}
 
     ~local_replicas() { delete pool_.load(); }
 
@@ -60,7 +62,7 @@ protected:
 
 private:
     struct thread_pool {
-        explicit thread_pool(const placement& where)
+        XLOSS_PER_ISA explicit thread_pool(const placement& where)
             : meeting(where.local_count(), where.first_replica()), team(where.local_count()) {}
 
         rendezvous meeting;
@@ -70,7 +72,7 @@ private:
     };
 
     /// A forked child starts its own threads. Of several callers that race to do so, one wins.
-    thread_pool& live_pool() {
+    XLOSS_PER_ISA thread_pool& live_pool() {
         thread_pool* pool = pool_;
         if (!pool->team.inherited()) return *pool;
         auto fresh = std::make_unique<thread_pool>(*this);

@@ -15,6 +15,7 @@
 #include <xloss/strategy/bell.hpp>
 #include <xloss/strategy/message.hpp>
 #include <xloss/support/fail.hpp>
+#include <xloss/support/isa.hpp>
 
 namespace xloss::detail {
 
@@ -84,7 +85,7 @@ public:
     }
 
     /// Once all have left: makes ready for another run, and throws what went wrong in this one.
-    void conclude() {
+    XLOSS_PER_ISA void conclude() {
         closed_.store(false, std::memory_order_relaxed);
         // After a clean run the rounds carry on, which leaves each seat in its own core's cache.
         if (!failed_) return;

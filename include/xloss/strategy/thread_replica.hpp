@@ -10,6 +10,7 @@
 #include <xloss/strategy/placement.hpp>
 #include <xloss/strategy/rendezvous.hpp>
 #include <xloss/strategy/replica.hpp>
+#include <xloss/support/isa.hpp>
 
 namespace xloss::detail {
 
@@ -27,7 +28,7 @@ public:
     thread_replica& operator=(const thread_replica&) = delete;
 
     /// `all_reduce` adds the gradients, so a loss does not scale them.
-    static constexpr double gradient_factor() { return 1; }
+    XLOSS_PER_ISA static constexpr double gradient_factor() { return 1; }
 
     /// Among the replicas of all processes.
     std::size_t index() const { return first_replica() + member_; }
@@ -51,7 +52,7 @@ public:
 
     /// The sum of a small value over the replicas, added with `+=` in their order.
     template <small_message T>
-    T sum(const T& local) const {
+    XLOSS_PER_ISA T sum(const T& local) const {
         const T total = meeting_.gather(member_, collective_name<T>, local, [&] {
             T terms = meeting_.received<T>(member_, 0);
             for (std::size_t m = 1; m < local_count(); ++m) terms += meeting_.received<T>(member_, m);

@@ -12,13 +12,14 @@
 
 #include <xloss/strategy/bell.hpp>
 #include <xloss/strategy/fork_detector.hpp>
+#include <xloss/support/isa.hpp>
 
 namespace xloss::detail {
 
 /// Persistent threads that run one job together. Member 0 is whoever calls `run`.
 class thread_team {
 public:
-    explicit thread_team(std::size_t size) {
+    XLOSS_PER_ISA explicit thread_team(std::size_t size) {
         workers_.reserve(size - 1);
         for (std::size_t member = 1; member < size; ++member) {
             worker& next = workers_.emplace_back(worker{this, member, {}});

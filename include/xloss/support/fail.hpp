@@ -4,6 +4,8 @@
 #include <sstream>
 #include <stdexcept>
 
+#include <xloss/support/isa.hpp>
+
 namespace xloss::detail {
 
 /// A reference to anything that streams. With it, one function builds every message.
@@ -17,7 +19,7 @@ public:
 
 private:
     template <class T>
-    static void write(std::ostream& stream, const void* value) {
+    XLOSS_PER_ISA static void write(std::ostream& stream, const void* value) {
         stream << *static_cast<const T*>(value);
     }
     static void write_text(std::ostream& stream, const void* text) {
@@ -29,7 +31,8 @@ private:
 };
 
 template <class Error>
-[[noreturn, gnu::cold, gnu::noinline]] void throw_message(std::initializer_list<message_part> parts) {
+XLOSS_PER_ISA [[noreturn, gnu::cold, gnu::noinline]] void throw_message(
+    std::initializer_list<message_part> parts) {
     std::ostringstream message;
     message.precision(9);  // enough to tell a float just above 1 from 1
     message << "xloss: ";

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include <xloss/support/inline.hpp>
+#include <xloss/support/isa.hpp>
 
 // A kernel computes both sides of a branch and the lanes past a row's end, so valid input raises every kind
 // of floating-point exception. Its exp, its exact sum and its bits also depend on rounding to nearest, and on
@@ -21,7 +22,7 @@ public:
     default_environment(const default_environment&) = delete;
     default_environment& operator=(const default_environment&) = delete;
 
-    XLOSS_INLINE double result(double value) const {
+    XLOSS_PER_ISA XLOSS_INLINE double result(double value) const {
         asm volatile("" : "+m"(value));
         return value;
     }

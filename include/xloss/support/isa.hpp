@@ -53,6 +53,17 @@
 /// Written as in `namespace xloss::detail::XLOSS_ISA {`.
 #define XLOSS_ISA inline XLOSS_ISA_NAME
 
+#define XLOSS_ISA_QUOTE(vectors, fma, f16c) #vectors #fma #f16c
+#define XLOSS_ISA_TEXT(vectors, fma, f16c) XLOSS_ISA_QUOTE(vectors, fma, f16c)
+
+/// Gives a function outside XLOSS_ISA a symbol for each instruction set. It is for those that use
+/// floating-point or vector registers, and belong to types that units share.
+#if defined(__NVCC__)  // it warns of a tag on a template
+#define XLOSS_PER_ISA
+#else
+#define XLOSS_PER_ISA [[gnu::abi_tag(XLOSS_ISA_TEXT(XLOSS_ISA_VECTORS, XLOSS_ISA_FMA, XLOSS_ISA_F16C))]]
+#endif
+
 namespace xloss {
 
 // The tag carries the name on to a program's own variables that hold a loss, and functions that return one.
