@@ -13,15 +13,15 @@
 
 namespace xloss::detail {
 
+template <class A>
+concept floating_array = array<A> && std::floating_point<element_t<A>>;
+
 /// The first of `entries` in which an array of the batch is not finite, or else `entries`.
 template <any_bundle Batch>
 std::size_t first_non_finite_input(const Batch& batch, std::size_t entries) {
     std::size_t first = entries;
     mp::mp_for_each<typename Batch::keys>([&]<class Key>(Key) {
-        if constexpr (requires {
-                          requires array<held<Batch, Key>> &&
-                              std::floating_point<element_t<held<Batch, Key>>>;
-                      }) {
+        if constexpr (floating_array<held<Batch, Key>>) {
             auto input = stage_input(batch[keyword<Key>{}]);
             if (input.shape().rank() == 0 || input.shape()[0] != entries) return;
             const auto elements = input.as_matrix(0);
