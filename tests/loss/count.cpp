@@ -1,4 +1,3 @@
-#include <type_traits>
 #include <vector>
 
 #include "fixtures.hpp"
@@ -77,10 +76,9 @@ TEST_CASE("shares that do not fit their step throw") {
                       Contains("sum of means") && Contains("loss.count("));
 }
 
-TEMPLATE_TEST_CASE("reduce throws unless it gets each counted micro-batch once", "", SUM,
-                   SUM_OVER_GLOBAL_BATCH) {
+TEST_CASE("reduce throws unless it gets each counted micro-batch once") {
     const floats p{3, 3};
-    const auto loss = xl::make_loss<TestType, mirrored>(identity);
+    const auto loss = xl::make_loss<SUM_OVER_GLOBAL_BATCH, mirrored>(identity);
     mirrored replicas{2};
     xl::running_mean epoch;
     // Each replica counts two micro-batches, and adds `first` or `second` shares.
@@ -99,7 +97,7 @@ TEMPLATE_TEST_CASE("reduce throws unless it gets each counted micro-batch once",
     CHECK_THROWS_WITH(reduced(0, 2), Contains("cover 4 rows"));
     CHECK_THROWS_WITH(reduced(0, 0), Contains("cover 0 rows"));
     CHECK_THROWS_WITH(reduced(3, 2), Contains("cover 10 rows"));
-    CHECK(reduced(2, 2) == (std::is_same_v<TestType, SUM> ? 24 : 3));
+    CHECK(reduced(2, 2) == 3);
     CHECK(epoch.value() == 3);
     CHECK(epoch.count() == 8);
 }

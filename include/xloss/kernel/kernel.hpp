@@ -32,7 +32,7 @@ XLOSS_INLINE void gather(indices<Ids...> /*list*/, [[maybe_unused]] const Frame&
 /// register. The row values of a single loop count as spills, since a compiler keeps them in registers.
 template <class P, class Layout>
 struct stack_budget {
-    static constexpr std::size_t spills = P::value.code.size * sizeof(simd::lanes<float>);
+    static constexpr std::size_t spills = P::value.plan.instructions * sizeof(simd::lanes<float>);
     static constexpr std::size_t left = std::max(spills, stack_bytes::blocks_and_spills) - spills;
     static constexpr std::size_t needed = sizeof(typename Layout::waiting_values);
 

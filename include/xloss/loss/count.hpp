@@ -75,14 +75,14 @@ tally sum_tallies(Place& where, const tally& local) {
     }
 }
 
-/// The step of all that the replicas at `where` have counted. `SUM` needs the count only for `reduce` to
-/// check the shares against, and `NONE` not at all.
+/// The step of all that the replicas at `where` have counted. A loss that does not divide needs no count.
 template <class Reduction, class Place>
 counted_step<Reduction::divides_by, Place> agree_on_step(Place& where, const tally& local) {
-    basis step{};
-    if constexpr (!one_of<Reduction, reduction::NONE>) step = basis::of(sum_tallies(where, local));
-    if constexpr (Reduction::divides_by == divisor::one) step.divisor = 1;
-    return {where, step};
+    if constexpr (Reduction::divides_by == divisor::one) {
+        return {where, basis{}};
+    } else {
+        return {where, basis::of(sum_tallies(where, local))};
+    }
 }
 
 }  // namespace xloss::detail::XLOSS_ISA

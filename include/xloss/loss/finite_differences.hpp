@@ -148,22 +148,23 @@ private:
     }
 
     /// The sample that speaks for an element: its own, or the worse of those beside it.
-    sample verdict(const sample& below, const sample& here, const sample& above) const {
-        if (std::isnan(here.value) || std::isnan(here.analytic)) return here;
-        if (!below.is_finite() && !above.is_finite()) return here;
+    sample verdict(const sample& below, const sample& centre, const sample& above) const {
+        if (std::isnan(centre.value) || std::isnan(centre.analytic)) return centre;
+        if (!below.is_finite() && !above.is_finite()) return centre;
         const bool both_sides = below.is_finite() && above.is_finite();
         const sample& beside =
             !above.is_finite() || (both_sides && below.error() > above.error()) ? below : above;
-        if (beside.error() > here.error() / 2) return here;
+        if (beside.error() > centre.error() / 2) return centre;
         if (!both_sides || may_be_discrete) return beside;
 
         // Where the loss has a slope on each side, its gradient must lie between the two.
-        const auto [low, high] = std::minmax(here.backward, here.forward);
+        const auto [low, high] = std::minmax(centre.backward, centre.forward);
         const double steepest =
-            std::max({std::abs(below.central), std::abs(above.central), here.least_slope()});
+            std::max({std::abs(below.central), std::abs(above.central), centre.least_slope()});
         const bool has_slopes = std::max(std::abs(low), std::abs(high)) <= 10 * steepest;
         const double slack = (high - low) / 100;
-        return has_slopes && (here.analytic < low - slack || here.analytic > high + slack) ? here : beside;
+        return has_slopes && (centre.analytic < low - slack || centre.analytic > high + slack) ? centre
+                                                                                               : beside;
     }
 };
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <cstdint>
+#include <limits>
 #include <type_traits>
 
 #include <xloss/program/execute.hpp>
@@ -36,6 +37,14 @@ constexpr shortcut shortcut_in(const graph& code, int id, int pass, bool finite)
     }
 }
 
+/// x as a `T`. Converting what is outside its range would be undefined, and makes nvcc warn.
+template <class T>
+constexpr T rounded_to(double x) {
+    using limits = std::numeric_limits<T>;
+    if (x > limits::max() || x < limits::lowest()) return x > 0 ? limits::infinity() : -limits::infinity();
+    return x != 0 && -limits::denorm_min() < x && x < limits::denorm_min() ? 0 : static_cast<T>(x);
+}
+
 /// Fills a register from those of its operands. It names no program, so that all programs share its code.
 template <op Code, int Arity, shortcut Way, std::uint64_t Literal, double (*Function)(double, double, double)>
 struct computed_register {
@@ -43,7 +52,7 @@ struct computed_register {
     static XLOSS_PORTABLE void fill(V& result, [[maybe_unused]] A& a, [[maybe_unused]] B& b,
                                     [[maybe_unused]] C& c, int /*fetch*/) {
         // clang-format off
-        if constexpr (Code == op::literal) result = V(static_cast<typename V::value_type>(literal));
+        if constexpr (Code == op::literal) result = V(literal<typename V::value_type>);
         else if constexpr (Code == op::call) result = each_lane(Function, a, b, c);
         else if constexpr (Way == shortcut::finite) result = a - b;
         else if constexpr (Way == shortcut::else_zero) result = keep(a, b);
@@ -56,7 +65,8 @@ struct computed_register {
         // clang-format on
     }
 
-    static constexpr double literal = std::bit_cast<double>(Literal);
+    template <class T>
+    static constexpr T literal = rounded_to<T>(std::bit_cast<double>(Literal));
 };
 
 template <int Id>

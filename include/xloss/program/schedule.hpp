@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cstddef>
 #include <cstdint>
 
 #include <xloss/program/graph.hpp>
@@ -29,6 +30,7 @@ struct schedule {
     use uses[max_instructions]{};
     int stages = 0;  ///< those with passes. The row instructions of one more follow.
     int passes = 0;
+    std::size_t instructions = 0;      ///< those that are needed
     int first_pass[max_stages + 1]{};  ///< by stage
     int kept = 0;                      ///< the places in the scratch
     int lasting = 0;                   ///< the first of them, whose values outlive a stage
@@ -48,6 +50,7 @@ struct schedule {
         }
         for (int id = code.size - 1; id >= 0; --id) {
             if (!uses[id].needed) continue;
+            ++instructions;
             stages = std::max(stages, code[id].stage);
             if (stages > max_stages) the_formula_is_too_large_split_it_into_several_losses();
             for (const int operand : code[id].operands) {

@@ -27,7 +27,6 @@ struct partial_loss {
     double least_divisor = std::numeric_limits<double>::infinity();
     double most_divisor = 0;
     std::uint64_t step_rows = unknown;
-    double step_counted = 0;
 
     XLOSS_PER_ISA partial_loss() = default;
 
@@ -36,7 +35,6 @@ struct partial_loss {
     XLOSS_PER_ISA void set(const basis& step) {
         least_divisor = most_divisor = step.divisor;
         step_rows = step.rows.value_or(unknown);
-        step_counted = step.counted;
     }
 
     XLOSS_PER_ISA partial_loss& operator+=(const partial_loss& other) {
@@ -47,7 +45,6 @@ struct partial_loss {
         least_divisor = std::min(least_divisor, other.least_divisor);
         most_divisor = std::max(most_divisor, other.most_divisor);
         step_rows = std::min(step_rows, other.step_rows);
-        step_counted = std::max(step_counted, other.step_counted);
         return *this;
     }
 
@@ -70,12 +67,12 @@ struct partial_loss {
     }
 
 private:
-    XLOSS_PER_ISA bool miscounted() const { return std::abs(counted - step_counted) > slack * step_counted; }
+    XLOSS_PER_ISA bool miscounted() const { return std::abs(counted - most_divisor) > slack * most_divisor; }
 
     [[noreturn, gnu::cold]] void fail_to_cover() const {
         fail<std::logic_error>(
             "reduce: the shares cover ", rows, " rows that count as ", counted, ", but their step has ",
-            step_rows, " rows that count as ", step_counted,
+            step_rows, " rows that count as ", most_divisor,
             ". Call the loss on every micro-batch, add each share once, and reduce their sum. Give count the "
             "labels, masks and weights that the calls get, and use one step for each loss");
     }

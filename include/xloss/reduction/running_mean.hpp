@@ -26,7 +26,7 @@ public:
     XLOSS_PER_ISA void add(const detail::partial_loss& total) {
         sum_ += total.sum;
         // A whole step's count has the same bits on any split.
-        count_.add(total.rows == total.step_rows ? total.step_counted : total.counted);
+        count_.add(total.rows == total.step_rows ? total.most_divisor : total.counted);
     }
 
 private:

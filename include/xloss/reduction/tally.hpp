@@ -36,7 +36,6 @@ struct basis {
     double divisor = 1;
     std::uint64_t count = 0;              ///< which count found it; 0 if it was known beforehand
     std::optional<std::uint64_t> rows{};  ///< the rows that it stands for, if that is known
-    double counted = divisor;             ///< what those rows count as, even if the loss does not divide
 
     /// The basis of everything in `total`. No two calls give the same one.
     XLOSS_PER_ISA static basis of(const tally& total) {
