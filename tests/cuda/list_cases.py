@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Usage: list_cases.py PACK. Prints a line for solvers.cu for each kernel that the reference cases need.
 
-Up to PACK formulas of the same inputs share a kernel, as branches of `where`, which is much quicker to build.
+Up to PACK formulas share a kernel, as branches of `where`, which is much quicker to build.
 """
 
 import json
@@ -10,15 +10,14 @@ from collections import defaultdict
 from pathlib import Path
 
 DATA = Path(__file__).parent.parent / "data"
-KEYWORDS = {"class_weight", "global_batch", "ignore_label", "mask", "weight"}
 
 
 def is_one_column(rows: object) -> bool:
     return isinstance(rows, list) and isinstance(rows[0], list) and len(rows[0]) == 1
 
 
-def groups() -> dict[tuple[str, frozenset[str], bool], list[str]]:
-    """The formulas that may share a kernel. Those used on one column stay apart, since a softmax refuses it."""
+def groups() -> dict[tuple[str, bool, bool], list[str]]:
+    """The formulas that may share a kernel. Those used on one column stay apart, as a softmax refuses it."""
     cases = defaultdict(list)
     for name in ("catalogue", "reductions", "edges", "textbook"):
         for case in json.loads((DATA / f"{name}.json").read_text()):
@@ -26,7 +25,7 @@ def groups() -> dict[tuple[str, frozenset[str], bool], list[str]]:
     found = defaultdict(list)
     for (reduction, formula), its in cases.items():
         narrow = any(is_one_column(rows) for c in its if "value" in c for rows in c["inputs"].values())
-        found[reduction, frozenset(its[0]["inputs"].keys() - KEYWORDS), narrow].append(formula)
+        found[reduction, "label" in its[0]["inputs"], narrow].append(formula)
     return found
 
 

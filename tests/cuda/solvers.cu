@@ -71,7 +71,7 @@ public:
     auto reals(const std::string& key) { return place(reals_, key); }
     auto integers(const std::string& key) { return place(integers_, key); }
     auto gradient(const std::string& key) {
-        return *gradients_.try_emplace(key, problem_.arrays.at(key).shape).first->second;
+        return *gradients_.try_emplace(key, table_of(key).shape).first->second;
     }
 
     answer read(bool each_row, double value) const {
@@ -86,10 +86,18 @@ public:
     buffer<real_type> values;
 
 private:
+    /// An input that only other formulas of the same kernel read is a half throughout.
+    table table_of(const std::string& key) const {
+        if (problem_.arrays.contains(key)) return problem_.arrays.at(key);
+        xloss::shape lengths = problem_.leading;
+        lengths.push_back(problem_.arrays.at("class_weight").data.size());
+        return {lengths, std::vector(lengths.count(), 0.5)};
+    }
+
     template <class T>
     auto place(std::map<std::string, buffer<T>>& among, const std::string& key)
         -> decltype(*std::declval<buffer<T>&>()) {
-        const table& from = problem_.arrays.at(key);
+        const table from = table_of(key);
         return *among.try_emplace(key, from.shape, std::vector<T>(from.data.begin(), from.data.end()))
                     .first->second;
     }
