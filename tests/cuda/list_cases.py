@@ -12,20 +12,25 @@ from pathlib import Path
 DATA = Path(__file__).parent.parent / "data"
 
 
+def numbers(nested: object) -> list[float]:
+    return [x for part in nested for x in numbers(part)] if isinstance(nested, list) else [float(str(nested))]
+
+
 def is_one_column(rows: object) -> bool:
     return isinstance(rows, list) and isinstance(rows[0], list) and len(rows[0]) == 1
 
 
-def groups() -> dict[tuple[str, bool, bool], list[str]]:
-    """The formulas that may share a kernel. Those used on one column stay apart, as a softmax refuses it."""
-    cases = defaultdict(list)
+def groups() -> dict[tuple[str, bool, bool, bool], list[str]]:
+    """The formulas that may share a kernel, which refuses the inputs that any of them would refuse."""
+    inputs = defaultdict(list)
     for name in ("catalogue", "reductions", "edges", "textbook"):
         for case in json.loads((DATA / f"{name}.json").read_text()):
-            cases[case["reduction"], case["formula"]].append(case)
+            inputs[case["reduction"], case["formula"]].append(case["inputs"] if "value" in case else {})
     found = defaultdict(list)
-    for (reduction, formula), its in cases.items():
-        narrow = any(is_one_column(rows) for c in its if "value" in c for rows in c["inputs"].values())
-        found[reduction, "label" in its[0]["inputs"], narrow].append(formula)
+    for (reduction, formula), calls in inputs.items():
+        narrow = any(is_one_column(rows) for call in calls for rows in call.values())
+        probable = all(0 <= x <= 1 for call in calls for x in numbers(call.get("truth", [])))
+        found[reduction, "label" in calls[0], narrow, probable].append(formula)
     return found
 
 
@@ -38,6 +43,6 @@ def line(reduction: str, formulas: list[str]) -> str:
 
 
 pack = int(sys.argv[1])
-for (reduction, _, _), formulas in groups().items():
+for (reduction, *_), formulas in groups().items():
     for first in range(0, len(formulas), pack):
         print(line(reduction, formulas[first : first + pack]))

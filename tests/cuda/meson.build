@@ -15,30 +15,37 @@ if not fibres_dep.found()
   subdir_done()
 endif
 
-# Meson would hand a .cu file to nvcc, so C++ files include them, after the header that nvcc implies.
-emulated_sources = []
-foreach name, sources : {'tests': ['arguments.cu', 'cases.cu', 'queue.cu', 'same_bits.cu'], 'solvers': ['solvers.cu']}
-  emulated_sources += configure_file(
-    output: 'emulated_' + name + '.cpp',
-    command: ['printf', '#include "%s"\n', 'cuda_runtime.h', sources],
-    capture: true,
-  )
-endforeach
+# Meson would hand a .cu file to nvcc, so one C++ file includes them all, after the header that nvcc implies.
+emulated_unit = configure_file(
+  output: 'emulated_unit.cpp',
+  command: ['printf', '#include "%s"\n', 'cuda_runtime.h', 'arguments.cu', 'cases.cu', 'queue.cu', 'same_bits.cu', 'solvers.cu'],
+  capture: true,
+)
 
-emulated_sources += custom_target(
+emulated_cases = custom_target(
   output: 'cases.hpp',
-  command: [find_program('list_cases.py'), '8'],
+  command: [find_program('list_cases.py'), '10'],
   depend_files: ['../data/catalogue.json', '../data/edges.json', '../data/reductions.json', '../data/textbook.json'],
   capture: true,
 )
 
+emulator = static_library(
+  'emulator',
+  'emulator/grid.cpp',
+  dependencies: fibres_dep,
+  override_options: 'optimization=2',
+  build_by_default: false,
+)
+
 emulated_tests = executable(
   'emulated_cuda_tests',
-  emulated_sources,
+  emulated_unit,
+  emulated_cases,
   cpp_args: ['-DXLOSS_CASES="cases.hpp"', '-ffp-contract=off', '-Wno-unknown-pragmas'],
   include_directories: ['emulator', '..'],
   dependencies: tests_dep,
-  link_with: static_library('emulator', 'emulator/grid.cpp', dependencies: fibres_dep, override_options: 'optimization=2'),
+  link_with: emulator,
   override_options: 'optimization=0',
+  build_by_default: false,
 )
 test('emulated', emulated_tests, args: '~[card]', suite: 'cuda', timeout: 600)

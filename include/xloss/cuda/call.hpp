@@ -2,7 +2,6 @@
 
 #include <cstddef>
 #include <span>
-#include <tuple>
 #include <type_traits>
 
 #include <xloss/cuda/bind.hpp>
@@ -89,17 +88,14 @@ auto call_staged(const F& row_loss, Place& where, std::span<cuda::queue> queues,
     }
 }
 
-/// An argument as the checks of any call know it, in a tuple: a device's view as its addresses, and `on` not
-/// at all.
+/// An argument as the checks of any call know it: a device's view as its addresses.
 template <class Arg>
-auto plain(const Arg& arg) {
-    if constexpr (given<key::on, Arg>) {
-        return std::tuple<>{};
-    } else if constexpr (on_device<Arg> && !given<unnamed, Arg>) {
+decltype(auto) plain(const Arg& arg) {
+    if constexpr (on_device<Arg> && !given<unnamed, Arg>) {
         using addresses = std::remove_cvref_t<decltype(arg.value.addresses())>;
-        return std::tuple(argument<key_of<Arg>, addresses>{arg.value.addresses()});
+        return argument<key_of<Arg>, addresses>{arg.value.addresses()};
     } else {
-        return std::tuple<const Arg&>(arg);
+        return arg;
     }
 }
 
@@ -115,6 +111,16 @@ auto call_plain(const F& row_loss, Place& where, std::span<cuda::queue> queues, 
     }
 }
 
+/// Rotates the arguments until `on` is the first, and calls with the rest. Tuples would compile more slowly.
+template <class Reduction, class F, class Place, class First, class... Rest>
+auto call_on_queues(const F& row_loss, Place& where, First& first, Rest&... rest) {
+    if constexpr (given<key::on, First>) {
+        return call_plain<Reduction>(row_loss, where, as_span(first.value), plain(rest)...);
+    } else {
+        return call_on_queues<Reduction>(row_loss, where, rest..., first);
+    }
+}
+
 }  // namespace gpu
 
 template <class Reduction>
@@ -123,12 +129,7 @@ struct device_call {
     static auto enqueue(const F& row_loss, Place& where, Args&... args) {
         if constexpr (gpu::suits_device<Reduction, std::remove_const_t<Place>,
                                         std::remove_const_t<Args>...>()) {
-            const auto queues = gpu::as_span(value_of<key::on>(args...));
-            return std::apply(
-                [&](const auto&... rest) {
-                    return gpu::call_plain<Reduction>(row_loss, where, queues, rest...);
-                },
-                std::tuple_cat(gpu::plain(args)...));
+            return gpu::call_on_queues<Reduction>(row_loss, where, args...);
         } else {
             return gpu::refused_future{};
         }
