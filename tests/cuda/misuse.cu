@@ -38,3 +38,8 @@ void misuse(xl::cuda::view<float> y, xl::cuda::view<float> p, xl::cuda::view<con
     xl::make_loss<xl::reduction::NONE>(error)(truth = y, pred = p, on = queue);  // says: add xl::out = view
     xl::make_loss(mean(xl::primitive<cube>{}(pred)))(pred = p, on = queue);      // says: written on double
 }
+
+// Right calls, with numbers that nvcc is strict about: a NaN, and doubles that are too small for a float.
+void use(xl::cuda::view<float> y, xl::cuda::view<float> p, xl::cuda::queue& queue) {
+    xl::make_loss(sum(pow(pred, 2)) + cosine_distance(truth, pred))(truth = y, pred = p, on = queue);
+}
