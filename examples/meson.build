@@ -11,7 +11,7 @@ fashion_mnist_dep = declare_dependency(
   ),
 )
 
-executable('train_fashion_mnist', 'fashion_mnist/main.cpp', dependencies: fashion_mnist_dep)
+train_fashion_mnist = executable('train_fashion_mnist', 'fashion_mnist/main.cpp', dependencies: fashion_mnist_dep)
 
 layers_dep = declare_dependency(
   include_directories: '.',
@@ -19,7 +19,7 @@ layers_dep = declare_dependency(
   link_with: static_library('layers', 'layers/dense.cpp', dependencies: [xloss_estimator_dep, eigen_dep]),
 )
 
-executable(
+train_mlp = executable(
   'train_mlp',
   'fashion_mnist/train.cpp',
   dependencies: [fashion_mnist_dep, layers_dep],
@@ -33,15 +33,16 @@ executable(
 
 # The layers do its arithmetic, and are optimised.
 gan = static_library('gan', 'gan/gan.cpp', dependencies: layers_dep, override_options: 'optimization=0')
-executable('train_gan', 'gan/main.cpp', dependencies: layers_dep, link_with: gan, override_options: 'optimization=0')
+train_gan = executable('train_gan', 'gan/main.cpp', dependencies: layers_dep, link_with: gan, override_options: 'optimization=0')
 
 # Each trains on 1 and on 8 replicas, and fails unless the runs agree.
 foreach recipe : ['language_model', 'segmentation', 'two_heads']
-  test(recipe, executable(recipe, 'recipes' / recipe + '.cpp', dependencies: xloss_dep, build_by_default: get_option('tests')))
+  program = executable(recipe, 'recipes' / recipe + '.cpp', dependencies: xloss_dep, build_by_default: false)
+  test(recipe, program, suite: 'examples', timeout: 60)
 endforeach
 
 if mpi_dep.found()
-  executable(
+  train_fashion_mnist_mpi = executable(
     'train_fashion_mnist_mpi',
     'fashion_mnist/main_mpi.cpp',
     dependencies: [fashion_mnist_dep, mpi_dep],

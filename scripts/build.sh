@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # Sourced by the scripts that build something. It moves to the root of the repository.
 #   XLOSS_BUILD  where to build; build/ by default
-#   XLOSS_JOBS   how many compilers to run at once; one a core by default
+#   XLOSS_JOBS   how many compilers or tests to run at once; one a core by default
 
 cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
 build=${XLOSS_BUILD:-$PWD/build}
@@ -13,7 +13,7 @@ mkdir -p "$build"
 {
     estimator_packages=(nlohmann-json3-dev libprotozero-dev zlib1g-dev)
     example_packages=("${estimator_packages[@]}" libeigen3-dev libcli11-dev dataset-fashion-mnist)
-    test_packages=("${example_packages[@]}" catch2)
+    test_packages=("${example_packages[@]}" catch2 libboost-context-dev)
     check_packages=(clang cmake make git xz-utils python3-venv libopenmpi-dev openmpi-bin)
     lint_packages=(git clang-format clang-tidy shellcheck python3-venv libbenchmark-dev libopenmpi-dev)
 }
@@ -23,12 +23,13 @@ native_flag() {
     if [[ $1 == clang* && $(uname -m) != x86_64 ]]; then echo -march=armv8-a; else echo -march=native; fi
 }
 
-# configure NAME OPTION...: sets up the Meson build $build/NAME for this processor, with no other flags.
+# configure NAME OPTION...: sets up the Meson build $build/NAME for this processor, with no other flags. It does so
+# anew each time, because Meson finds the headers, the snippets and the misuse cases to test only then.
 configure() {
-    local folder=$build/$1
+    local folder=$build/$1 again=()
     shift
-    [[ -f $folder/build.ninja ]] && return
-    meson setup "$folder" -Ddebug=false "-Dcpp_args=$(native_flag "${CXX:-g++}")" "$@" >"$folder.log" ||
+    [[ -f $folder/build.ninja ]] && again=(--reconfigure)
+    meson setup "${again[@]}" "$folder" -Ddebug=false "-Dcpp_args=$(native_flag "${CXX:-g++}")" "$@" >"$folder.log" ||
         { cat "$folder.log"; return 1; }
 }
 

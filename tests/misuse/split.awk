@@ -22,7 +22,6 @@ function finish_case() {
         found[name] = found[group] = 1
         write(folder "/cases/" name ".cpp", body(part["wrong"]))
         write(folder "/cases/" name ".says", says)
-        write(folder "/cases/" name ".group", group)
         write(folder "/twins/" group ".cpp", body(part["right"]))
     }
     name = says = ""

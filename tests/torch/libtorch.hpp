@@ -1,5 +1,4 @@
-#ifndef XLOSS_TESTS_LIBTORCH_HPP  // `#pragma once` does not survive g++'s precompiled headers
-#define XLOSS_TESTS_LIBTORCH_HPP
+#pragma once
 
 #include <torch/nn/functional.h>
 #include <torch/nn/modules/linear.h>
@@ -25,5 +24,3 @@ inline bool agree(const torch::Tensor& found, const torch::Tensor& expected, dou
 
 /// A new leaf with the values of `values`.
 inline torch::Tensor leaf(const torch::Tensor& values) { return values.detach().clone().requires_grad_(); }
-
-#endif

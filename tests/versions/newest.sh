@@ -1,8 +1,8 @@
 # shellcheck shell=bash
 # Sourced by the scripts that build with the newest versions that xloss supports, which come from conda-forge.
 
-# shellcheck source=tests/checks.sh
-source "$(dirname "${BASH_SOURCE[0]}")/../checks.sh"
+# shellcheck source=scripts/test.sh
+source "$(dirname "${BASH_SOURCE[0]}")/../../scripts/test.sh"
 
 newest=(clangxx=23 compiler-rt=23 xtensor=0.27 libboost-headers=1.91 catch2=3 eigen=5 nlohmann_json=3 zlib=1)
 
@@ -25,29 +25,15 @@ from_conda_forge() {
 # libraries and sees none of the system's headers. xsimd lies apart, because xtensor's package pins it.
 configure_newest() {
     local tools=$build/conda/tools xsimd=$build/conda/xsimd-$2
-    prepare "installing from conda-forge" from_conda_forge "$tools" "${newest[@]}" &&
-        prepare "installing xsimd $2" from_conda_forge "$xsimd" --no-deps "xsimd=$2" || return
+    from_conda_forge "$tools" "${newest[@]}"
+    from_conda_forge "$xsimd" --no-deps "xsimd=$2"
     # conda-forge has no protozero.
     scripts/install-packages libprotozero-dev
     ln -sfn /usr/include/protozero "$tools/include/protozero"
 
     CXX=$tools/bin/clang++ BOOST_ROOT=$tools \
         PKG_CONFIG_PATH=$xsimd/share/pkgconfig:$tools/share/pkgconfig:$tools/lib/pkgconfig \
-        configure "$1" -Dtests=true -Dmpi=disabled -Dwerror=true "${@:3}" || return
+        configure "$1" -Dtests=true -Dmpi=disabled -Dwerror=true "-Dtest_prefixes=$xsimd,$tools" "${@:3}"
     sed -nE 's/^C\+\+ compiler for the host.*\((clang [0-9.]+).*/\1/p
              s/^Run-time dependency (.*) found: YES ([0-9.]+).*/\1 \2/p' "$build/$1.log" | paste -sd ',' | sed 's/,/, /g'
-}
-
-# cmake_finds_newest XSIMD: after configure_newest. A package's version file may refuse a newer major version.
-cmake_finds_newest() {
-    local tools=$build/conda/tools xsimd=$build/conda/xsimd-$1 folder=$build/cmake-newest
-    rm -rf "$folder"
-    CXX=$tools/bin/clang++ cmake -S examples/dispatch -B "$folder" -G Ninja "-DCMAKE_PREFIX_PATH=$xsimd;$tools" &&
-        grep -F "xsimd_DIR:PATH=$xsimd/" "$folder/CMakeCache.txt" &&
-        grep -F "xtensor_DIR:PATH=$tools/" "$folder/CMakeCache.txt"
-}
-
-# nvcc_takes_newest XSIMD: after configure_newest. Only the pass for the host reads all of xsimd.
-nvcc_takes_newest() {
-    nvcc -std=c++20 -Iinclude -isystem "$build/conda/xsimd-$1/include" -c -x cu -include xloss/cuda.hpp /dev/null -o /dev/null
 }

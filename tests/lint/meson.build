@@ -1,0 +1,10 @@
+lint = find_program('check')
+foreach name, arguments : {
+  'clang-tidy': ['tidy_all'],
+  'clang-tidy on main.cpp': ['tidy', 'tests/main.cpp'],
+  'clang-format': ['layout'],
+  'shellcheck': ['shell'],
+  'ruff and mypy': ['python'],
+}
+  test(name, lint, args: arguments, kwargs: scripted, priority: 3, suite: 'lint')
+endforeach

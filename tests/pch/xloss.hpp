@@ -1,0 +1,1 @@
+#include <xloss/xloss.hpp>

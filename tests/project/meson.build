@@ -1,0 +1,72 @@
+test('every test is listed', find_program('listed'), kwargs: scripted, suite: 'unit')
+
+headers = find_program('headers')
+listing = {'check': true, 'env': scripted['env']}
+
+foreach layer : run_command(headers, 'layers', kwargs: listing).stdout().split()
+  test('includes of ' + layer, headers, args: ['includes_point_down', layer], kwargs: scripted, suite: 'headers')
+endforeach
+test('only simd names xsimd', headers, args: ['only_in', 'simd', '<xsimd/|\\bxsimd::'], kwargs: scripted, suite: 'headers')
+test('only array names xtensor', headers, args: ['only_in', 'array', '<xtensor/|\\bxt::'], kwargs: scripted, suite: 'headers')
+
+mpi_flags = run_command('pkg-config', '--cflags', 'mpi-c', check: false).stdout().replace('-I', '-isystem').split()
+test('two translation units link', headers, args: ['links_twice', mpi_flags], kwargs: scripted, priority: 1, suite: 'headers')
+
+# clang reads a precompiled header in a fraction of g++'s time. The other tests give g++'s warnings.
+parse = [compilers['clang++'], mpi_flags, warnings]
+
+# Most of the time goes on a few headers. One that includes such a base starts from a precompiled copy of it,
+# which shows it nothing that it would not see anyway. A later base replaces an earlier one.
+base_of = {}
+foreach base : [
+  'support/fail',
+  'array/shape',
+  'formula/node',
+  'formula/scores',
+  'simd/lanes',
+  'program/program',
+  'storage/utf8',
+  'array/array',
+  'kernel/pass',
+  'estimator/variables',
+  'loss/call',
+  'estimator/settings',
+]
+  name = base.underscorify()
+  header = f'xloss/@base@.hpp'
+  copy = custom_target(
+    input: configure_file(output: name + '.hpp', command: ['echo', f'#include <@header@>'], capture: true),
+    output: name + '.gch',
+    depfile: name + '.d',
+    command: [parse, precompile],
+  )
+  foreach includer : run_command(headers, 'includers', header, kwargs: listing).stdout().split() + header
+    base_of += {includer: copy}
+  endforeach
+endforeach
+
+foreach header : run_command(headers, 'headers', kwargs: listing).stdout().split()
+  test(
+    header + ' alone',
+    env,
+    args: [parse, header in base_of ? ['-include-pch', base_of[header].full_path()] : [], '-include', header, '-fsyntax-only', '-xc++', '/dev/null'],
+    depends: base_of.get(header, nothing),
+    priority: -1,
+    suite: 'headers',
+    timeout: 600,
+  )
+endforeach
+
+snippets = find_program('snippets')
+settings = scripted + {
+  'depends': [precompiled['g++']['xloss'], precompiled['g++']['estimator']],
+  'env': scripted['env'] + {'XLOSS_PRECOMPILED': fs.parent(precompiled['g++']['xloss'].full_path())},
+  'suite': 'docs',
+}
+# Given an opening fence, this lists each block as PAGE:LINE.
+find_blocks = ['sh', '-c', 'cd "$0" && grep -rn --include=*.md "^ *$1$" README.md docs | cut -d: -f1,2', meson.project_source_root()]
+blocks = run_command(find_blocks, '```cpp', check: true).stdout().split()
+foreach block : blocks
+  test(block.replace(':', ' line '), snippets, args: ['runs', block.split(':'), compilers['g++']], kwargs: settings)
+endforeach
+test('the compile error in README.md', snippets, args: ['gives_the_error', blocks[0].split(':'), compilers['g++']], kwargs: settings)

@@ -1,0 +1,28 @@
+# The unit tests cover the optimised kernels, which would only slow this build.
+torch_tests = executable('torch_tests', unit['torch'], dependencies: [tests_dep, torch_dep, mpi_dep], override_options: unoptimised)
+settings = scripted + {'suite': 'torch'}
+check = find_program('check')
+
+test('torch_tests', torch_tests, args: ['--order', 'decl'], kwargs: settings)
+if mpi_dep.found()
+  arguments = ['on_ranks', '120', '2', torch_tests.full_path(), '[ranks]']
+  test('LibTorch on 2 ranks', find_program('../mpi/check'), args: arguments, kwargs: settings + {'depends': torch_tests})
+endif
+test('the LibTorch example trains', check, args: ['example_trains', libtorch], kwargs: settings, priority: 1)
+
+# The flags that docs/torch.md gives. Here the libraries come before the source, so the linker must keep them.
+flags = ['-isystem', libtorch / 'include', '-isystem', libtorch / 'include/torch/csrc/api/include']
+link = ['-L' + libtorch / 'lib', '-Wl,-rpath,' + libtorch / 'lib', '-Wl,--no-as-needed', '-ltorch_cpu', '-lc10']
+compiler = [compilers['g++'], flags, warnings]
+
+test('misuse with tensors', check, args: ['misuse_is_refused', compiler], kwargs: settings)
+foreach block : run_command(find_blocks, '```c++', check: true).stdout().split()
+  test(block.replace(':', ' line '), snippets, args: ['runs', block.split(':'), compiler, link], kwargs: settings)
+endforeach
+foreach header : run_command('ls', meson.project_source_root() / 'include/xloss/torch', check: true).stdout().split()
+  arguments = [compiler, '-include', 'xloss/torch' / header, '-fsyntax-only', '-xc++', '/dev/null']
+  test(f'xloss/torch/@header@ alone', env, args: arguments, kwargs: settings)
+endforeach
+foreach source : ['tests/torch/loss.cpp', 'tests/torch/replicas.cpp', 'tests/torch/ranks.cpp', 'examples/torch/main.cpp', 'benchmarks/torch.cpp']
+  test('clang-tidy on ' + source, lint, args: ['tidy', source, flags], kwargs: settings)
+endforeach
