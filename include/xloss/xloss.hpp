@@ -12,6 +12,7 @@
 #include <xloss/batch/batch.hpp>
 #include <xloss/catalogue/catalogue.hpp>
 #include <xloss/loss/check_gradient.hpp>
+#include <xloss/loss/explain.hpp>
 #include <xloss/loss/loss.hpp>
 #include <xloss/strategy/external.hpp>
 #include <xloss/strategy/mirrored.hpp>

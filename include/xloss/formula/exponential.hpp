@@ -136,6 +136,10 @@ struct soft_rectified {
     static constexpr auto derivative(auto x) { return detail::absorbing(logistic::value(x)); }
 };
 
+struct log_logistic {
+    static constexpr auto value(auto x) { return -softplus(-x); }
+};
+
 }  // namespace ops
 
 /// √x. The gradient at 0 is 0, as that of `abs` is, so a norm is safe at the zero vector.
@@ -170,7 +174,7 @@ constexpr auto sigmoid(node<Op, Args...> x) {
 /// log sigmoid(x), with no underflow.
 template <class Op, class... Args>
 constexpr auto log_sigmoid(node<Op, Args...> x) {
-    return -softplus(-x);
+    return detail::make<ops::log_logistic>(x);
 }
 
 template <class Op, class... Args>

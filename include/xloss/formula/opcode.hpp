@@ -1,6 +1,8 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
+#include <iterator>
 
 namespace xloss::detail {
 
@@ -57,6 +59,19 @@ enum class op : std::uint8_t {
     peak,  ///< the maximum of the elements that are not NaN
     at,    ///< never executed: it becomes arithmetic on gathers
 };
+
+/// The opcodes' names, in their order.
+inline constexpr const char* op_names[] = {
+    "literal",       "parameter", "width",        "seed",   "row_input",
+    "element_input", "column",    "gather",       "add",    "subtract",
+    "centre",        "multiply",  "multiply_add", "divide", "negate",
+    "abs",           "copysign",  "round",        "larger", "smaller",
+    "select",        "absorbing", "sqrt",         "exp",    "exp_nonpositive",
+    "expm1_small",   "log",       "log_sum",      "log1p",  "log1p_unit",
+    "call",          "less",      "less_equal",   "equal",  "not_equal",
+    "both",          "either",    "invert",       "sum",    "max",
+    "peak",          "at"};
+static_assert(std::size(op_names) == static_cast<std::size_t>(op::at) + 1);
 
 constexpr bool is_leaf(op code) { return code <= op::gather; }
 constexpr bool is_condition(op code) { return code >= op::less && code <= op::invert; }

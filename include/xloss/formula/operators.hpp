@@ -51,6 +51,14 @@ struct choose : detail::machine<detail::op::select> {
     }
 };
 
+struct greater {
+    static constexpr auto value(auto a, auto b) { return detail::raw<detail::op::less>(b, a); }
+};
+
+struct greater_equal {
+    static constexpr auto value(auto a, auto b) { return detail::raw<detail::op::less_equal>(b, a); }
+};
+
 }  // namespace ops
 
 namespace detail {
@@ -92,9 +100,9 @@ XLOSS_OPERATOR(/, make<ops::divide>(a, b))
 
 // A condition counts as 1 or 0 in arithmetic, and has no gradient.
 XLOSS_OPERATOR(<, raw<detail::op::less>(a, b))
-XLOSS_OPERATOR(>, raw<detail::op::less>(b, a))
+XLOSS_OPERATOR(>, make<ops::greater>(a, b))
 XLOSS_OPERATOR(<=, raw<detail::op::less_equal>(a, b))
-XLOSS_OPERATOR(>=, raw<detail::op::less_equal>(b, a))
+XLOSS_OPERATOR(>=, make<ops::greater_equal>(a, b))
 XLOSS_OPERATOR(==, raw<detail::op::equal>(a, b))
 XLOSS_OPERATOR(!=, raw<detail::op::not_equal>(a, b))
 XLOSS_OPERATOR(&&, raw<detail::op::both>(a, b))
