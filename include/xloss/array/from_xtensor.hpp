@@ -188,7 +188,8 @@ concept xtensor_strided_view = xtensor_expression<A> && requires {
     typename xtensor_window<std::remove_const_t<A>>::base;
 };
 
-inline std::mutex xtensor_cache_mutex;
+/// It is exported, so that shared libraries have the same one, even under `-fvisibility=hidden`.
+[[gnu::visibility("default")]] inline std::mutex xtensor_cache_mutex;
 
 /// A view works out its strides on first use, and a lazy expression its shape, even when const. This makes
 /// `a` and its operands do so under a lock, after which the replicas that share any of them only read.

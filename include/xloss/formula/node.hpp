@@ -27,6 +27,15 @@ template <class Op, class... Args>
 struct node {
     static constexpr std::size_t count = (0 + ... + Args::count);
     std::array<double, count> numbers{};
+
+    template <class... Given>
+    requires(!std::is_same_v<detail::key_of<Given>, detail::unnamed> || ...) double operator()(
+        Given&&... /*arguments*/) const {
+        static_assert(sizeof...(Given) == 0,
+                      "a formula is not a loss yet, for it lacks a reduction. Write make_loss(formula)(truth "
+                      "= y, pred = p)");
+        return 0;
+    }
 };
 
 /// The name of an input, as a template argument.
