@@ -63,6 +63,7 @@ units = {
     'batch/shard.cpp',
     'formula/beside_xtensor.cpp',
     'formula/kind.cpp',
+    'formula/print.cpp',
     'program/program.cpp',
   ],
   # std::mdspan needs C++23.
