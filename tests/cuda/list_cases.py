@@ -39,7 +39,8 @@ def line(reduction: str, formulas: list[str]) -> str:
     chosen = formulas[-1]
     for index, formula in reversed(list(enumerate(formulas[:-1]))):
         chosen = f"where(detail::lift(index) == {index}, {formula}, {chosen})"
-    return f"enrol<reduction::{reduction}>({{{names}}}, [&]([[maybe_unused]] int index) {{ return {chosen}; }});"
+    formula_at = f"[&]([[maybe_unused]] int index) {{ return {chosen}; }}"
+    return f"enrol<reduction::{reduction}>({{{names}}}, {formula_at});"
 
 
 pack = int(sys.argv[1])

@@ -1,17 +1,12 @@
 # The CUDA tests on the CPU, and what nvcc can check without a GPU. tests/cuda/run takes the tests to a GPU.
 
-# Sanitizers do not follow the emulator from one fibre to the next.
-if get_option('b_sanitize') != 'none'
-  subdir_done()
-endif
-
 foreach name : ['example', 'misuse', 'tests']
-  test('nvcc ' + name, find_program('nvcc_check'), args: name, suite: 'cuda', timeout: 600)
+  test('nvcc ' + name, find_program('nvcc_check'), args: name, suite: 'cuda', kwargs: scripted)
 endforeach
 
 fibres_dep = dependency('boost', modules: 'context', include_type: 'system', required: false)
 if not fibres_dep.found()
-  test('emulated', find_program('sh'), args: ['-c', 'echo This needs Boost.Context.; exit 77'], suite: 'cuda')
+  test('emulated', find_program('sh'), args: ['-c', 'echo This needs Boost.Context.; exit 77'], suite: 'cuda', kwargs: scripted)
   subdir_done()
 endif
 
@@ -41,7 +36,13 @@ emulated_tests = executable(
   'emulated_cuda_tests',
   emulated_unit,
   emulated_cases,
-  cpp_args: ['-DXLOSS_CASES="cases.hpp"', '-ffp-contract=off', '-Wno-unknown-pragmas'],
+  cpp_args: [
+    '-DXLOSS_CASES="cases.hpp"',
+    '-ffp-contract=off',
+    '-Wno-unknown-pragmas',
+    # Local symbols are quicker for g++ to assemble and link.
+    meson.get_compiler('cpp').get_id() == 'gcc' ? '-fwhole-program' : [],
+  ],
   include_directories: ['emulator', '..'],
   dependencies: tests_dep,
   link_with: emulator,

@@ -24,23 +24,28 @@ struct device_types : call_types<F, Staged...> {
     static constexpr std::size_t max_width = base::template max_width_in<real>;
 };
 
-/// The array bound to `Key`, if there is one, as rows that are counted by its first `leading` axes.
+/// Points `rows` at an array whose first `leading` axes count its rows.
+template <class S>
+void bind_rows(strided<S>& rows, std::size_t leading, const array_argument& array) {
+    const layout& where = array.memory->layout;
+    const std::size_t rank = where.shape.rank();
+    const auto stride = where.merged_stride(0, std::min(leading, rank), 0);
+    if (array.memory->empty()) return;
+    if (!stride || where.merged_stride(std::min(leading, rank), rank, 1) != 1) {
+        fail(array,
+             " has gaps within its rows, or rows that are unevenly spaced. A GPU reads arrays in place: "
+             "copy it first");
+    }
+    rows.data = static_cast<S*>(const_cast<void*>(array.memory->origin));
+    rows.stride = *stride;
+}
+
+/// The same for the array bound to `Key`, if there is one.
 template <class Key, class S, class... Staged>
 void bind([[maybe_unused]] strided<S>& rows, [[maybe_unused]] std::size_t leading, const Staged&... args) {
     if constexpr (given<Key, Staged...>) {
-        const array_argument array =
-            describe(std::get<mp::mp_find<mp::mp_list<key_of<Staged>...>, Key>::value>(std::tie(args...)));
-        const layout& where = array.memory->layout;
-        const std::size_t rank = where.shape.rank();
-        const auto stride = where.merged_stride(0, std::min(leading, rank), 0);
-        if (array.memory->empty()) return;
-        if (!stride || where.merged_stride(std::min(leading, rank), rank, 1) != 1) {
-            fail(array,
-                 " has gaps within its rows, or rows that are unevenly spaced. A GPU reads arrays in place: "
-                 "copy it first");
-        }
-        rows.data = static_cast<S*>(const_cast<void*>(array.memory->origin));
-        rows.stride = *stride;
+        constexpr std::size_t place = mp::mp_find<mp::mp_list<key_of<Staged>...>, Key>::value;
+        bind_rows(rows, leading, describe(std::get<place>(std::tie(args...))));
     }
 }
 

@@ -70,6 +70,12 @@ struct job {
     template <int Input>
     using port_at = mp::mp_at_c<mp::mp_list<Ports...>, Input>;
 
+    template <class Input>
+    using wants_elements = mp::mp_bool<port_at<Input::value>::per_element && port_at<Input::value>::wanted>;
+
+    /// The inputs that get a gradient for each element.
+    using element_gradients = mp::mp_copy_if<mp::mp_iota_c<sizeof...(Ports)>, wants_elements>;
+
     template <class Inputs>
     struct port_cells;
     template <int... Input>

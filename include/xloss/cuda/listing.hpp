@@ -15,19 +15,21 @@ namespace xloss::detail::gpu {
 /// An instruction whose operands are earlier lines, as one integer: the opcode, the operands and the index
 /// have 12 bits each. A type for each line would make every symbol of a kernel long, and slow to compile.
 using line = std::uint64_t;
-static_assert(max_instructions < 0xfff);
+static_assert(none == -1 && max_instructions < 0xfff);
 
 constexpr line pack(op code, int a, int b, int c, int index) {
     line packed = 0;
-    for (const int field : {index, c, b, a, static_cast<int>(code)})
-        packed = packed << 12U | line(field - none);
+    for (const int field : {index, c + 1, b + 1, a + 1, static_cast<int>(code)})
+        packed = packed << 12U | line(field);
     return packed;
 }
 
 constexpr instruction unpack(line packed, std::uint64_t literal) {
-    const auto field = [&](int place) { return static_cast<int>(packed >> 12 * place & 0xfff) + none; };
-    return {
-        static_cast<op>(field(0)), {field(1), field(2), field(3)}, field(4), std::bit_cast<double>(literal)};
+    const auto field = [&](int place) { return static_cast<int>(packed >> 12 * place & 0xfff); };
+    return {static_cast<op>(field(0)),
+            {field(1) - 1, field(2) - 1, field(3) - 1},
+            field(4),
+            std::bit_cast<double>(literal)};
 }
 
 /// Adds an instruction to a device's program. Dividing by a number of the formula, such as a temperature,

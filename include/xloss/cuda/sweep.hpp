@@ -78,16 +78,19 @@ private:
                                                                  number + static_cast<float>(offset));
             total.take(r[k]);
         }
-        each(typename Job::all_inputs{}, [&]<int Input>(index<Input>) {
-            using port = typename Job::template port_at<Input>;
-            if constexpr (last && port::per_element && port::wanted) {
+        if constexpr (last) write_gradients(first, r, typename Job::element_gradients{});
+    }
+
+    template <class Registers, unsigned Count, class... Input>
+    XLOSS_DEVICE void write_gradients([[maybe_unused]] unsigned first,
+                                      [[maybe_unused]] const Registers (&r)[Count],
+                                      mp::mp_list<Input...> /*inputs*/) const {
 #pragma unroll
-                for (unsigned k = 0; k < Count; ++k) {
-                    const scalar slope = get<P::value.gradients[Input]>(r[k]);
-                    columns_.template write<Input>(first + k * team_.lanes(), slope);
-                }
-            }
-        });
+        for (unsigned k = 0; k < Count; ++k) {
+            (columns_.template write<Input::value>(first + k * team_.lanes(),
+                                                   get<P::value.gradients[Input::value]>(r[k])),
+             ...);
+        }
     }
 
     const tile<Job, Team>& columns_;

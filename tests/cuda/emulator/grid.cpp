@@ -8,6 +8,8 @@
 
 #include <boost/context/fiber.hpp>
 
+dim3 gridDim, blockDim, blockIdx, threadIdx;
+
 namespace xloss::detail::gpu {
 
 /// The dynamic shared memory that the kernels declare.

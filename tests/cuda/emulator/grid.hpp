@@ -21,7 +21,7 @@ struct alignas(16) uint4 {
     unsigned words[4];
 };
 
-inline dim3 gridDim, blockDim, blockIdx, threadIdx;
+extern dim3 gridDim, blockDim, blockIdx, threadIdx;
 
 namespace emulator {
 
