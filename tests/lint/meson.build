@@ -2,6 +2,7 @@ lint = find_program('check')
 foreach name, arguments : {
   'clang-tidy': ['tidy_all'],
   'clang-tidy on main.cpp': ['tidy', 'tests/main.cpp'],
+  'clang-tidy on allocations.cpp': ['tidy', 'tests/allocations.cpp'],
   'clang-format': ['layout'],
   'shellcheck': ['shell'],
   'ruff and mypy': ['python'],
