@@ -251,7 +251,8 @@ TEST_CASE("a tanh keeps its tails under a logarithm", "[rewrite]") {
 }
 
 TEST_CASE("probabilities whose scores are in sight need no floor", "[rewrite]") {
-    const role binary[] = {{truth, {0, 1, {0, 1}}}, {logits, any_size}};
+    const domain soft_labels{0, 1, {0, 1}};
+    const role binary[] = {{truth, soft_labels}, {logits, any_size}};
     check(entry(FORMULA(binary_crossentropy(truth, 1 - sigmoid(logits))), binary, absolute,
                 [](exact t, exact x) { return mean(t * softplus(x) + (1 - t) * softplus(-x)); }));
     check(
