@@ -116,7 +116,8 @@ inline double relative_mean_squared_error(const problem p, float epsilon) {
 inline double sparse_crossentropy(const problem p) {
     const std::size_t block = block_rows(p);
     const float scale = 1.0f / static_cast<float>(p.rows);
-    float* const terms = xloss::simd::scratch<float>(block * p.width);
+    const xloss::simd::scratch<float> storage(block * p.width);
+    float* const terms = storage.data();
     narrow sums(0), partial[lanes]{};
     for (std::size_t row = 0; row < p.rows; row += block) {
         const float* const scores = p.scores + row * p.width;

@@ -41,6 +41,7 @@ constexpr shortcut shortcut_in(const graph& code, int id, int pass, bool finite)
 template <class T>
 constexpr T rounded_to(double x) {
     using limits = std::numeric_limits<T>;
+    if (x != x) return limits::quiet_NaN();  // NOLINT(misc-redundant-expression): nvcc cannot order a NaN
     if (x > limits::max() || x < limits::lowest()) return x > 0 ? limits::infinity() : -limits::infinity();
     return x != 0 && -limits::denorm_min() < x && x < limits::denorm_min() ? 0 : static_cast<T>(x);
 }
