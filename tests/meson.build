@@ -1,5 +1,5 @@
-# Nearly all of the tests' time is compilation. So their sources are compiled in units of several files (unite.py),
-# and only those that test arithmetic or threads are optimised.
+# Nearly all of the tests' time is compilation. So their sources are compiled in units of several files
+# (scripts/unite.py), and only those that test arithmetic or threads are optimised.
 
 fs = import('fs')
 sanitizer = get_option('b_sanitize')
@@ -85,7 +85,7 @@ units = {
 
 # A unit that -Dtest_sources leaves empty is left out.
 chosen = get_option('test_sources')
-unite = find_program('unite.py')
+unite = find_program('../scripts/unite.py')
 unit = {}
 foreach name, all : units
   sources = []
@@ -198,6 +198,7 @@ foreach program : programs
       program[0],
       args: ['--order', 'decl', '--filenames-as-tags', f'[#@stem@]~[.]' + (is_slow ? '~[long]' : '')],
       depends: program[1] == 'examples' ? [train_fashion_mnist, train_gan] : [],
+      priority: program[2] == ['estimator'] ? 1 : 0,  # they take the longest
       suite: program[1],
       timeout: 600,
     )

@@ -8,7 +8,9 @@ foreach file : run_command('sh', '-c', 'cd "$0" && ls *.cases', meson.current_so
     header = precompiled[compiler][group == 'estimator' ? 'estimator' : 'xloss']
     parse = [command, '-include', fs.replace_suffix(header.full_path(), ''), '-include', prelude]
     settings = scripted + {'depends': header, 'suite': 'misuse'}
-    test(f'twins of @group@ (@compiler@)', check, args: ['twins_compile', group, parse], kwargs: settings)
+    # A header that g++ has precompiled forgets its pragmas, which keep -Wshadow quiet beside the prelude's globals.
+    twins = compiler == 'g++' ? [command, '-include', prelude] : parse
+    test(f'twins of @group@ (@compiler@)', check, args: ['twins_compile', group, twins], kwargs: settings)
     foreach name : cases
       test(f'@name@ (@compiler@)', check, args: ['is_refused', name, parse], kwargs: settings, priority: -1)
     endforeach
