@@ -19,7 +19,7 @@ struct logit_entropy {
                              detail::raw<detail::op::log1p_unit>(detail::decay(x)));
     }
     static constexpr auto derivative(auto t, auto x) {
-        const auto tail = sigmoid_tail::value(x);
+        const auto tail = detail::sigmoid_tail(x);
         return partials(-x, detail::absorbing(slope(t, x) + where(x < 0, tail, -tail)));
     }
 };
@@ -28,7 +28,8 @@ struct logit_entropy {
 struct logit_miss {
     static constexpr auto value(auto t, auto x) {
         const auto likely = 1 / (1 + detail::decay(x));
-        return detail::fused(where(x < 0, t, 1 - t), likely, where(x < 0, 1 - t, t) * sigmoid_tail::value(x));
+        return detail::fused(where(x < 0, t, 1 - t), likely,
+                             where(x < 0, 1 - t, t) * detail::sigmoid_tail(x));
     }
     static constexpr auto derivative(auto t, auto x) {
         return partials(-tanh(0.5 * x), ((1 - t) - t) * logistic::derivative(x));

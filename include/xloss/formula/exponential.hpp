@@ -14,6 +14,9 @@ constexpr auto unless_zero(auto x) { return where(x == 0, 0, x); }
 /// exp(-|x|): the one exponential behind sigmoid and softplus, of x and of -x.
 constexpr auto decay(auto x) { return raw<op::exp_nonpositive>(-abs(x)); }
 
+/// The sigmoid's distance from the nearer of 0 and 1.
+constexpr auto sigmoid_tail(auto x) { return decay(x) * (1 / (1 + decay(x))); }
+
 /// The test for where exp(x) - 1 needs `expm1_small`. Outside, the subtraction loses less than a bit.
 struct expm1_range {
     static constexpr auto value(auto x) { return -0.7 < x && x < 20; }
@@ -118,14 +121,6 @@ struct logistic {
         return detail::unless_zero(detail::decay(x)) * square(1 / (1 + detail::decay(x)));
     }
     static constexpr kind kind_of(detail::form /*x*/) { return kind::probs; }
-};
-
-/// The sigmoid's distance from the nearer of 0 and 1.
-struct sigmoid_tail {
-    static constexpr auto value(auto x) { return detail::decay(x) * (1 / (1 + detail::decay(x))); }
-    static constexpr auto derivative(auto x) {
-        return detail::absorbing(where(x < 0, value(x), -value(x)) * (1 / (1 + detail::decay(x))));
-    }
 };
 
 struct soft_rectified {

@@ -52,6 +52,16 @@ private:
     Symbol whole_, core_;
 };
 
+/// The sigmoid's tail, times one constant below 0 and another above.
+struct times_tail {
+    static constexpr auto value(auto x, auto below, auto above) {
+        return where(x < 0, below, above) * sigmoid_tail(x);
+    }
+    static constexpr auto derivative(auto x, auto below, auto above) {
+        return partials(absorbing(value(x, below, -above) * (1 / (1 + decay(x)))), 0, 0);
+    }
+};
+
 /// Whether `1 - core` cancels as the core nears 1, and `complement` knows a form that does not.
 template <class Symbol>
 constexpr bool saturates(Symbol core) {

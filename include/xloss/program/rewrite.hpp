@@ -102,7 +102,7 @@ private:
         const Symbol x = line.core()[0], slope = line.slope();
         if ((slope * line.at(0)).is_positive()) return v;
         return v.with_value(where(x < 0, line.at(0), line.at(1)) +
-                            where(x < 0, slope, -slope) * Symbol::template of<ops::sigmoid_tail>(x));
+                            Symbol::template of<times_tail>(x, slope, -slope));
     }
 
     /// A logsumexp is a large maximum plus a small logarithm, which is added last.

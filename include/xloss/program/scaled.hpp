@@ -151,8 +151,7 @@ private:
             };
             const Symbol sign = where(x < 0, where(low == 0, 1, 0), where(high == 0, -1, 0));
             const auto [below, above] = std::pair{side(low, slope), side(high, -slope)};
-            return {where(x < 0, below.first, above.first) +
-                        where(x < 0, below.second, above.second) * call<ops::sigmoid_tail>(x),
+            return {where(x < 0, below.first, above.first) + call<times_tail>(x, below.second, above.second),
                     (sign * x).with_value(where(sign == 0, 0, sign * x))};
         }
         const scaled upper =
