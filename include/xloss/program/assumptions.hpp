@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <initializer_list>
 #include <iterator>
 
 #include <xloss/program/graph.hpp>
@@ -91,9 +92,9 @@ private:
     static constexpr bool is_known(interval x) { return unknown.low < x.low && x.high < unknown.high; }
 
     static constexpr interval product(interval a, interval b) {
-        const auto [low, high] =
-            std::minmax({a.low * b.low, a.low * b.high, a.high * b.low, a.high * b.high});
-        return {low, high};
+        const std::initializer_list<double> corners{a.low * b.low, a.low * b.high, a.high * b.low,
+                                                    a.high * b.high};
+        return {std::min(corners), std::max(corners)};
     }
 };
 
