@@ -18,6 +18,8 @@ using refused_result = refused_share<share>;
 
 /// What `make_loss` returns after its compile error.
 struct refused_loss : loss_operators::no_arithmetic {
+    using arithmetic = no_arithmetic;
+
     template <class... Args>
     refused_result operator()(Args&&... /*args*/) const {
         return {};
@@ -50,10 +52,12 @@ namespace xloss::XLOSS_ISA {
 /// A call takes the formula's inputs and the keywords of `keywords.hpp`, by name and in any order. It returns
 /// a `double`, or on a replica a `share`. Under `NONE` it returns a value for each row, or nothing if `out`
 /// takes them. A loss holds no state, so any number of threads may call it at once.
-template <formula Formula, reduction_policy Reduction, strategy_policy Strategy>
+template <formula Formula, reduction_policy Reduction, strategy_policy Strategy,
+          class Arithmetic = detail::loss_operators::no_arithmetic>
 requires compatible<Reduction, Strategy>
-class basic_loss : public detail::loss_operators::no_arithmetic {
+class basic_loss {
 public:
+    using arithmetic = Arithmetic;
     using reduction_type = Reduction;
     using strategy_type = Strategy;
 

@@ -8,12 +8,16 @@
 
 namespace xloss::detail::loss_operators {
 
-/// The base of every loss.
+/// Every loss has this as its `arithmetic`, and among its template arguments or bases, which brings these
+/// operators into reach. As a base of a loss that holds numbers, it would make g++ on Arm print an ABI note.
 struct no_arithmetic {};
+
+template <class T>
+concept a_loss = std::same_as<typename T::arithmetic, no_arithmetic>;
 
 /// Beside a formula, the formula's own operators give the error.
 template <class... Operands>
-concept any_loss_operand = (std::derived_from<Operands, no_arithmetic> || ...) && !any_formula<Operands...>;
+concept any_loss_operand = (a_loss<Operands> || ...) && !any_formula<Operands...>;
 
 template <bool Allowed>
 constexpr void refuse_arithmetic() {
@@ -27,7 +31,7 @@ constexpr void refuse_arithmetic() {
 template <class A, class B>
 constexpr const auto& refused(const A& a, const B& b) {
     refuse_arithmetic<never<A>>();
-    if constexpr (std::derived_from<A, no_arithmetic>) {
+    if constexpr (a_loss<A>) {
         return a;
     } else {
         return b;
@@ -51,8 +55,6 @@ XLOSS_OPERATOR(/=)
 
 #undef XLOSS_OPERATOR
 
-constexpr auto operator-(const std::derived_from<no_arithmetic> auto& loss) {
-    return loss_operators::refused(loss, 0);
-}
+constexpr auto operator-(const a_loss auto& loss) { return loss_operators::refused(loss, 0); }
 
 }  // namespace xloss::detail::loss_operators

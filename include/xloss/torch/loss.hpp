@@ -28,8 +28,10 @@ concept any_loss = one_of<T, refused_loss> || requires {
 /// A call takes what `Loss` takes, less `grad`, `add_grad`, `grad_scale` and `out`. It returns a tensor, or
 /// on a replica a `torch_share`. The tensor holds doubles if the inputs do, and otherwise floats.
 template <detail::libtorch::any_loss Loss, class Dtypes>
-class torch_loss : public detail::loss_operators::no_arithmetic {
+class torch_loss {
 public:
+    using arithmetic = typename Loss::arithmetic;
+
     constexpr explicit torch_loss(const Loss& loss) : loss_(loss) {}
 
     template <class... Args>
