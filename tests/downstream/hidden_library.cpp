@@ -24,7 +24,7 @@ bool library_refuses_run(mirrored& replicas) try {
     return true;
 }
 
-std::uint64_t count_in_library() { return xloss::detail::basis::of({}).count; }
+std::uint64_t count_in_library() { return xloss::detail::normaliser::of({}).count; }
 
 #else
 
@@ -36,7 +36,7 @@ int main() {
         if (!library_refuses_run(replicas)) throw std::runtime_error("run nested");
     });
     // Equal numbers would let shares that were counted apart add up.
-    return count_in_library() == xloss::detail::basis::of({}).count ? 1 : 0;
+    return count_in_library() == xloss::detail::normaliser::of({}).count ? 1 : 0;
 }
 
 #endif

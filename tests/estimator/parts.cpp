@@ -127,7 +127,7 @@ TEST_CASE("the arrays of a data set must have as many examples as each other, an
     const auto loss = xl::head("", xl::mean_squared_error(xl::truth, xl::pred));
     const xl::bundle batch(xl::truth = four);
     const xl::batch_part part = xl::batch_plan(9, xl::global_batch_size(2))[0].whole();
-    xl::detail::tally total;
+    xl::detail::row_count total;
     CHECK_THROWS_WITH(call_of(loss, part, batch, xl::bundle(xl::pred = four)).count(total),
                       Contains("the input function gave truth the shape [4] for a part of 2"));
 }
@@ -148,10 +148,10 @@ TEST_CASE("outputs with more rows than the batch tells of are named as the cause
     const auto differentiate = [&](const xt::xarray<int>& mask) {
         const xl::bundle batch(xl::mask = mask);
         const auto call = call_of(loss, part, batch, outputs);
-        xl::detail::tally total;
+        xl::detail::row_count total;
         call.count(total);
         auto gradients = outputs;
-        return call.differentiate(xl::detail::basis::of(total), outputs, gradients).value();
+        return call.differentiate(xl::detail::normaliser::of(total), outputs, gradients).value();
     };
     CHECK(differentiate({{1, 1, 0}, {1, 0, 0}}) == 1);
     CHECK_THROWS_WITH(differentiate({1, 1}), Contains("6 rows for 2 examples"));

@@ -19,10 +19,10 @@ namespace gpu {
 /// What the host can know of a call's divisor. Where the device finds it, that is only which count it is
 /// from.
 template <class Needs, class Ground>
-basis basis_for(const accounting& terms, const geometry& batch, const Ground& base) {
+normaliser normaliser_for(const accounting& terms, const geometry& batch, const Ground& base) {
     if (terms.known) return *terms.known;
-    if constexpr (Needs::device_divides) return {.count = basis::of({}).count};
-    tally local{batch.leading[0], batch.rows, {}};
+    if constexpr (Needs::device_divides) return {.count = normaliser::of({}).count};
+    row_count local{batch.leading[0], batch.rows, {}};
     local.counted.add(static_cast<double>(batch.rows));
     if constexpr (replica_of_any<Ground>) local = base.sum(local);
     return terms.counted(local);
@@ -30,7 +30,7 @@ basis basis_for(const accounting& terms, const geometry& batch, const Ground& ba
 
 /// Enqueues what a replica's rows need before their loss, and tells the loss's kernel where its divisor is.
 template <class Needs, class Job, class Replica>
-division divide(const Job& call, const accounting& terms, const basis& step, const Replica& replica,
+division divide(const Job& call, const accounting& terms, const normaliser& step, const Replica& replica,
                 const queue_state& on) {
     const double factor = terms.grad_scale * replica.gradient_factor();
     if constexpr (Needs::device_counts) launch_count(call, terms.by == divisor::weight, on);
@@ -66,7 +66,7 @@ auto call_staged(const F& row_loss, Place& where, std::span<cuda::queue> queues,
         if constexpr (replica_of_any<ground_of<Place>>) batch.replica = base.index();
         const auto whole = make_job<types>(batch, inputs_of<F>{}, args...);
         const accounting terms = account<Reduction>(where, needs{batch}, args...);
-        const basis step = basis_for<needs>(terms, batch, base);
+        const normaliser step = normaliser_for<needs>(terms, batch, base);
 
         const auto enqueue = [&](const auto& replica, const split& mine, cuda::queue& q) {
             const device_scope here(q.device());

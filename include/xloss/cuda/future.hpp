@@ -21,7 +21,7 @@ namespace detail::gpu {
 struct call_record {
     geometry batch;
     const input_role* inputs;
-    basis step;  ///< but for its divisor
+    normaliser step;  ///< but for its divisor
     divisor by;
     bool counted_on_device;
 };
@@ -40,7 +40,7 @@ public:
         }
         partial_loss part;
         exact_accumulator counted;
-        basis step = call_.step;
+        normaliser step = call_.step;
         for (cuda::queue& q : queues_) {
             const report found = download(state_of(q));
             if (const auto bad = found.result.latest().first_fault()) raise(*bad);

@@ -125,8 +125,8 @@ private:
             if constexpr (Port::wanted && !Port::per_element) {
                 input.write(row(), 0, drop(dead(), get<P::value.gradients[Input]>(values_)));
             }
-            if constexpr (P::value.offences[Input] != none) {
-                const float outside = drop(dead(), get<P::value.offences[Input]>(values_)).value;
+            if constexpr (P::value.range_checks[Input] != none) {
+                const float outside = drop(dead(), get<P::value.range_checks[Input]>(values_)).value;
                 if (fabsf(outside) > 0)
                     result->report({fault::cause::probability, Input, row(), __float_as_uint(outside)});
             }

@@ -47,7 +47,7 @@ constexpr int add_for_device(graph& code, const instruction& step, int a, int b,
 /// The lines that a program puts out for one input.
 struct input_lines {
     bool per_element;
-    int gradient, offence;
+    int gradient, bad_element;
 };
 
 /// The program of some lines, scheduled for a device: a costly value is computed again rather than kept.
@@ -71,7 +71,7 @@ constexpr program assemble(std::initializer_list<instruction> lines, int value,
     int stored_count = 0, i = 0;
     for (const input_lines& input : inputs) {
         result.gradients[i] = output(input.gradient);
-        result.offences[i++] = output(input.offence);
+        result.range_checks[i++] = output(input.bad_element);
         if (input.per_element && input.gradient != none) stored[stored_count++] = ids[input.gradient];
     }
     result.plan.has_scratch = false;
@@ -106,7 +106,7 @@ struct line_order {
         visit(p.code, p.value);
         for (int input = 0; input < inputs; ++input) {
             visit(p.code, p.gradients[input]);
-            visit(p.code, p.offences[input]);
+            visit(p.code, p.range_checks[input]);
         }
     }
 
@@ -137,7 +137,7 @@ struct listed {
     static auto spell(indices<Input...>, indices<Position...>)
         -> listing<outputs<order.position(P::value.value), indices<int{P::inputs[Input].per_element}...>,
                            indices<order.position(P::value.gradients[Input])...>,
-                           indices<order.position(P::value.offences[Input])...>>,
+                           indices<order.position(P::value.range_checks[Input])...>>,
                    std::integer_sequence<std::uint64_t, std::bit_cast<std::uint64_t>(
                                                             P::value.code[order.ids[Position]].value)...>,
                    line_of(P::value.code[order.ids[Position]])...>;

@@ -103,14 +103,14 @@ private:
 
 }  // namespace cuda
 
-namespace key {
+namespace detail::key {
 struct on {};
-}  // namespace key
+}  // namespace detail::key
 
 namespace cuda {
 
 /// The queue that a call runs on; for a call that shards the batch, an array of one queue for each replica.
-inline constexpr detail::keyword<key::on> on{};
+inline constexpr detail::keyword<detail::key::on> on{};
 
 }  // namespace cuda
 }  // namespace xloss

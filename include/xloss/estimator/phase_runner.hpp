@@ -82,14 +82,14 @@ public:
         term_bases bases;
         for_each_term([&]<class Term>(std::size_t t, const Term& loss) {
             if (Term::reduction_type::divides_by == divisor::one) return;
-            tally mine;
+            row_count mine;
             attempt(error, [&] {
                 for (const auto& [part, batch] : pieces) {
                     if (batch) call_of<Term>(loss, part, *batch).count(mine);
                 }
             });
-            const tally all = replica.sum(mine);
-            attempt(error, [&] { bases[t] = basis::of(all); });
+            const row_count all = replica.sum(mine);
+            attempt(error, [&] { bases[t] = normaliser::of(all); });
         });
 
         term_losses parts;
@@ -176,7 +176,7 @@ public:
     }
 
 private:
-    using term_bases = std::array<basis, term_count>;
+    using term_bases = std::array<normaliser, term_count>;
     using term_losses = std::array<partial_loss, term_count>;
 
     /// Forward, the losses of the first `entries`, and backward.

@@ -34,7 +34,7 @@ public:
     }
 
     /// Adds its part of the divisor.
-    void count(tally& total) const {
+    void count(row_count& total) const {
         [&]<class... Keys>(mp::mp_list<Keys...>) {
             const micro_batch_counter<formula_type, reduction_type> add(total);
             add(mask = rows_that_count(), (keyword<Keys>{} = found<Keys>(nullptr))...);
@@ -42,10 +42,11 @@ public:
     }
 
     /// Its part of the loss, undivided.
-    partial_loss value(const Outputs& outputs) const { return call(basis{}, outputs); }
+    partial_loss value(const Outputs& outputs) const { return call(normaliser{}, outputs); }
 
     /// Its part of the loss of a step. It adds to the `gradients` of the outputs.
-    partial_loss differentiate(const basis& step, const Outputs& outputs, any_bundle auto& gradients) const {
+    partial_loss differentiate(const normaliser& step, const Outputs& outputs,
+                               any_bundle auto& gradients) const {
         const partial_loss part = [&]<class... Keys>(mp::mp_list<Keys...>) {
             return call(
                 step, outputs,
@@ -62,7 +63,7 @@ private:
     view<const std::uint8_t> rows_that_count() const { return {mask_.data(), mask_shape_}; }
 
     std::size_t counted_rows() const {
-        tally counted;
+        row_count counted;
         count(counted);
         return counted.rows;
     }
@@ -92,7 +93,7 @@ private:
         return given;
     }
 
-    partial_loss call(const basis& step, const Outputs& outputs, auto... gradients) const {
+    partial_loss call(const normaliser& step, const Outputs& outputs, auto... gradients) const {
         const basic_loss<formula_type, reduction_type, strategy::one_device> loss(term_.row_formula);
         const counted_step<reduction_type::divides_by, const alone> place(here, step);
         return [&]<class... Keys>(mp::mp_list<Keys...>) {

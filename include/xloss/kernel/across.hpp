@@ -36,7 +36,7 @@ class across_rows : public narrow_block<Frame, !Single, Single> {
 public:
     using typename base::tile, typename base::memory, typename base::waiting_values;
 
-    XLOSS_INLINE across_rows(const Frame& call, const chunk<T>& rows, memory& buffers, offence& found)
+    XLOSS_INLINE across_rows(const Frame& call, const chunk<T>& rows, memory& buffers, bad_element& found)
         : base(call, rows, buffers, found) {}
 
     template <int Input>

@@ -59,7 +59,7 @@ public:
         std::array<block_buffer<T>, Frame::kept - Frame::lasting> brief;
     };
 
-    XLOSS_INLINE along_rows(const Frame& call, const chunk<T>& rows, memory& buffers, offence& found)
+    XLOSS_INLINE along_rows(const Frame& call, const chunk<T>& rows, memory& buffers, bad_element& found)
         : memory_(buffers),
           found_(found),
           plane_((call.width + part::size - 1) / part::size * part::size),
@@ -179,7 +179,7 @@ private:
     }
 
     memory& memory_;
-    offence& found_;
+    bad_element& found_;
     std::size_t plane_;
     bool streams_, borrows_;
     std::size_t block_rows_;

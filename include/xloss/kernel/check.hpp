@@ -12,8 +12,8 @@ namespace xloss::detail::XLOSS_ISA {
 
 /// The first element outside [0, 1] in the rows that count. `found` names the input and the first row.
 template <class T, class S>
-[[gnu::noinline]] offence find_offence(offence found, const S* first, std::ptrdiff_t stride, std::size_t rows,
-                                       std::size_t width, const T* weights) {
+[[gnu::noinline]] bad_element find_offence(bad_element found, const S* first, std::ptrdiff_t stride,
+                                           std::size_t rows, std::size_t width, const T* weights) {
     const bool gapless = stride == static_cast<std::ptrdiff_t>(width);
     const auto is_cleared = [](const S* elements, std::size_t count) {
         return count >= narrow_limit && simd::all_between_0_and(T{1}, elements, count);
@@ -35,9 +35,9 @@ template <class T, class S>
     return {};
 }
 
-/// Checks `columns` columns from `column` in `rows` rows from `first`, unless an offence is known.
+/// Checks `columns` columns from `column` in `rows` rows from `first`, unless a bad one is known.
 template <int Input, class Frame>
-XLOSS_INLINE void check_input(offence& found, const Frame& call, std::size_t first, std::size_t rows,
+XLOSS_INLINE void check_input(bad_element& found, const Frame& call, std::size_t first, std::size_t rows,
                               std::size_t column, std::size_t columns) {
     if (found.input != none) return;
     found = find_offence({Input, first}, call.template input<Input>(first) + column,

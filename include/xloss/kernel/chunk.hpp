@@ -65,13 +65,13 @@ struct chunk {
 };
 
 /// An element outside [0, 1].
-struct offence {
+struct bad_element {
     int input = none;
     std::size_t row = 0;
     double value = 0;
 };
 
 template <class T>
-using kernel_function = offence (*)(const chunk<T>&);
+using kernel_function = bad_element (*)(const chunk<T>&);
 
 }  // namespace xloss::detail

@@ -51,7 +51,7 @@ public:
         std::array<buffer, most_spares(std::make_integer_sequence<int, Frame::passes>{})> spares;
     };
 
-    XLOSS_INLINE flat_rows(const Frame& call, const chunk<T>& rows, memory& buffers, offence& found)
+    XLOSS_INLINE flat_rows(const Frame& call, const chunk<T>& rows, memory& buffers, bad_element& found)
         : base(call, rows, buffers, found),
           spares_(buffers.spares.data()),
           rows_differ_(!rows.unweighted || Frame::stages > 1) {}

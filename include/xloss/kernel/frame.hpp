@@ -65,7 +65,7 @@ struct frame {
     static constexpr bool per_element = Program::inputs[Input].per_element;
 
     template <int Input>
-    static constexpr bool is_checked = Program::value.offences[Input] != none;
+    static constexpr bool is_checked = Program::value.range_checks[Input] != none;
 
     template <bool PerElement, bool Wanted, int... Input>
     static auto inputs_where(indices<Input...>)

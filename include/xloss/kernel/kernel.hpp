@@ -44,13 +44,13 @@ struct stack_budget {
 /// stage and each pass covers the whole block before the next begins, so the processor always has rows that
 /// do not wait for each other.
 template <class Frame, class Layout>
-[[gnu::noinline]] offence run_blocks(const chunk<typename Frame::real>& rows) {
+[[gnu::noinline]] bad_element run_blocks(const chunk<typename Frame::real>& rows) {
     using P = typename Frame::program;
     const Frame call(rows);
     simd::local<typename Layout::waiting_values, stack_budget<P, Layout>::waiting> row_storage;
     simd::local<typename Layout::memory, stack_budget<P, Layout>::memory> block_storage;
     auto& waiting = *row_storage;
-    offence found{};
+    bad_element found{};
     Layout layout(call, rows, *block_storage, found);
     [[maybe_unused]] const row_stages<Frame> at_width_1(rows, 1);
     // No block is larger than the first, so what is the same for all rows is computed for that one alone.
@@ -85,7 +85,7 @@ template <class Frame, class Layout>
 /// The fused kernel of a program. The formula and the width alone decide the order of a row's sums, so its
 /// result depends neither on the rows around it nor on which gradients are wanted.
 template <class Program, class T, class... Ports>
-offence run_kernel(const chunk<T>& rows) {
+bad_element run_kernel(const chunk<T>& rows) {
 #if defined(__CUDA_ARCH__)  // nvcc's pass for the device refuses the host's vector types
     return {};
 #else

@@ -77,7 +77,7 @@ public:
     }
 
 protected:
-    XLOSS_INLINE narrow_block(const Frame& call, const chunk<T>& rows, memory& buffers, offence& found)
+    XLOSS_INLINE narrow_block(const Frame& call, const chunk<T>& rows, memory& buffers, bad_element& found)
         : memory_(buffers),
           found_(found),
           block_rows_(std::min(block_tiles / width(call) * tile::size, most_rows<T>)),
@@ -167,7 +167,7 @@ private:
     }
 
     memory& memory_;
-    offence& found_;
+    bad_element& found_;
     std::size_t block_rows_;
     bool prefetches_;
     bool packed_;            ///< whether whole blocks of `T` can be worked where they lie

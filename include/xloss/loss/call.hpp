@@ -20,20 +20,20 @@ namespace xloss::detail::XLOSS_ISA {
 /// How a call's rows become a loss.
 struct accounting {
     divisor by;
-    std::optional<basis> known;          ///< the divisor, unless the replicas must count it
+    std::optional<normaliser> known;     ///< the divisor, unless the replicas must count it
     std::optional<std::size_t> planned;  ///< the first-axis entries of the whole step
     double grad_scale;
     bool rows_count_once;  ///< whether no mask or weight bears on the divisor
 
-    /// The basis of a call whose replicas have counted `all`.
-    basis counted(const tally& all) const {
+    /// The normaliser of a call whose replicas have counted `all`.
+    normaliser counted(const row_count& all) const {
         if (planned && all.entries < *planned) {
             fail<std::logic_error>(
                 "this call covers ", all.entries, " of the ", *planned,
                 " entries of its step, whose masks, weights or lengths bear on the divisor. Write "
                 "step = loss.count(replica, ...) over all the micro-batches");
         }
-        return basis::of(all);
+        return normaliser::of(all);
     }
 };
 
@@ -43,11 +43,11 @@ accounting account(const Place& where, const Rules& rules, const Staged&... args
                      optional_value<key::grad_scale, double>(args...).value_or(1),
                      !rules.masks() && (Reduction::divides_by != divisor::weight || !rules.weights())};
     if constexpr (is_step<Place>) {
-        terms.known = where.basis();
+        terms.known = where.normaliser();
     } else if constexpr (Reduction::divides_by == divisor::one) {
-        terms.known = basis{};
+        terms.known = normaliser{};
     } else if constexpr (given<key::global_batch, Staged...>) {
-        terms.known = basis{static_cast<double>(value_of<key::global_batch>(args...))};
+        terms.known = normaliser{static_cast<double>(value_of<key::global_batch>(args...))};
     } else if (terms.rows_count_once) {
         // The number of rows settles it. A plan knows that if each entry is one row: sequences may be longer
         // in another call. A strategy knows it if it holds the whole step.
@@ -58,7 +58,7 @@ accounting account(const Place& where, const Rules& rules, const Staged&... args
         }
         if (entries) {
             const std::size_t rows = *entries * rules.batch.rows_per_entry();
-            terms.known = basis{static_cast<double>(rows), 0, rows};
+            terms.known = normaliser{static_cast<double>(rows), 0, rows};
         }
     }
     return terms;
@@ -70,10 +70,10 @@ share share_of(const Job& work, const Counter& counter, const accounting& terms,
                const split& mine) {
     const std::size_t step = counter.batch.rows_per_entry();
     const row_range rows{mine.begin() * step, mine.end() * step};
-    tally local = counter.count(terms.by, rows);
+    row_count local = counter.count(terms.by, rows);
     local.entries = mine.size();
 
-    const basis found = terms.known ? *terms.known : terms.counted(replica.sum(local));
+    const normaliser found = terms.known ? *terms.known : terms.counted(replica.sum(local));
     share result(found);
     partial_loss& part = result.part();
     part.rows = local.rows;

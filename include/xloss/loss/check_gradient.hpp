@@ -50,7 +50,7 @@ void check_input(gradient_report& worst, const F& row_loss, Args&... args) {
     const gradient_check check{
         .name = Input::text,
         .x = x,
-        .is_probability = compiled<F, mp::mp_list<>>::value.offences[index] != none,
+        .is_probability = compiled<F, mp::mp_list<>>::value.range_checks[index] != none,
         .may_be_discrete = whole_numbers && !Named && !prediction_key<Input>,
         .values = [&] { return rows_of(args...); },
         .values_and_gradient = [&](tensor<double>& g) { return rows_of(args..., grad(node<Input>{}) = g); }};

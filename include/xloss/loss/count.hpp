@@ -17,7 +17,7 @@ namespace xloss::detail::XLOSS_ISA {
 template <class F, class Reduction>
 class micro_batch_counter {
 public:
-    explicit micro_batch_counter(tally& total) : total_(&total) {}
+    explicit micro_batch_counter(row_count& total) : total_(&total) {}
 
     template <class... Args>
     void operator()(Args&&... args) const {
@@ -56,19 +56,19 @@ private:
                        .count(Reduction::divides_by, {0, batch.rows});
     }
 
-    tally* total_;
+    row_count* total_;
 };
 
 /// The sum of what the replicas at `where` have counted.
 template <class Place>
-tally sum_tallies(Place& where, const tally& local) {
+row_count sum_counts(Place& where, const row_count& local) {
     if constexpr (one_of<ground_of<Place>, alone> || replica_of_any<Place>) {
         return where.sum(local);
     } else {
-        tally total;
+        row_count total;
         where.run([&](auto& replica) {
             const bool first = replica.index() == replica.first_replica();
-            const tally all = replica.sum(first ? local : tally{});
+            const row_count all = replica.sum(first ? local : row_count{});
             if (first) total = all;
         });
         return total;
@@ -77,11 +77,11 @@ tally sum_tallies(Place& where, const tally& local) {
 
 /// The step of all that the replicas at `where` have counted. A loss that does not divide needs no count.
 template <class Reduction, class Place>
-counted_step<Reduction::divides_by, Place> agree_on_step(Place& where, const tally& local) {
+counted_step<Reduction::divides_by, Place> agree_on_step(Place& where, const row_count& local) {
     if constexpr (Reduction::divides_by == divisor::one) {
-        return {where, basis{}};
+        return {where, normaliser{}};
     } else {
-        return {where, basis::of(sum_tallies(where, local))};
+        return {where, normaliser::of(sum_counts(where, local))};
     }
 }
 

@@ -101,7 +101,7 @@ private:
                 sources[i] = {labels++->data, 1};
             }
         }
-        const offence found =
+        const bad_element found =
             kernel({count, rules.batch.width, parameters, sources, targets, chunk.weighed.weights.data,
                     unweighted, scale, chunk.values.data, past_cache});
         if (found.input != none) {

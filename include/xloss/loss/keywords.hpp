@@ -6,7 +6,7 @@
 
 namespace xloss {
 
-namespace key {
+namespace detail::key {
 
 struct weight {
     static constexpr const char* text = "weight";
@@ -38,38 +38,38 @@ struct add_grad {
     static constexpr const char* text = "add_grad";
 };
 
-}  // namespace key
+}  // namespace detail::key
 
 /// A factor for each row, finite and not negative. A row of weight 0 is neither read nor checked.
-inline constexpr detail::keyword<key::weight> weight{};
+inline constexpr detail::keyword<detail::key::weight> weight{};
 
 /// True, or not 0, for the rows that count. The others are neither read nor checked.
-inline constexpr detail::keyword<key::mask> mask{};
+inline constexpr detail::keyword<detail::key::mask> mask{};
 
 /// A factor for each class, multiplied into the weight of the rows that have it as their label.
-inline constexpr detail::keyword<key::class_weight> class_weight{};
+inline constexpr detail::keyword<detail::key::class_weight> class_weight{};
 
 /// A label that masks its row.
-inline constexpr detail::keyword<key::ignore_label> ignore_label{};
+inline constexpr detail::keyword<detail::key::ignore_label> ignore_label{};
 
 /// Under `SUM_OVER_GLOBAL_BATCH`, a fixed number of rows to divide by.
-inline constexpr detail::keyword<key::global_batch> global_batch{};
+inline constexpr detail::keyword<detail::key::global_batch> global_batch{};
 
 /// A plan's `step.size()`. If each entry is one row, and no mask, ignored label or weight bears on the
 /// divisor, the replicas then need not count it together.
-inline constexpr detail::keyword<key::planned> planned{};
+inline constexpr detail::keyword<detail::key::planned> planned{};
 
 /// A `running_mean` that the batch joins, in a call that returns a number.
-inline constexpr detail::keyword<key::running> running{};
+inline constexpr detail::keyword<detail::key::running> running{};
 
 /// How many trailing axes make one row; 1 by default.
-inline constexpr detail::keyword<key::example_axes> example_axes{};
+inline constexpr detail::keyword<detail::key::example_axes> example_axes{};
 
 /// Multiplies the gradients and not the value.
-inline constexpr detail::keyword<key::grad_scale> grad_scale{};
+inline constexpr detail::keyword<detail::key::grad_scale> grad_scale{};
 
 /// Under `NONE`, the buffer for the rows' values.
-inline constexpr detail::keyword<key::out> out{};
+inline constexpr detail::keyword<detail::key::out> out{};
 
 namespace detail {
 
@@ -99,13 +99,13 @@ constexpr auto gradient_keyword() {
 /// `grad(x) = buffer` writes d loss / d x into the buffer, which may be x's own array.
 template <class Input>
 constexpr auto grad(const Input& /*x*/) {
-    return detail::gradient_keyword<key::grad, Input>();
+    return detail::gradient_keyword<detail::key::grad, Input>();
 }
 
 /// `add_grad(x) = buffer` adds d loss / d x to what the buffer holds.
 template <class Input>
 constexpr auto add_grad(const Input& /*x*/) {
-    return detail::gradient_keyword<key::add_grad, Input>();
+    return detail::gradient_keyword<detail::key::add_grad, Input>();
 }
 
 }  // namespace xloss

@@ -128,7 +128,7 @@ private:
         if constexpr (!ground_is_right<Strategy, std::remove_const_t<Place>>()) {
             return refused_result{};
         } else {
-            tally local;
+            row_count local;
             const micro_batch_counter<Formula, Reduction> add(local);
             if constexpr (sizeof...(Args) == 1 && given<unnamed, Args...> && !(array<Args> || ...)) {
                 (args(add), ...);

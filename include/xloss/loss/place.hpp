@@ -38,23 +38,23 @@ class [[nodiscard]] counted_step : public detail::reducer<counted_step<By, Place
 public:
     static constexpr detail::divisor divides_by = By;
 
-    counted_step(Place& where, const detail::basis& found) : where_(&where), basis_(found) {}
+    counted_step(Place& where, const detail::normaliser& found) : where_(&where), normaliser_(found) {}
 
     /// The unmasked rows of the whole step, or their weights; 1 under `SUM`.
-    XLOSS_PER_ISA double divisor() const { return basis_.divisor; }
+    XLOSS_PER_ISA double divisor() const { return normaliser_.divisor; }
 
     Place& place() const { return *where_; }
-    const detail::basis& basis() const { return basis_; }
+    const detail::normaliser& normaliser() const { return normaliser_; }
 
     detail::partial_loss sum(detail::partial_loss part) const {
-        if (part.empty()) part.set(basis_);  // so that a sum of no shares is held to this step too
+        if (part.empty()) part.set(normaliser_);  // so that a sum of no shares is held to this step too
         if constexpr (detail::replica_of_any<Place>) return where_->sum(part);
         return part;  // a call that shards for you has added its replicas' shares already
     }
 
 private:
     Place* where_;
-    detail::basis basis_;
+    detail::normaliser normaliser_;
 };
 
 /// In place of a replica: every replica passes the same arrays, and they count once. Each works on a part,

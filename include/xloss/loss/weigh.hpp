@@ -11,7 +11,7 @@
 #include <xloss/loss/faults.hpp>
 #include <xloss/reduction/exact_sum.hpp>
 #include <xloss/reduction/policies.hpp>
-#include <xloss/reduction/tally.hpp>
+#include <xloss/reduction/row_count.hpp>
 
 // From masks, labels and weights to one checked weight a row.
 
@@ -98,9 +98,9 @@ struct weighing {
 
     /// Checks every label and weight of these rows, and counts their weights if `by` says so, and otherwise
     /// those of them that are not masked.
-    tally count(divisor by, row_range rows) const {
+    row_count count(divisor by, row_range rows) const {
         const std::size_t size = rows.end - rows.begin;
-        tally result{.rows = size, .counted = {}};
+        row_count result{.rows = size, .counted = {}};
         const bool adds_weights = by == divisor::weight && weights(), adds_marks = !adds_weights && masks();
         if (!adds_weights && !adds_marks) result.counted.add(static_cast<double>(size));
         if (size == 0 || (Labels == 0 && !mask && !weight)) return result;

@@ -22,7 +22,7 @@ struct program {
 
     /// By input: 0, or an element of the row that is outside [0, 1]; `none` where any number will do. The
     /// plan leaves them out, for a kernel may have a quicker way to check.
-    int offences[max_inputs]{};
+    int range_checks[max_inputs]{};
 };
 
 /// Whether the row instruction `id` is a linear function of sums over independent elements.
@@ -91,7 +91,7 @@ constexpr program compile_with(term (*lower)(lowering&, scope&), const input_rol
         if (inputs[i].wanted && inputs[i].per_element) stored[stored_count++] = result.gradients[i];
 
         const bool checked = inputs[i].holds == kind::probs || state.needs.unit_interval[i];
-        result.offences[i] = checked ? outside_unit_interval(code, input.value) : none;
+        result.range_checks[i] = checked ? outside_unit_interval(code, input.value) : none;
         if (checked && inputs[i].per_element) result.plan.stages = 1;
     }
     result.plan.plan(code, stored, stored_count);

@@ -7,7 +7,7 @@
 #include <stdexcept>
 
 #include <xloss/reduction/exact_accumulator.hpp>
-#include <xloss/reduction/tally.hpp>
+#include <xloss/reduction/row_count.hpp>
 #include <xloss/support/fail.hpp>
 #include <xloss/support/isa.hpp>
 
@@ -32,7 +32,7 @@ struct partial_loss {
 
     XLOSS_PER_ISA bool empty() const { return least_divisor > most_divisor; }
 
-    XLOSS_PER_ISA void set(const basis& step) {
+    XLOSS_PER_ISA void set(const normaliser& step) {
         least_divisor = most_divisor = step.divisor;
         step_rows = step.rows.value_or(unknown);
     }

@@ -33,12 +33,12 @@ public:
     /// The share of no rows, to add others to.
     basic_share() = default;
 
-    basic_share(const partial_loss& rows, const basis& step) : part_(rows), count_(step.count) {
+    basic_share(const partial_loss& rows, const normaliser& step) : part_(rows), count_(step.count) {
         part_.set(step);
     }
 
     /// The share of no rows of a step, to fill in place.
-    explicit basic_share(const basis& step) : count_(step.count) { part_.set(step); }
+    explicit basic_share(const normaliser& step) : count_(step.count) { part_.set(step); }
 
     const partial_loss& part() const { return part_; }
     partial_loss& part() { return part_; }

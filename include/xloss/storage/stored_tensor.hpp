@@ -1,7 +1,6 @@
 #pragma once
 
 #include <array>
-#include <concepts>
 #include <cstddef>
 #include <functional>
 #include <map>
@@ -9,22 +8,13 @@
 #include <span>
 #include <string>
 #include <string_view>
-#include <type_traits>
 #include <vector>
 
-#include <xloss/support/half.hpp>
+#include <xloss/support/dtype.hpp>
 
 namespace xloss::detail {
 
 // clang-format off
-/// The element types of safetensors that have a whole number of bytes.
-enum class dtype {
-    boolean, u8, i8, f8_e5m2, f8_e4m3, f8_e8m0, f8_e4m3fnuz, f8_e5m2fnuz,
-    u16, i16, f16, bf16,
-    u32, i32, f32,
-    u64, i64, f64, c64,
-};
-
 inline constexpr std::array<std::string_view, 19> dtype_names{
     "BOOL", "U8", "I8", "F8_E5M2", "F8_E4M3", "F8_E8M0", "F8_E4M3FNUZ", "F8_E5M2FNUZ",
     "U16", "I16", "F16", "BF16",
@@ -35,37 +25,12 @@ inline constexpr std::array<std::string_view, 19> dtype_names{
 
 constexpr std::string_view name_of(dtype type) { return dtype_names[static_cast<std::size_t>(type)]; }
 
-/// The bytes in one element.
-constexpr std::size_t size_of(dtype type) {
-    return type >= dtype::u64 ? 8 : type >= dtype::u32 ? 4 : type >= dtype::u16 ? 2 : 1;
-}
-
 constexpr std::optional<dtype> dtype_named(std::string_view name) {
     for (std::size_t i = 0; i < dtype_names.size(); ++i) {
         if (dtype_names[i] == name) return static_cast<dtype>(i);
     }
     return std::nullopt;
 }
-
-template <class T>
-concept storable = (std::integral<T> && sizeof(T) <= 8) || std::same_as<T, float> ||
-                   std::same_as<T, double> || half_precision<T>;
-
-template <storable T>
-consteval dtype find_dtype() {
-    if (std::same_as<T, bool>) return dtype::boolean;
-    if (half_precision<T>) return std::same_as<T, float16> ? dtype::f16 : dtype::bf16;
-    if (std::floating_point<T>) return sizeof(T) == 4 ? dtype::f32 : dtype::f64;
-    switch (sizeof(T)) {
-        case 1: return std::is_signed_v<T> ? dtype::i8 : dtype::u8;
-        case 2: return std::is_signed_v<T> ? dtype::i16 : dtype::u16;
-        case 4: return std::is_signed_v<T> ? dtype::i32 : dtype::u32;
-        default: return std::is_signed_v<T> ? dtype::i64 : dtype::u64;
-    }
-}
-
-template <class T>
-inline constexpr dtype dtype_of = find_dtype<std::remove_cv_t<T>>();
 
 /// An empty shape is a scalar.
 struct tensor_header {

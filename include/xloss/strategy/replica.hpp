@@ -19,8 +19,9 @@ concept step_for = requires(Step& step, Replica& replica) {
 
 /// How an error names the collective that adds up a `T`.
 template <class T>
-inline constexpr const char* collective_name = std::is_same_v<T, partial_loss> ? "reduce"
-                                               : std::is_same_v<T, tally> ? "a loss's count of its divisor"
-                                                                          : "sum";
+inline constexpr const char* collective_name =
+    std::is_same_v<T, partial_loss> ? "reduce"
+    : std::is_same_v<T, row_count>  ? "a loss's count of its divisor"
+                                    : "sum";
 
 }  // namespace xloss::detail

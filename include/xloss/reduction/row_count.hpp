@@ -10,12 +10,12 @@
 namespace xloss::detail {
 
 /// Some rows, counted: what replicas exchange to agree on a divisor.
-struct tally {
+struct row_count {
     std::uint64_t entries = 0;  ///< along the first axis
     std::uint64_t rows = 0;     ///< masked ones included
     exact_accumulator counted;  ///< the unmasked rows, or their weights
 
-    tally& operator+=(const tally& other) {
+    row_count& operator+=(const row_count& other) {
         entries += other.entries;
         rows += other.rows;
         counted += other.counted;
@@ -32,13 +32,13 @@ struct tally {
 }
 
 /// What the rows of a step are divided by, and where that number comes from.
-struct basis {
+struct normaliser {
     double divisor = 1;
     std::uint64_t count = 0;              ///< which count found it; 0 if it was known beforehand
     std::optional<std::uint64_t> rows{};  ///< the rows that it stands for, if that is known
 
-    /// The basis of everything in `total`. No two calls give the same one.
-    XLOSS_PER_ISA static basis of(const tally& total) {
+    /// The normaliser of everything in `total`. No two calls give the same one.
+    XLOSS_PER_ISA static normaliser of(const row_count& total) {
         return {total.counted.value(), next_count_id(), total.rows};
     }
 };
