@@ -6,9 +6,8 @@
 
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wshadow"  // as in xloss.hpp
-#include <xloss/estimator/early_stopping.hpp>
+#include <xloss/estimator/dataset.hpp>
 #include <xloss/estimator/estimator.hpp>
-#include <xloss/estimator/in_memory.hpp>
-#include <xloss/estimator/logging.hpp>
-#include <xloss/estimator/progress_bar.hpp>
+#include <xloss/estimator/hooks/early_stopping.hpp>
+#include <xloss/estimator/hooks/printing.hpp>
 #pragma GCC diagnostic pop

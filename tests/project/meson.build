@@ -30,7 +30,7 @@ foreach base : [
   'kernel/pass',
   'estimator/variables',
   'loss/call',
-  'estimator/settings',
+  'estimator/run/settings',
 ]
   name = base.underscorify()
   header = f'xloss/@base@.hpp'

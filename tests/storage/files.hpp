@@ -13,7 +13,7 @@
 #include <string>
 #include <vector>
 
-#include <xloss/storage/stored_tensor.hpp>
+#include <xloss/storage/safetensors_format.hpp>
 
 namespace files {
 

@@ -1,12 +1,19 @@
 #pragma once
 
+#include <algorithm>
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
+#include <memory>
 #include <optional>
+#include <span>
 #include <type_traits>
 #include <utility>
+#include <vector>
 
+#include <xloss/array/array.hpp>
+#include <xloss/array/tensor.hpp>
 #include <xloss/batch/plan.hpp>
 #include <xloss/estimator/bundle.hpp>
 #include <xloss/estimator/context.hpp>
@@ -88,4 +95,103 @@ template <class Load>
 using batch_of = decltype(std::declval<const dataset<Load>&>().load(std::declval<context>()));
 
 }  // namespace detail
+namespace detail {
+
+/// An array whose first axis numbers the examples. `A` is a reference, or the type of a temporary to keep.
+template <class Key, class A>
+class example_array {
+public:
+    explicit example_array(A&& whole) : whole_(std::forward<A>(whole)), staged_(stage_input(whole_)) {
+        if (staged_.shape().rank() == 0)
+            fail(Key::text, " needs a first axis, with an entry for each example");
+        rows_ = staged_.as_matrix(staged_.shape().rank() - 1);
+    }
+
+    std::size_t examples() const { return staged_.shape()[0]; }
+
+    auto take(std::span<const std::size_t> chosen) const {
+        shape lengths = staged_.shape();
+        lengths[0] = chosen.size();
+        tensor<element> taken = make_tensor<element>(lengths);
+        const std::size_t width = lengths.count() / chosen.size();
+        for (std::size_t entry = 0; width != 0 && entry < chosen.size(); ++entry) {
+            std::memcpy(taken.data() + entry * width, rows_.row(chosen[entry]), width * sizeof(element));
+        }
+        return keyword<Key>{} = std::move(taken);
+    }
+
+private:
+    using element = element_t<A>;
+
+    A whole_;
+    staged<const element> staged_;
+    matrix<const element> rows_{};
+};
+
+/// A number, such as `ignore_label`, which each batch has.
+template <class Key, arithmetic A>
+class example_array<Key, A> {
+public:
+    explicit example_array(A&& number) : number_(number) {}
+
+    static std::size_t examples() { return 0; }
+    auto take(std::span<const std::size_t> /*chosen*/) const { return keyword<Key>{} = number_; }
+
+private:
+    std::remove_cvref_t<A> number_;
+};
+
+template <class A>
+concept array_or_number = array<A> || arithmetic<A>;
+
+}  // namespace detail
+
+/// The dataset of arrays that hold all examples along their first axis, such as `features = x, label = y`. It
+/// refers to a variable and keeps a temporary. Its batches hold row-major `xt::xarray`s.
+template <class... Keys, detail::array_or_number... Arrays>
+requires(sizeof...(Keys) > 0) auto in_memory(global_batch_size batch, const dataset_options& options,
+                                             argument<Keys, Arrays>... named) {
+    const auto join = [&](auto... whole) {
+        const std::size_t examples = std::max({whole->examples()...});
+        const auto check = [&]<class Key, class A>(Key, const detail::example_array<Key, A>& each) {
+            if constexpr (array<A>) {
+                if (each.examples() == examples) return;
+                detail::fail(Key::text, " has ", each.examples(),
+                             " examples, but another array of the dataset has ", examples);
+            }
+        };
+        (check(Keys{}, *whole), ...);
+        const auto load = [whole...](const batch_part& part) {
+            const std::vector<std::size_t> chosen = part.examples();
+            return bundle(whole->take(chosen)...);
+        };
+        return dataset(examples, batch, load, options);
+    };
+    return join(
+        std::make_shared<const detail::example_array<Keys, Arrays>>(std::forward<Arrays>(named.value))...);
+}
+
+template <class... Keys, class... Values>
+requires(!(detail::array_or_number<Values> && ...)) auto in_memory(global_batch_size batch,
+                                                                   const dataset_options& options,
+                                                                   argument<Keys, Values>... /*named*/) {
+    static_assert(
+        detail::never<Values...>,
+        "in_memory takes arrays with the examples along their first axis: xtensor expressions, vectors "
+        "or spans of numbers, Eigen matrices or xl::views. Copy other data, such as a vector of "
+        "vectors, into one, or write an input function for xl::dataset");
+    return dataset(1, batch, detail::refused_load{}, options);
+}
+
+template <class... Keys, class... Arrays>
+auto in_memory(global_batch_size batch, argument<Keys, Arrays>... named) {
+    return in_memory(batch, dataset_options{}, std::move(named)...);
+}
+
+template <std::integral Size, class... Keys, class... Arrays>
+auto in_memory(Size batch, argument<Keys, Arrays>... named) {
+    static_assert(detail::never<Size>, "a batch size says what it counts: write xl::global_batch_size{n}");
+    return in_memory(global_batch_size(batch), std::move(named)...);
+}
+
 }  // namespace xloss

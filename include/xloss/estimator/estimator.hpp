@@ -13,11 +13,11 @@
 #include <utility>
 #include <vector>
 
-#include <xloss/estimator/evaluator.hpp>
-#include <xloss/estimator/loop.hpp>
-#include <xloss/estimator/prediction.hpp>
-#include <xloss/estimator/rules.hpp>
-#include <xloss/estimator/stepper.hpp>
+#include <xloss/estimator/requirements.hpp>
+#include <xloss/estimator/run/evaluation.hpp>
+#include <xloss/estimator/run/loop.hpp>
+#include <xloss/estimator/run/prediction.hpp>
+#include <xloss/estimator/run/step.hpp>
 
 namespace xloss::detail {
 
@@ -51,7 +51,7 @@ namespace xloss::XLOSS_ISA {
 template <class Model, class Strategy, class... Phases>
 class estimator {
     using terms = detail::mp::mp_append<typename Phases::term_types...>;
-    using workplace = detail::workplace<Model, Strategy>;
+    using training_state = detail::training_state<Model, Strategy>;
     using none = detail::mp::mp_list<>;
     static constexpr bool sound = passes(decltype(detail::check_estimator<Model, Strategy>(terms{})){});
 
@@ -76,7 +76,7 @@ public:
     template <class Load, detail::any_hook... Hooks>
     std::uint64_t train(const dataset<Load>& data, const train_length& length = {}, Hooks&&... hooks) const {
         if constexpr (passes(check_training<Load>{})) {
-            workplace place(crew_, config_, initial_);
+            training_state place(crew_, config_, initial_);
             const auto run = [&](auto&&... each) {
                 return run_loop(place, data, length, {&each...}, nullptr, {});
             };
@@ -106,7 +106,7 @@ public:
         const auto metrics = std::tuple_cat(detail::if_metric(extras)...);
         using of_evaluation = check_evaluation<EvalLoad, std::remove_const_t<decltype(metrics)>>;
         if constexpr (passes(detail::first_flaw<check_training<Load>, of_evaluation>{})) {
-            workplace place(crew_, config_, initial_);
+            training_state place(crew_, config_, initial_);
             detail::evaluator measure(place, held_out, phases_, metrics);
             const auto all = std::apply([](auto&... each) { return std::vector<hook*>{&each...}; }, hooks);
             auto result = run_loop(place, data, length, all, std::ref(measure), measure.values()).metrics;
@@ -121,7 +121,7 @@ public:
     named_values evaluate(const saved_weights& weights, const dataset<Load>& data,
                           const Metrics&... metrics) const {
         if constexpr (passes(check_evaluation<Load, std::tuple<Metrics...>>{})) {
-            workplace place(crew_, config_, initial_);
+            training_state place(crew_, config_, initial_);
             const std::optional<std::uint64_t> step = restore(place, weights);
             named_values result =
                 detail::evaluator(place, data, phases_, std::tuple<Metrics...>(metrics...))(step.value_or(0));
@@ -143,7 +143,7 @@ public:
     template <class Load, class Wanted>
     auto predict(const saved_weights& weights, const dataset<Load>& data, Wanted wanted) const {
         if constexpr (passes(check<Load, none>{})) {
-            workplace place(crew_, config_, initial_);
+            training_state place(crew_, config_, initial_);
             place.trained_steps = restore(place, weights).value_or(0);
             if constexpr (detail::is_input<Wanted>) {
                 return detail::predict_all(place, data, wanted);
@@ -160,7 +160,7 @@ public:
 
     /// The model with saved weights, to use without the estimator.
     Model trained_model(const saved_weights& weights = latest) const {
-        workplace place(crew_, config_, initial_);
+        training_state place(crew_, config_, initial_);
         restore(place, weights);
         return std::move(place.model);
     }
@@ -171,7 +171,7 @@ public:
     /// A saved variable, as an `xt::xarray<T>`. Throws if it holds another type.
     template <class T = float>
     detail::tensor<T> variable_value(std::string_view name, const saved_weights& weights = latest) const {
-        workplace place(crew_, config_, initial_);
+        training_state place(crew_, config_, initial_);
         const detail::variable_index by_name(place.variables);
         const detail::variable& found = by_name.at(name);
         detail::tensor<T> value = detail::make_tensor<T>(detail::view_of<T>(found).shape());
@@ -186,7 +186,7 @@ public:
                                          const std::filesystem::path& to = {}) const {
         std::string target;
         crew_.hosts().on_chief([&] {
-            const workplace place(crew_, config_, initial_);
+            const training_state place(crew_, config_, initial_);
             target = detail::export_path(config_, to);
             detail::write_export(detail::find_weights(config_, weights), place.variables, target);
         });
@@ -221,7 +221,7 @@ private:
     };
 
     template <class Load>
-    outcome run_loop(workplace& place, const dataset<Load>& data, const train_length& length,
+    outcome run_loop(training_state& place, const dataset<Load>& data, const train_length& length,
                      const std::vector<hook*>& hooks,
                      std::function<const named_values&(std::uint64_t)> measure,
                      const named_values& metric_names) const {
@@ -237,7 +237,7 @@ private:
             rates.emplace(each.scope.report("learning_rate"), each.rule.learning_rate);
         });
         detail::stepper step(place, data, phases_);
-        detail::run_state state{place.variables, step.optimizer_state()};
+        detail::checkpoint_state state{place.variables, step.optimizer_state()};
         detail::training_loop loop(
             config_, crew_.hosts(), state, data.training_plan(config_.seed, endless),
             {std::ref(step), step.values(), [&](const batch_step& batch) { return step.loss_on(batch); },
@@ -251,7 +251,7 @@ private:
     }
 
     /// Returns the step of the weights, if their file tells it.
-    std::optional<std::uint64_t> restore(const workplace& place, const saved_weights& weights) const {
+    std::optional<std::uint64_t> restore(const training_state& place, const saved_weights& weights) const {
         place.check_shared([](auto& /*all*/) {});
         std::optional<std::uint64_t> step;
         crew_.hosts().on_chief([&] {

@@ -5,7 +5,7 @@
 #include <string>
 #include <utility>
 
-#include <xloss/estimator/processes.hpp>
+#include <xloss/estimator/run/replicas.hpp>
 #include <xloss/estimator/term.hpp>
 
 namespace xloss {

@@ -1,19 +1,80 @@
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 #include <concepts>
 #include <cstdint>
+#include <functional>
+#include <iterator>
 #include <limits>
+#include <map>
+#include <numbers>
 #include <string>
+#include <type_traits>
+#include <utility>
 #include <vector>
 
-#include <xloss/estimator/schedule.hpp>
+#include <xloss/batch/sizes.hpp>
 #include <xloss/support/fail.hpp>
+
+namespace xloss {
+
+/// A learning rate: a number, or a function of the step, which is counted from 0.
+class schedule {
+public:
+    schedule(double rate) : rate_at_([rate](std::uint64_t /*step*/) { return rate; }) {}
+
+    template <std::invocable<std::uint64_t> Function>
+    requires(!std::same_as<Function, schedule>) schedule(Function rate_at) : rate_at_(std::move(rate_at)) {}
+
+    /// Throws unless the rate is finite and not negative.
+    double operator()(std::uint64_t step) const {
+        const double rate = rate_at_(step);
+        if (!(rate >= 0 && std::isfinite(rate))) {
+            detail::fail("the learning rate after ", step, " steps is ", rate,
+                         ", but it must be finite and not negative");
+        }
+        return rate;
+    }
+
+private:
+    std::function<double(std::uint64_t)> rate_at_;
+};
+
+/// From `first` down half a cosine to `last`, where it stays from step `steps` on.
+inline schedule cosine_decay(double first, std::integral auto steps, double last = 0) {
+    return [=, length = static_cast<double>(detail::positive_count("the steps of cosine_decay", steps))](
+               std::uint64_t step) {
+        const double done = std::min(1.0, static_cast<double>(step) / length);
+        return last + (first - last) * (1 + std::cos(std::numbers::pi * done)) / 2;
+    };
+}
+
+/// first · factor^(step / steps), without stairs.
+inline schedule exponential_decay(double first, std::integral auto steps, double factor) {
+    return [=, length = static_cast<double>(detail::positive_count("the steps of exponential_decay", steps))](
+               std::uint64_t step) { return first * std::pow(factor, static_cast<double>(step) / length); };
+}
+
+/// `first`, and then each rate of `changes` from its step on: `piecewise_constant(0.1, {{1000, 0.01}})`.
+inline schedule piecewise_constant(double first, std::map<std::uint64_t, double> changes) {
+    changes.emplace(0, first);
+    return [rates = std::move(changes)](std::uint64_t step) {
+        return std::prev(rates.upper_bound(step))->second;
+    };
+}
+
+/// Rises in `steps` equal steps to the first rate of `then`, which it then follows from its start.
+inline schedule warmup(std::integral auto steps, const schedule& then) {
+    return [then, length = detail::positive_count("the steps of warmup", steps)](std::uint64_t step) {
+        if (step >= length) return then(step - length);
+        return then(0) * static_cast<double>(step + 1) / static_cast<double>(length);
+    };
+}
 
 // An optimizer names the slots that it keeps for each variable. Its `direction<V>(updates)` is a function of
 // some gradients and their slots, which says where those weights move at a rate of 1.
 
-namespace xloss {
 namespace detail {
 
 inline void check_decay_rate(const char* name, double rate) {

@@ -15,7 +15,7 @@
 #include <vector>
 
 #include <xloss/array/array.hpp>
-#include <xloss/estimator/tensor_ref.hpp>
+#include <xloss/estimator/checkpoint/tensor_ref.hpp>
 #include <xloss/formula/node.hpp>
 #include <xloss/storage/safetensors_format.hpp>
 #include <xloss/storage/utf8.hpp>

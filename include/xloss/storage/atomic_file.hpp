@@ -7,7 +7,6 @@
 #include <system_error>
 
 #include <xloss/storage/file.hpp>
-#include <xloss/storage/folder.hpp>
 #include <xloss/storage/lease.hpp>
 
 namespace xloss::detail {

@@ -15,7 +15,6 @@
 
 #include <xloss/storage/decimal.hpp>
 #include <xloss/storage/file.hpp>
-#include <xloss/storage/folder.hpp>
 
 namespace xloss::detail {
 

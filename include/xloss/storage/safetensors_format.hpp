@@ -2,14 +2,90 @@
 
 #include <zlib.h>
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <cstdio>
+#include <functional>
+#include <map>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
-#include <xloss/storage/stored_tensor.hpp>
+#include <xloss/support/dtype.hpp>
+
+namespace xloss::detail {
+
+// clang-format off
+inline constexpr std::array<std::string_view, 19> dtype_names{
+    "BOOL", "U8", "I8", "F8_E5M2", "F8_E4M3", "F8_E8M0", "F8_E4M3FNUZ", "F8_E5M2FNUZ",
+    "U16", "I16", "F16", "BF16",
+    "U32", "I32", "F32",
+    "U64", "I64", "F64", "C64",
+};
+// clang-format on
+
+constexpr std::string_view name_of(dtype type) { return dtype_names[static_cast<std::size_t>(type)]; }
+
+constexpr std::optional<dtype> dtype_named(std::string_view name) {
+    for (std::size_t i = 0; i < dtype_names.size(); ++i) {
+        if (dtype_names[i] == name) return static_cast<dtype>(i);
+    }
+    return std::nullopt;
+}
+
+/// An empty shape is a scalar.
+struct tensor_header {
+    std::string name;
+    dtype type;
+    std::vector<std::size_t> shape;
+
+    friend bool operator==(const tensor_header&, const tensor_header&) = default;
+};
+
+/// The bytes that a tensor takes. Nothing if they would overflow, with or without its axes of size 0.
+inline std::optional<std::size_t> byte_count(const tensor_header& tensor) {
+    std::size_t bytes = size_of(tensor.type);
+    bool empty = false;
+    for (const std::size_t extent : tensor.shape) {
+        if (extent == 0) {
+            empty = true;
+        } else if (__builtin_mul_overflow(bytes, extent, &bytes)) {
+            return std::nullopt;
+        }
+    }
+    return empty ? 0 : bytes;
+}
+
+/// The extents with commas between them, such as "2,3".
+inline std::string joined_extents(const tensor_header& tensor) {
+    std::string text;
+    for (const std::size_t extent : tensor.shape) {
+        if (!text.empty()) text += ',';
+        text += std::to_string(extent);
+    }
+    return text;
+}
+
+/// Such as "F32[2,3]".
+inline std::string describe(const tensor_header& tensor) {
+    return std::string(name_of(tensor.type)) + '[' + joined_extents(tensor) + ']';
+}
+
+/// A tensor to write. It does not own its bytes.
+struct stored_tensor {
+    tensor_header header;
+    std::span<const std::byte> bytes;
+
+    /// Unless they are in row-major order: fills `into` with the bytes of that order from `offset` on.
+    std::function<void(std::size_t offset, std::span<std::byte> into)> reorder = nullptr;
+};
+
+using metadata = std::map<std::string, std::string>;
+
+}  // namespace xloss::detail
 
 // What the writer and the reader agree on. docs/files.md describes it.
 namespace xloss::detail::safetensors {

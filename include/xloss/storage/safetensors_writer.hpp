@@ -13,7 +13,6 @@
 #include <nlohmann/json.hpp>
 #include <xloss/storage/atomic_file.hpp>
 #include <xloss/storage/safetensors_format.hpp>
-#include <xloss/storage/stored_tensor.hpp>
 #include <xloss/storage/utf8.hpp>
 #include <xloss/support/fail.hpp>
 

@@ -13,9 +13,9 @@
 #include <vector>
 
 #include <xloss/batch/plan.hpp>
-#include <xloss/estimator/checkpoint.hpp>
-#include <xloss/estimator/undo_log.hpp>
-#include <xloss/estimator/values.hpp>
+#include <xloss/estimator/checkpoint/state.hpp>
+#include <xloss/estimator/hooks/undo_log.hpp>
+#include <xloss/estimator/named_values.hpp>
 
 namespace xloss {
 namespace detail {
@@ -110,7 +110,7 @@ public:
 private:
     friend detail::training_loop;
 
-    training(detail::run_state& state, const batch_plan& steps, bool chief)
+    training(detail::checkpoint_state& state, const batch_plan& steps, bool chief)
         : state_(state), by_name_(state.variables), plan_(steps), chief_(chief) {}
 
     void will_change(const detail::variable& v) {
@@ -155,7 +155,7 @@ private:
         return found;
     }
 
-    detail::run_state& state_;
+    detail::checkpoint_state& state_;
     detail::variable_index by_name_;
     batch_plan plan_;
     bool chief_;

@@ -16,10 +16,10 @@
 #include <utility>
 #include <vector>
 
-#include <xloss/estimator/hook.hpp>
-#include <xloss/estimator/model_folder.hpp>
-#include <xloss/estimator/records.hpp>
-#include <xloss/estimator/settings.hpp>
+#include <xloss/estimator/checkpoint/model_directory.hpp>
+#include <xloss/estimator/hooks/early_stopping.hpp>
+#include <xloss/estimator/hooks/hook.hpp>
+#include <xloss/estimator/run/settings.hpp>
 
 namespace xloss::detail {
 
@@ -46,8 +46,8 @@ class training_loop {
 
 public:
     /// `plan` has no end. A collective.
-    training_loop(const run_config& config, const processes& hosts, run_state& state, const batch_plan& plan,
-                  training_work work, std::span<hook* const> hooks)
+    training_loop(const run_config& config, const processes& hosts, checkpoint_state& state,
+                  const batch_plan& plan, training_work work, std::span<hook* const> hooks)
         : config_(config),
           hosts_(hosts),
           state_(state),
@@ -391,11 +391,11 @@ private:
 
     const run_config& config_;
     const processes& hosts_;
-    run_state& state_;
+    checkpoint_state& state_;
     training_work work_;
     std::span<hook* const> hooks_;
     training run_;
-    std::optional<model_folder> folder_;  // on the chief
+    std::optional<model_directory> folder_;  // on the chief
     clock::time_point saved_at_ = clock::now(), summarised_at_ = clock::now();
     std::uint64_t saved_step_ = 0, summarised_ = 0;
     unfinished pending_ = unfinished::nothing;       // at the last commit

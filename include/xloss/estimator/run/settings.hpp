@@ -17,7 +17,7 @@
 #include <xloss/batch/plan.hpp>
 #include <xloss/estimator/config.hpp>
 #include <xloss/estimator/phase.hpp>
-#include <xloss/estimator/processes.hpp>
+#include <xloss/estimator/run/replicas.hpp>
 
 namespace xloss::detail {
 

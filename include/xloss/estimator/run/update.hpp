@@ -9,8 +9,8 @@
 #include <utility>
 #include <vector>
 
-#include <xloss/estimator/blocks.hpp>
 #include <xloss/estimator/optimizers.hpp>
+#include <xloss/estimator/run/blocks.hpp>
 
 namespace xloss::detail::XLOSS_ISA {
 

@@ -7,7 +7,7 @@
 
 #include <xloss/batch/part.hpp>
 #include <xloss/estimator/context.hpp>
-#include <xloss/estimator/wiring.hpp>
+#include <xloss/estimator/term.hpp>
 
 namespace xloss::detail::XLOSS_ISA {
 

@@ -6,6 +6,8 @@
 #include <cmath>
 #include <cstdint>
 #include <filesystem>
+#include <limits>
+#include <map>
 #include <optional>
 #include <span>
 #include <stdexcept>
@@ -13,15 +15,68 @@
 #include <utility>
 #include <vector>
 
+#include <xloss/batch/position.hpp>
+#include <xloss/estimator/checkpoint/weights_file.hpp>
 #include <xloss/estimator/config.hpp>
-#include <xloss/estimator/processes.hpp>
-#include <xloss/estimator/run_state.hpp>
-#include <xloss/estimator/values.hpp>
-#include <xloss/estimator/weights_file.hpp>
-
-// A run's state as a file. docs/files.md describes it, and later versions must go on reading it.
+#include <xloss/estimator/named_values.hpp>
+#include <xloss/estimator/run/replicas.hpp>
+#include <xloss/estimator/variables.hpp>
 
 namespace xloss::detail {
+
+inline constexpr char optimizer_prefix[] = "xloss.optimizer/";
+inline constexpr char hook_prefix[] = "xloss.hook/";
+inline constexpr char value_prefix[] = "xloss.value/";
+inline constexpr char metric_prefix[] = "xloss.metric/";
+
+/// What is still to do of the last step, after its update. Each includes those before it.
+enum class unfinished : std::uint64_t { nothing, evaluation, hooks_and_evaluation };
+
+/// How far training has come.
+struct progress : plan_position {
+    std::uint64_t finished = 0;     ///< whether the call that got here has run its hooks' `end`
+    std::uint64_t steps_asked = 0;  ///< that call's `steps`, if it gave any
+    std::uint64_t last_step = 0;    ///< where that call was to end
+    unfinished pending = unfinished::nothing;
+
+    /// The loss of the saved weights on the last step's batch, by which a resume notices a changed loss.
+    double probe = std::numeric_limits<double>::quiet_NaN();
+};
+
+inline void add_finite(std::vector<tensor_ref>& tensors, const char* prefix, named_values& numbers) {
+    for (auto& [name, value] : numbers) {
+        if (std::isfinite(value)) tensors.push_back(number_tensor(prefix + name, value));
+    }
+}
+
+/// All that a checkpoint holds.
+struct checkpoint_state {
+    const variable_list& variables;
+    const std::vector<tensor_ref>& optimizer;
+    std::map<std::string, owned_tensor> of_hooks{};
+    named_values values{}, metrics{};  ///< of the last step, and of the last evaluation
+    progress at{};
+
+    std::vector<tensor_ref> tensors() {
+        std::vector<tensor_ref> all(variables.begin(), variables.end());
+        all.insert(all.end(), optimizer.begin(), optimizer.end());
+        for (auto& [name, tensor] : of_hooks) all.push_back(tensor.ref());
+        add_finite(all, value_prefix, values);
+        add_finite(all, metric_prefix, metrics);
+        return all;
+    }
+
+    /// Makes room for a saved tensor, if it is one that the model and the optimizers do not settle.
+    void admit(const tensor_header& saved) {
+        if (saved.name.starts_with(hook_prefix)) of_hooks.emplace(saved.name, saved);
+        if (saved.type != dtype_of<double> || !saved.shape.empty()) return;
+        const std::string name = saved.name.substr(saved.name.find('/') + 1);
+        if (saved.name.starts_with(value_prefix)) values.emplace(name, 0);
+        if (saved.name.starts_with(metric_prefix)) metrics.emplace(name, 0);
+    }
+};
+
+// A run's state as a file. docs/files.md describes it, and later versions must go on reading it.
 
 inline constexpr std::array<std::pair<const char*, std::uint64_t progress::*>, 9> progress_fields{{
     {step_key, &progress::steps_done},
@@ -54,7 +109,7 @@ inline void check_finite(const variable& v, std::uint64_t step) {
 }
 
 /// Throws rather than give weights that are not finite.
-inline file_contents checkpoint_of(run_state& state) {
+inline file_contents checkpoint_of(checkpoint_state& state) {
     for (const variable& v : state.variables) check_finite(v, state.at.steps_done);
     metadata meta;
     for (const auto& [key, field] : progress_fields) meta[key] = std::to_string(state.at.*field);
@@ -66,7 +121,7 @@ inline file_contents checkpoint_of(run_state& state) {
 }
 
 /// Throws now what a save would throw later, if the state's names do not fit in a file.
-inline void check_storable(run_state& state) {
+inline void check_storable(checkpoint_state& state) {
     const file_contents contents{state.tensors(), {}};
     // The filler leaves room for the metadata, and for values and metrics that are yet to come.
     safetensors::preamble(safetensors::place(contents.stored()), {{"", std::string(16384, ' ')}});
@@ -88,7 +143,7 @@ inline progress read_progress(const weights_file& file) {
     return at;
 }
 
-inline void read_checkpoint(const weights_file& file, run_state& state) {
+inline void read_checkpoint(const weights_file& file, checkpoint_state& state) {
     state.at = read_progress(file);
     file.check_variables(state.variables);
     file.check_holds(state.optimizer, "optimizer",
@@ -136,7 +191,7 @@ private:
 };
 
 /// A collective: gives all processes the chief's state.
-inline void broadcast_state(const processes& hosts, run_state& state) {
+inline void broadcast_state(const processes& hosts, checkpoint_state& state) {
     if (hosts.count() == 1) return;
     state.at = hosts.chiefs(state.at);
     const std::vector<tensor_ref> ours = state.tensors();

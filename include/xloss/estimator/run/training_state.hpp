@@ -8,8 +8,8 @@
 #include <xloss/batch/step.hpp>
 #include <xloss/estimator/config.hpp>
 #include <xloss/estimator/dataset.hpp>
-#include <xloss/estimator/settings.hpp>
-#include <xloss/estimator/team.hpp>
+#include <xloss/estimator/run/replicas.hpp>
+#include <xloss/estimator/run/settings.hpp>
 #include <xloss/estimator/variables.hpp>
 
 namespace xloss::detail {
@@ -23,11 +23,11 @@ struct loaded {
 
 /// What training, evaluation and prediction all work with.
 template <class Model, class Strategy>
-struct workplace {
-    workplace(const team<Strategy>& replicas, const run_config& settings, const Model& initial)
+struct training_state {
+    training_state(const team<Strategy>& replicas, const run_config& settings, const Model& initial)
         : crew(replicas), config(settings), model(initial), variables(variables_of(model)) {}
 
-    workplace(const workplace&) = delete;
+    training_state(const training_state&) = delete;
 
     std::size_t micro_batches() const {
         return config.micro_batches ? static_cast<std::size_t>(*config.micro_batches)

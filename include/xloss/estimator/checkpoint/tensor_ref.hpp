@@ -9,7 +9,7 @@
 #include <vector>
 
 #include <xloss/array/layout.hpp>
-#include <xloss/storage/stored_tensor.hpp>
+#include <xloss/storage/safetensors_format.hpp>
 
 namespace xloss::detail {
 

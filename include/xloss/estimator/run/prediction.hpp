@@ -10,13 +10,13 @@
 
 #include <xloss/array/tensor.hpp>
 #include <xloss/estimator/model.hpp>
-#include <xloss/estimator/workplace.hpp>
+#include <xloss/estimator/run/training_state.hpp>
 
 namespace xloss::detail {
 
 /// Calls `take(part, outputs)` on the caller's thread for each micro-batch of this process, in order.
 template <class Model, class Strategy, class Load>
-void predict_each(const workplace<Model, Strategy>& place, const dataset<Load>& data, auto& take) {
+void predict_each(const training_state<Model, Strategy>& place, const dataset<Load>& data, auto& take) {
     // The outputs may refer to their batch, which therefore stays where it is.
     struct prediction {
         loaded<batch_of<Load>> piece;
@@ -98,7 +98,7 @@ private:
 };
 
 template <class Model, class Strategy, class Load, class Key>
-auto predict_all(const workplace<Model, Strategy>& place, const dataset<Load>& data, keyword<Key> name) {
+auto predict_all(const training_state<Model, Strategy>& place, const dataset<Load>& data, keyword<Key> name) {
     using output = held<outputs_of<Model, batch_of<Load>>, Key>;
     joined_output<element_t<output>> all(Key::text, data.examples());
     const auto take = [&](const batch_part& part, const auto& outputs) {

@@ -7,8 +7,8 @@
 #include <xloss/estimator/dataset.hpp>
 #include <xloss/estimator/metrics.hpp>
 #include <xloss/estimator/model.hpp>
-#include <xloss/estimator/team.hpp>
-#include <xloss/estimator/wiring.hpp>
+#include <xloss/estimator/run/replicas.hpp>
+#include <xloss/estimator/term.hpp>
 
 // The compile-time checks on an estimator and its calls. Each finds the first flaw, and `passes` reports it.
 

@@ -11,11 +11,11 @@
 
 #include <boost/mp11/tuple.hpp>
 
-#include <xloss/estimator/loss_values.hpp>
 #include <xloss/estimator/metrics.hpp>
 #include <xloss/estimator/model.hpp>
-#include <xloss/estimator/term_call.hpp>
-#include <xloss/estimator/workplace.hpp>
+#include <xloss/estimator/phase.hpp>
+#include <xloss/estimator/run/term_call.hpp>
+#include <xloss/estimator/run/training_state.hpp>
 
 namespace xloss::detail::XLOSS_ISA {
 
@@ -51,7 +51,7 @@ class evaluator {
 
 public:
     /// A collective.
-    evaluator(workplace<Model, Strategy>& place, const dataset<Load>& data, const Phases& phases,
+    evaluator(training_state<Model, Strategy>& place, const dataset<Load>& data, const Phases& phases,
               const Metrics& metrics)
         : place_(place),
           data_(data),
@@ -147,7 +147,7 @@ private:
         for (std::size_t m = 0; m < metrics_.size(); ++m) *metrics_[m] = results[m];
     }
 
-    workplace<Model, Strategy>& place_;
+    training_state<Model, Strategy>& place_;
     const dataset<Load>& data_;
     measure_list measures_;
     named_values values_;
