@@ -42,11 +42,11 @@ TEST_CASE("a cross-entropy is the program that architecture.md shows") {
     CHECK(explain(xl::sparse_categorical_crossentropy(label, logits)) == R"(once a row:
     r7 = negate(seed)
 pass 0:
-    r0 = peak(logits)
+    r0 = nanmax(logits)
 once a row:
-    r4 = centre(logits[label], r0)
+    r4 = max_shift(logits[label], r0)
 pass 1:
-    e0 = centre(logits, r0)
+    e0 = max_shift(logits, r0)
     e1 = scratch[0] = exp_nonpositive(e0)
     r1 = sum(e1)
 once a row:
@@ -103,7 +103,7 @@ TEST_CASE("each exponential and logarithm of a long pass gets one of its own, an
     CHECK(per_element(binary, "log1p_unit") == 1);
 }
 
-TEST_CASE("kept values whose lives do not meet share a place") {
+TEST_CASE("spilled values whose lives do not meet share a place") {
     const std::string p = explain(mean(exp(exp(exp(exp(exp(truth)))))));
     CHECK(passes(p) == 5);
     CHECK_THAT(p, Catch::Contains("scratch[1]") && !Catch::Contains("scratch[2]"));

@@ -8,35 +8,33 @@
 
 namespace xloss {
 
-namespace ops {
+namespace detail::ops {
 
 /// The binary cross-entropy of a logit x. Of t softplus(-x) + (1 - t) softplus(x) it keeps what the two
 /// share, and the side of the kink that x is on; no term is negative, so nothing cancels.
-struct logit_entropy {
+struct logit_crossentropy_op {
     static constexpr auto slope(auto t, auto x) { return where(x < 0, 0, 1) - t; }
     static constexpr auto value(auto t, auto x) {
-        return detail::fused(slope(t, x), where(slope(t, x) == 0, 0, x),
-                             detail::raw<detail::op::log1p_unit>(detail::decay(x)));
+        return fused(slope(t, x), where(slope(t, x) == 0, 0, x), raw<op::log1p_unit>(exp_neg_abs(x)));
     }
     static constexpr auto derivative(auto t, auto x) {
-        const auto tail = detail::sigmoid_tail(x);
-        return partials(-x, detail::absorbing(slope(t, x) + where(x < 0, tail, -tail)));
+        const auto tail = sigmoid_tail(x);
+        return partials(-x, absorbing(slope(t, x) + where(x < 0, tail, -tail)));
     }
 };
 
 /// t sigmoid(-x) + (1 - t) sigmoid(x): the chance that a logit x is wrong.
-struct logit_miss {
+struct logit_miss_op {
     static constexpr auto value(auto t, auto x) {
-        const auto likely = 1 / (1 + detail::decay(x));
-        return detail::fused(where(x < 0, t, 1 - t), likely,
-                             where(x < 0, 1 - t, t) * detail::sigmoid_tail(x));
+        const auto likely = 1 / (1 + exp_neg_abs(x));
+        return fused(where(x < 0, t, 1 - t), likely, where(x < 0, 1 - t, t) * sigmoid_tail(x));
     }
     static constexpr auto derivative(auto t, auto x) {
-        return partials(-tanh(0.5 * x), ((1 - t) - t) * logistic::derivative(x));
+        return partials(-tanh(0.5 * x), ((1 - t) - t) * sigmoid_op::derivative(x));
     }
 };
 
-}  // namespace ops
+}  // namespace detail::ops
 
 namespace detail {
 
@@ -56,10 +54,10 @@ constexpr auto binary_terms(auto t, auto q, auto w) {
         constexpr auto term = [](auto mass, auto p, auto floored) {
             return where(needs_no_floor(p), weighted(mass, log(p)), mass * floored);
         };
-        return -(term(times_if_given(w, t), q, primitive<ops::floored_log>{}(q)) +
-                 term(1 - t, 1 - q, primitive<ops::floored_log_complement>{}(q)));
+        return -(term(times_if_given(w, t), q, primitive<ops::floored_log_op>{}(q)) +
+                 term(1 - t, 1 - q, primitive<ops::floored_log1m_op>{}(q)));
     } else if constexpr (is_absent<decltype(w)>) {
-        return primitive<ops::logit_entropy>{}(t, q);
+        return primitive<ops::logit_crossentropy_op>{}(t, q);
     } else {
         return weighted(w * t, softplus(-q)) + weighted(1 - t, softplus(q));
     }
@@ -68,7 +66,7 @@ constexpr auto binary_terms(auto t, auto q, auto w) {
 /// t(1 - q) + (1 - t)q for each element.
 constexpr auto binary_miss(auto t, auto q) {
     if constexpr (holds_logits<decltype(q)>) {
-        return primitive<ops::logit_miss>{}(t, q);
+        return primitive<ops::logit_miss_op>{}(t, q);
     } else {
         return t * (1 - q) + (1 - t) * q;
     }

@@ -15,44 +15,42 @@ inline constexpr double least_probability = 1e-7;
 
 }  // namespace detail
 
-namespace ops {
+namespace detail::ops {
 
 /// log q. Below the floor the derivative stays at its value there, so a wrong prediction is never stuck.
-struct floored_log {
-    static constexpr auto value(auto q) {
-        return detail::raw<detail::op::log>(maximum(detail::least_probability, q));
-    }
-    static constexpr auto derivative(auto q) { return 1 / maximum(detail::least_probability, q); }
+struct floored_log_op {
+    static constexpr auto value(auto q) { return raw<op::log>(maximum(least_probability, q)); }
+    static constexpr auto derivative(auto q) { return 1 / maximum(least_probability, q); }
 };
 
 /// log(1 - q), floored likewise.
-struct floored_log_complement {
+struct floored_log1m_op {
     static constexpr auto value(auto q) {
-        return maximum(-7 * std::numbers::ln10, detail::raw<detail::op::log1p>(-minimum(1, q)));
+        return maximum(-7 * std::numbers::ln10, raw<op::log1p>(-minimum(1, q)));
     }
-    static constexpr auto derivative(auto q) { return -floored_log::derivative(1 - q); }
+    static constexpr auto derivative(auto q) { return -floored_log_op::derivative(1 - q); }
 };
 
 /// The probabilities of classes that share a row.
-struct class_probabilities {
-    static constexpr auto demands = detail::demand::classes;
+struct class_probabilities_op {
+    static constexpr auto demands = demand::classes;
     static constexpr kind declares = kind::probs;
     static constexpr auto value(auto q) { return q; }
 };
 
-}  // namespace ops
+}  // namespace detail::ops
 
 namespace detail {
 
 /// Classes that exclude each other: logits go through a softmax.
 struct exclusive {
-    using activation = ops::normalised;
+    using activation = ops::softmax_op;
     static constexpr auto probability(auto x) { return softmax(x); }
 };
 
 /// Classes that are each a yes or a no: logits go through a sigmoid.
 struct independent {
-    using activation = ops::logistic;
+    using activation = ops::sigmoid_op;
     static constexpr auto probability(auto x) { return sigmoid(x); }
 };
 
@@ -68,7 +66,7 @@ constexpr auto scores_of(const Q& q) {
     } else if constexpr (std::is_same_v<mp::mp_first<Q>, typename Classes::activation>) {
         return as_logits(inner(q));
     } else if constexpr (form_of<Q>.scores() == kind::probs && std::is_same_v<Classes, exclusive>) {
-        return make<ops::class_probabilities>(q);
+        return make<ops::class_probabilities_op>(q);
     } else if constexpr (form_of<Q>.scores() != kind::real) {
         return q;
     } else {
@@ -114,14 +112,14 @@ constexpr auto target_of(const expression auto& t) {
 }
 
 /// Whether probabilities need no floor, because the formula shows the scores that they come from.
-constexpr auto needs_no_floor(auto q) { return make<ops::stable_log_test>(q, least_probability); }
+constexpr auto needs_no_floor(auto q) { return make<ops::has_stable_log_op>(q, least_probability); }
 
 /// The logarithm of the probabilities of classes that exclude each other.
 constexpr auto log_probability(auto q) {
     if constexpr (holds_logits<decltype(q)>) {
-        return over_row<ops::bare_log_normalised>(q);
+        return over_row<ops::bare_log_softmax_op>(q);
     } else {
-        return where(needs_no_floor(q), log(q), primitive<ops::floored_log>{}(q));
+        return where(needs_no_floor(q), log(q), primitive<ops::floored_log_op>{}(q));
     }
 }
 

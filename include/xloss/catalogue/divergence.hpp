@@ -6,26 +6,26 @@
 
 namespace xloss {
 
-namespace ops {
+namespace detail::ops {
 
 /// p log p, which is 0 and flat at 0.
-struct self_information {
-    static constexpr auto log_of(auto p) { return detail::raw<detail::op::log>(where(p == 0, 1, p)); }
+struct xlogx_op {
+    static constexpr auto log_of(auto p) { return raw<op::log>(where(p == 0, 1, p)); }
     static constexpr auto value(auto p) { return p * log_of(p); }
     static constexpr auto derivative(auto p) { return where(p == 0, 0, log_of(p) + 1); }
 };
 
-}  // namespace ops
+}  // namespace detail::ops
 
 namespace detail {
 
 /// p log p, from the logits of p where it is their softmax.
 template <class P>
 constexpr auto p_log_p(P p) {
-    if constexpr (std::is_same_v<mp::mp_first<P>, ops::normalised>) {
+    if constexpr (std::is_same_v<mp::mp_first<P>, ops::softmax_op>) {
         return weighted(p, log_probability(inner(p)));
     } else {
-        return primitive<ops::self_information>{}(p);
+        return primitive<ops::xlogx_op>{}(p);
     }
 }
 
@@ -34,7 +34,7 @@ constexpr auto p_log_p(auto p, auto q) {
     if constexpr (holds_logits<decltype(q)>) {
         return p_log_p(p);
     } else {
-        return where(needs_no_floor(q), p_log_p(p), p * primitive<ops::floored_log>{}(p));
+        return where(needs_no_floor(q), p_log_p(p), p * primitive<ops::floored_log_op>{}(p));
     }
 }
 

@@ -6,15 +6,15 @@
 
 namespace xloss {
 
-namespace ops {
+namespace detail::ops {
 
 /// softplus(-z). A margin masks no class, so unlike softplus it does not test its gradient for 0.
-struct soft_margin_term {
+struct soft_margin_op {
     static constexpr auto value(auto z) { return softplus(-z); }
     static constexpr auto derivative(auto z) { return -sigmoid(-z); }
 };
 
-}  // namespace ops
+}  // namespace detail::ops
 
 namespace detail {
 
@@ -40,7 +40,7 @@ constexpr auto squared_hinge(const expression auto& t, const expression auto& p)
 
 /// mean softplus(-tp)
 constexpr auto soft_margin(const expression auto& t, const expression auto& p) {
-    return mean(primitive<ops::soft_margin_term>{}(detail::agreement(t, p)));
+    return mean(primitive<detail::ops::soft_margin_op>{}(detail::agreement(t, p)));
 }
 
 /// relu(1 + max((1 - t)p) - Σ tp), for a one-hot t.

@@ -6,20 +6,20 @@
 
 namespace xloss {
 
-namespace ops {
+namespace detail::ops {
 
 /// A sum over a whole region. Taken pixel by pixel an overlap is useless and looks fine, so the caller
 /// must say which axes make an example.
-struct area {
-    static constexpr auto demands = detail::demand::example_axes;
+struct area_op {
+    static constexpr auto demands = demand::example_axes;
     static constexpr auto value(auto x) { return sum(x); }
 };
 
-}  // namespace ops
+}  // namespace detail::ops
 
 namespace detail {
 
-constexpr auto area(auto x) { return over_row<ops::area>(x); }
+constexpr auto area(auto x) { return over_row<ops::area_op>(x); }
 
 template <expression P>
 constexpr auto region(const P& p) {

@@ -15,38 +15,33 @@ constexpr auto error(const expression auto& t, const expression auto& p) {
 
 }  // namespace detail
 
-namespace ops {
+namespace detail::ops {
 
-struct huber_term {
-    static constexpr auto inside(auto e, auto delta) {
-        return detail::raw<detail::op::smaller>(abs(e), delta);
-    }
+struct huber_op {
+    static constexpr auto inside(auto e, auto delta) { return raw<op::smaller>(abs(e), delta); }
     static constexpr auto value(auto e, auto delta) {
-        return inside(e, delta) * detail::fused(-0.5, inside(e, delta), abs(e));
+        return inside(e, delta) * fused(-0.5, inside(e, delta), abs(e));
     }
     static constexpr auto derivative(auto e, auto delta) {
-        return partials(detail::raw<detail::op::copysign>(inside(e, delta), e), relu(abs(e) - delta));
+        return partials(raw<op::copysign>(inside(e, delta), e), relu(abs(e) - delta));
     }
 };
 
 /// With u = exp|e| - 1, cosh e is 1 + u² / (2u + 2), which keeps a tiny e from cancelling.
-struct log_cosh_term {
-    static constexpr auto growth(auto e) {
-        return detail::raw<detail::op::expm1_small>(minimum(detail::saturation, abs(e)));
-    }
+struct log_cosh_op {
+    static constexpr auto expm1_abs(auto e) { return raw<op::expm1_small>(minimum(saturation, abs(e))); }
     static constexpr auto value(auto e) {
-        const auto u = growth(e);
-        return detail::raw<detail::op::log1p>(square(u) / detail::fused(2, u, 2)) +
-               relu(abs(e) - detail::saturation);
+        const auto u = expm1_abs(e);
+        return raw<op::log1p>(square(u) / fused(2, u, 2)) + relu(abs(e) - saturation);
     }
     // tanh e, from the same exponential.
     static constexpr auto derivative(auto e) {
-        const auto v = growth(e) * (growth(e) + 2);
-        return detail::raw<detail::op::copysign>(v / (v + 2), e);
+        const auto v = expm1_abs(e) * (expm1_abs(e) + 2);
+        return raw<op::copysign>(v / (v + 2), e);
     }
 };
 
-}  // namespace ops
+}  // namespace detail::ops
 
 /// mean e²
 constexpr auto mean_squared_error(const expression auto& t, const expression auto& p) {
@@ -82,20 +77,20 @@ constexpr auto mean_squared_logarithmic_error(const expression auto& t, const ex
 /// The mean of e²/2 within δ, and of δ(|e| - δ/2) beyond it.
 template <expression Delta = double>
 constexpr auto huber(const expression auto& t, const expression auto& p, const Delta& delta = 1.0) {
-    return mean(primitive<ops::huber_term>{}(detail::error(t, p),
-                                             detail::parameter("delta", delta, detail::positive)));
+    return mean(primitive<detail::ops::huber_op>{}(detail::error(t, p),
+                                                   detail::parameter("delta", delta, detail::positive)));
 }
 
 /// huber(t, p, β) / β
 template <expression Beta = double>
 constexpr auto smooth_l1(const expression auto& t, const expression auto& p, const Beta& beta = 1.0) {
     return let(detail::error(t, p), detail::parameter("beta", beta, detail::positive),
-               [](auto e, auto b) { return mean(primitive<ops::huber_term>{}(e, b) * (1 / b)); });
+               [](auto e, auto b) { return mean(primitive<detail::ops::huber_op>{}(e, b) * (1 / b)); });
 }
 
 /// mean log cosh e
 constexpr auto log_cosh(const expression auto& t, const expression auto& p) {
-    return mean(primitive<ops::log_cosh_term>{}(detail::error(t, p)));
+    return mean(primitive<detail::ops::log_cosh_op>{}(detail::error(t, p)));
 }
 
 /// mean max(-τe, (1 - τ)e): the loss of the τ-quantile.
@@ -119,7 +114,7 @@ constexpr auto gaussian_nll(const expression auto& t, const expression auto& p,
 
 /// 1 - cos(t, p), at any scale. A zero vector gives 1 and no gradient.
 constexpr auto cosine_distance(const expression auto& t, const expression auto& p) {
-    return 1 - detail::make<ops::cosine>(detail::target_for(t, p), detail::prediction(p));
+    return 1 - detail::make<detail::ops::cosine_op>(detail::target_for(t, p), detail::prediction(p));
 }
 
 }  // namespace xloss

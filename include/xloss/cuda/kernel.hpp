@@ -52,8 +52,8 @@ public:
         if (holds_row()) columns_.await();
 
         each(std::make_integer_sequence<int, passes + 1>{}, [&]<int Stage>(index<Stage>) {
-            evaluate<between_passes>(members<P, group::row_stage, Stage>{}, values_,
-                                     [&]<int Id>(index<Id>) { return leaf<Id>(scale); });
+            evaluate<row_step(Stage)>(members<P, group::row_stage, Stage>{}, values_,
+                                      [&]<int Id>(index<Id>) { return leaf<Id>(scale); });
             // A gradient may overwrite what the other threads have just read.
             if constexpr (Stage == 0) team_.sync(call_.in_place);
             if constexpr (Stage < passes) make_pass<Stage>();
@@ -67,7 +67,7 @@ public:
     }
 
 private:
-    static constexpr int passes = P::value.plan.passes;
+    static constexpr int passes = P::value.schedule.passes;
     using row_values = registers<P, scalar, members<P, group::row>>;
 
     XLOSS_DEVICE unsigned row() const { return columns_.row; }
@@ -77,8 +77,8 @@ private:
 
     template <int Id>
     XLOSS_DEVICE scalar leaf([[maybe_unused]] float scale) const {
-        constexpr op code = step_of<P, Id>.code;
-        [[maybe_unused]] constexpr int which = step_of<P, Id>.index;
+        constexpr op code = instruction_of<P, Id>.code;
+        [[maybe_unused]] constexpr int which = instruction_of<P, Id>.index;
         if constexpr (code == op::parameter) {
             return scalar(given_.parameters[which]);
         } else if constexpr (code == op::width) {
@@ -88,7 +88,7 @@ private:
         } else if constexpr (code == op::row_input) {
             return scalar(head_.template number<which>());
         } else {
-            const auto column = static_cast<unsigned>(get<step_of<P, Id>.operands[0]>(values_).value);
+            const auto column = static_cast<unsigned>(get<instruction_of<P, Id>.operands[0]>(values_).value);
             if (dead()) return scalar(0);
             if (holds_row()) return columns_.template read<which>(column);
             return scalar(widen(get<which>(call_.ports).values[row()][column]));

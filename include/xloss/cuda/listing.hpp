@@ -63,7 +63,7 @@ constexpr program assemble(std::initializer_list<instruction> lines, int value,
     }
 
     const auto output = [&](int position) {
-        if (position != none) result.plan.need(ids[position]);
+        if (position != none) result.schedule.need(ids[position]);
         return id_of(position);
     };
     result.value = output(value);
@@ -74,8 +74,8 @@ constexpr program assemble(std::initializer_list<instruction> lines, int value,
         result.range_checks[i++] = output(input.bad_element);
         if (input.per_element && input.gradient != none) stored[stored_count++] = ids[input.gradient];
     }
-    result.plan.has_scratch = false;
-    result.plan.plan(result.code, stored, stored_count);
+    result.schedule.has_scratch = false;
+    result.schedule.build(result.code, stored, stored_count);
     return result;
 }
 

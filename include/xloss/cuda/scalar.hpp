@@ -84,7 +84,7 @@ using detail::execute;
 
 /// A running peak is never NaN, so one instruction does for the general comparison and choice.
 template <op Code>
-requires(Code == op::peak) XLOSS_DEVICE scalar execute(const scalar& total, const scalar& more) {
+requires(Code == op::nanmax) XLOSS_DEVICE scalar execute(const scalar& total, const scalar& more) {
     return scalar(fmaxf(total.value, more.value));
 }
 

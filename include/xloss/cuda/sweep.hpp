@@ -8,15 +8,16 @@ namespace xloss::detail::gpu {
 /// Fills a pass's registers for one column. It names no team, so that a program's kernels share its code.
 template <class P, int Pass, bool Finite, class Registers, class Row>
 XLOSS_DEVICE void evaluate_column(Registers& r, const Row& row, const scalar* elements, float column) {
-    evaluate<Pass, Finite>(members<P, group::pass, Pass>{}, r, [&]<int Id>(index<Id>) {
-        if constexpr (origin_of<P, Id, Pass> == origin::row) {
-            return get<Id>(row);
-        } else if constexpr (step_of<P, Id>.code == op::column) {
-            return scalar(column);
-        } else {
-            return elements[step_of<P, Id>.index];
-        }
-    });
+    evaluate<pass_step(Pass), Finite ? hint::finite_shifts : hint::no>(
+        members<P, group::pass, Pass>{}, r, [&]<int Id>(index<Id>) {
+            if constexpr (origin_of<P, Id, pass_step(Pass)> == origin::row) {
+                return get<Id>(row);
+            } else if constexpr (instruction_of<P, Id>.code == op::column) {
+                return scalar(column);
+            } else {
+                return elements[instruction_of<P, Id>.index];
+            }
+        });
 }
 
 /// One pass of a thread over its columns of a tile: every `lanes`-th, in order.
@@ -24,7 +25,7 @@ template <class P, int Pass, class Job, class Team, class Row>
 class sweep {
 public:
     using sums = totals<P, Pass, scalar>;
-    static constexpr bool last = Pass == P::value.plan.passes - 1;
+    static constexpr bool last = Pass == P::value.schedule.passes - 1;
 
     XLOSS_DEVICE sweep(const tile<Job, Team>& columns, const Team& team, const Row& row)
         : columns_(columns), team_(team), row_(row) {}
@@ -56,7 +57,7 @@ public:
 
 private:
     using ids = members<P, group::pass, Pass>;
-    using centres = members<P, group::centres, Pass>;
+    using centres = members<P, group::shifts, Pass>;
     static constexpr bool has_centres = centres::size() != 0;
 
     XLOSS_DEVICE bool centres_are_finite() const {

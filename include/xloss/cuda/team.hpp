@@ -41,7 +41,7 @@ public:
     /// Replaces each thread's part of the reductions `Ids` by the row's total.
     template <class P, int... Ids, class Totals>
     XLOSS_DEVICE void reduce(indices<Ids...> /*list*/, [[maybe_unused]] Totals& parts) const {
-        ((get<Ids>(parts) = fold_lanes<step_of<P, Ids>.code>(get<Ids>(parts), lanes_)), ...);
+        ((get<Ids>(parts) = fold_lanes<instruction_of<P, Ids>.code>(get<Ids>(parts), lanes_)), ...);
     }
 
 private:
@@ -79,7 +79,7 @@ public:
     /// row's reductions and the next row's.
     template <class P, int... Ids, class Totals>
     XLOSS_DEVICE void reduce(indices<Ids...> /*list*/, [[maybe_unused]] Totals& parts) {
-        ((get<Ids>(parts) = fold_lanes<step_of<P, Ids>.code>(get<Ids>(parts), warp_size)), ...);
+        ((get<Ids>(parts) = fold_lanes<instruction_of<P, Ids>.code>(get<Ids>(parts), warp_size)), ...);
         if (in_one_warp() || sizeof...(Ids) == 0) return;
         if (form_.blocks > 1) {
             if (lane() < form_.blocks)
@@ -89,7 +89,7 @@ public:
             if (lane() == 0) ((board<Ids>()[rank()] = get<Ids>(parts).value), ...);
             __syncthreads();
         }
-        ((get<Ids>(parts) = collect<step_of<P, Ids>.code>(board<Ids>())), ...);
+        ((get<Ids>(parts) = collect<instruction_of<P, Ids>.code>(board<Ids>())), ...);
     }
 
 private:

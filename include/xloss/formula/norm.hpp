@@ -34,26 +34,25 @@ constexpr auto if_finite(auto reciprocal) { return where(reciprocal == infinity,
 
 }  // namespace detail
 
-namespace ops {
+namespace detail::ops {
 
 /// √Σ x²
-struct euclidean_norm {
+struct norm_op {
     static constexpr auto value(auto x) {
-        return let(x, detail::scale_for(x), [](auto v, auto s) {
-            return detail::raw<detail::op::sqrt>(detail::scaled_dot(s != 1, v, s, v, s)) / s;
-        });
+        return let(x, scale_for(x),
+                   [](auto v, auto s) { return raw<op::sqrt>(scaled_dot(s != 1, v, s, v, s)) / s; });
     }
     // As one instruction, so that the reciprocal meets x before any other factor of the row.
-    static constexpr auto derivative(auto x) { return detail::fused(x, detail::if_finite(1 / value(x)), 0); }
+    static constexpr auto derivative(auto x) { return fused(x, if_finite(1 / value(x)), 0); }
 };
 
 /// The cosine of the angle between two rows: exactly 1 between equal ones, and 0 with no gradient if either
 /// is 0.
-struct cosine {
-    /// `Result{}(x, 1 / ‖x‖, y, 1 / ‖y‖, cosine)`
+struct cosine_op {
+    /// `Result{}(x, 1 / ‖x‖, y, 1 / ‖y‖, cosine_op)`
     template <class Result>
     static constexpr auto from_norms(auto x, auto y, Result /*result*/) {
-        return let(x, detail::scale_for(x), y, detail::scale_for(y), [](auto a, auto s, auto b, auto t) {
+        return let(x, scale_for(x), y, scale_for(y), [](auto a, auto s, auto b, auto t) {
             using namespace detail;
             const auto rescaled = s != 1 || t != 1;
             const auto aa = scaled_dot(rescaled, a, s, a, s);
@@ -73,11 +72,11 @@ struct cosine {
     }
     static constexpr auto derivative(auto x, auto y) {
         constexpr auto by_first = [](auto a, auto per_a, auto b, auto per_b, auto c) {
-            return detail::fused(b, per_b, a * (-c * per_a)) * per_a;
+            return fused(b, per_b, a * (-c * per_a)) * per_a;
         };
         return partials(from_norms(x, y, by_first), from_norms(y, x, by_first));
     }
 };
 
-}  // namespace ops
+}  // namespace detail::ops
 }  // namespace xloss

@@ -22,7 +22,7 @@ enum class op : std::uint8_t {
     // Arithmetic
     add,
     subtract,
-    centre,  ///< a - b for a row value b, and 0 where they are the same infinity
+    max_shift,  ///< a - b for the maximum b of a row, and 0 where they are the same infinity
     multiply,
     multiply_add,  ///< a b + c, rounded once where the machine can
     divide,
@@ -55,22 +55,22 @@ enum class op : std::uint8_t {
 
     // From the elements of a row to one number
     sum,
-    max,   ///< NaN if any element is
-    peak,  ///< the maximum of the elements that are not NaN
-    at,    ///< never executed: it becomes arithmetic on gathers
+    max,     ///< NaN if any element is
+    nanmax,  ///< the maximum of the elements that are not NaN
+    at,      ///< never executed: it becomes arithmetic on gathers
 };
 
 /// The opcodes' names, in their order.
 inline constexpr const char* op_names[] = {
     "literal",       "parameter", "width",        "seed",   "row_input",
     "element_input", "column",    "gather",       "add",    "subtract",
-    "centre",        "multiply",  "multiply_add", "divide", "negate",
+    "max_shift",     "multiply",  "multiply_add", "divide", "negate",
     "abs",           "copysign",  "round",        "larger", "smaller",
     "select",        "absorbing", "sqrt",         "exp",    "exp_nonpositive",
     "expm1_small",   "log",       "log_sum",      "log1p",  "log1p_unit",
     "call",          "less",      "less_equal",   "equal",  "not_equal",
     "both",          "either",    "invert",       "sum",    "max",
-    "peak",          "at"};
+    "nanmax",        "at"};
 static_assert(std::size(op_names) == static_cast<std::size_t>(op::at) + 1);
 
 constexpr bool is_leaf(op code) { return code <= op::gather; }

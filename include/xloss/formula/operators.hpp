@@ -7,59 +7,57 @@
 
 namespace xloss {
 
-namespace ops {
+namespace detail::ops {
 
-struct add : detail::machine<detail::op::add> {
-    static constexpr auto is = detail::function::add;
+struct add_op : machine<op::add> {
+    static constexpr auto is = function::add;
     static constexpr auto derivative(auto /*a*/, auto /*b*/) { return partials(1, 1); }
-    static constexpr kind kind_of(detail::form a, detail::form b) { return mixed(a, b); }
+    static constexpr kind kind_of(form a, form b) { return mixed(a, b); }
 };
 
-struct subtract : detail::machine<detail::op::subtract> {
-    static constexpr auto is = detail::function::subtract;
+struct subtract_op : machine<op::subtract> {
+    static constexpr auto is = function::subtract;
     static constexpr auto derivative(auto /*a*/, auto /*b*/) { return partials(1, -1); }
-    static constexpr kind kind_of(detail::form a, detail::form b) { return mixed(a, b); }
+    static constexpr kind kind_of(form a, form b) { return mixed(a, b); }
 };
 
-struct multiply : detail::machine<detail::op::multiply> {
-    static constexpr auto is = detail::function::multiply;
+struct multiply_op : machine<op::multiply> {
+    static constexpr auto is = function::multiply;
     static constexpr auto derivative(auto a, auto b) { return partials(b, a); }
-    static constexpr kind kind_of(detail::form a, detail::form b) {
+    static constexpr kind kind_of(form a, form b) {
         return a.per_element() ? times_factor(a, b) : times_factor(b, a);
     }
 };
 
-struct divide : detail::machine<detail::op::divide> {
-    static constexpr auto is = detail::function::divide;
+struct divide_op : machine<op::divide> {
+    static constexpr auto is = function::divide;
     static constexpr auto derivative(auto a, auto b) { return partials(1 / b, -(a / b) * (1 / b)); }
-    static constexpr kind kind_of(detail::form a, detail::form b) { return times_factor(a, b); }
+    static constexpr kind kind_of(form a, form b) { return times_factor(a, b); }
 };
 
-struct negate : detail::machine<detail::op::negate> {
-    static constexpr auto is = detail::function::negate;
+struct negate_op : machine<op::negate> {
+    static constexpr auto is = function::negate;
     static constexpr auto derivative(auto /*x*/) { return -1; }
-    static constexpr kind kind_of(detail::form x) { return detail::only(kind::logits, x.holds); }
+    static constexpr kind kind_of(form x) { return only(kind::logits, x.holds); }
 };
 
-struct choose : detail::machine<detail::op::select> {
-    static constexpr auto is = detail::function::where;
+struct where_op : machine<op::select> {
+    static constexpr auto is = function::where;
     static constexpr auto derivative(auto condition, auto /*a*/, auto /*b*/) {
         return partials(0, where(condition, 1, 0), where(condition, 0, 1));
     }
-    static constexpr kind kind_of(detail::form /*condition*/, detail::form a, detail::form b) {
-        return mixed(a, b);
-    }
+    static constexpr kind kind_of(form /*condition*/, form a, form b) { return mixed(a, b); }
 };
 
-struct greater {
-    static constexpr auto value(auto a, auto b) { return detail::raw<detail::op::less>(b, a); }
+struct greater_op {
+    static constexpr auto value(auto a, auto b) { return raw<op::less>(b, a); }
 };
 
-struct greater_equal {
-    static constexpr auto value(auto a, auto b) { return detail::raw<detail::op::less_equal>(b, a); }
+struct greater_equal_op {
+    static constexpr auto value(auto a, auto b) { return raw<op::less_equal>(b, a); }
 };
 
-}  // namespace ops
+}  // namespace detail::ops
 
 namespace detail {
 
@@ -74,7 +72,7 @@ constexpr auto absorbing(auto slope) { return raw<op::absorbing>(slope); }
 
 template <class Op, class... Args>
 constexpr auto operator-(node<Op, Args...> x) {
-    return detail::make<ops::negate>(x);
+    return detail::make<detail::ops::negate_op>(x);
 }
 
 template <class Op, class... Args>
@@ -93,16 +91,16 @@ constexpr auto operator!(node<Op, Args...> condition) {
     requires detail::any_formula<A, B> \
     constexpr auto operator symbol(A&& a, B&& b) { return detail::__VA_ARGS__; }
 
-XLOSS_OPERATOR(+, make<ops::add>(a, b))
-XLOSS_OPERATOR(-, make<ops::subtract>(a, b))
-XLOSS_OPERATOR(*, make<ops::multiply>(a, b))
-XLOSS_OPERATOR(/, make<ops::divide>(a, b))
+XLOSS_OPERATOR(+, make<detail::ops::add_op>(a, b))
+XLOSS_OPERATOR(-, make<detail::ops::subtract_op>(a, b))
+XLOSS_OPERATOR(*, make<detail::ops::multiply_op>(a, b))
+XLOSS_OPERATOR(/, make<detail::ops::divide_op>(a, b))
 
 // A condition counts as 1 or 0 in arithmetic, and has no gradient.
 XLOSS_OPERATOR(<, raw<detail::op::less>(a, b))
-XLOSS_OPERATOR(>, make<ops::greater>(a, b))
+XLOSS_OPERATOR(>, make<detail::ops::greater_op>(a, b))
 XLOSS_OPERATOR(<=, raw<detail::op::less_equal>(a, b))
-XLOSS_OPERATOR(>=, make<ops::greater_equal>(a, b))
+XLOSS_OPERATOR(>=, make<detail::ops::greater_equal_op>(a, b))
 XLOSS_OPERATOR(==, raw<detail::op::equal>(a, b))
 XLOSS_OPERATOR(!=, raw<detail::op::not_equal>(a, b))
 XLOSS_OPERATOR(&&, raw<detail::op::both>(a, b))
@@ -115,7 +113,7 @@ XLOSS_OPERATOR(||, raw<detail::op::either>(a, b))
 template <class Condition, class A, class B>
 requires detail::any_formula<Condition, A, B>
 constexpr auto where(Condition&& condition, A&& a, B&& b) {
-    return detail::make<ops::choose>(condition, a, b);
+    return detail::make<detail::ops::where_op>(condition, a, b);
 }
 
 }  // namespace xloss

@@ -28,115 +28,107 @@ constexpr auto winner_takes_all(auto wins, auto loses, auto ties) {
 
 }  // namespace detail
 
-namespace ops {
+namespace detail::ops {
 
-struct absolute : detail::machine<detail::op::abs> {
-    static constexpr auto derivative(auto x) {
-        return where(x == 0, 0, detail::raw<detail::op::copysign>(1, x));
-    }
+struct abs_op : machine<op::abs> {
+    static constexpr auto derivative(auto x) { return where(x == 0, 0, raw<op::copysign>(1, x)); }
 };
 
-struct squared {
-    static constexpr auto is = detail::function::square;
+struct square_op {
+    static constexpr auto is = function::square;
     static constexpr auto value(auto x) { return x * x; }
     static constexpr auto derivative(auto x) { return 2 * x; }
 };
 
-struct rectified {
-    static constexpr auto value(auto x) { return detail::raw<detail::op::larger>(0, x); }
+struct relu_op {
+    static constexpr auto value(auto x) { return raw<op::larger>(0, x); }
     static constexpr auto derivative(auto x) { return where(x > 0, 1, 0); }
 };
 
-struct larger {
-    static constexpr auto value(auto a, auto b) { return detail::extreme<detail::op::larger>(a, b); }
-    static constexpr auto derivative(auto a, auto b) {
-        return detail::winner_takes_all(a > b, a < b, a == b);
-    }
-    static constexpr kind kind_of(detail::form a, detail::form b) {
-        return detail::only(kind::probs, mixed(a, b));
-    }
+struct maximum_op {
+    static constexpr auto value(auto a, auto b) { return extreme<op::larger>(a, b); }
+    static constexpr auto derivative(auto a, auto b) { return winner_takes_all(a > b, a < b, a == b); }
+    static constexpr kind kind_of(form a, form b) { return only(kind::probs, mixed(a, b)); }
 };
 
-struct smaller {
-    static constexpr auto value(auto a, auto b) { return detail::extreme<detail::op::smaller>(a, b); }
-    static constexpr auto derivative(auto a, auto b) {
-        return detail::winner_takes_all(b > a, a > b, a == b);
-    }
-    static constexpr kind kind_of(detail::form a, detail::form b) { return larger::kind_of(a, b); }
+struct minimum_op {
+    static constexpr auto value(auto a, auto b) { return extreme<op::smaller>(a, b); }
+    static constexpr auto derivative(auto a, auto b) { return winner_takes_all(b > a, a > b, a == b); }
+    static constexpr kind kind_of(form a, form b) { return maximum_op::kind_of(a, b); }
 };
 
-struct clipped {
+struct clip_op {
     static constexpr auto value(auto x, auto low, auto high) { return minimum(high, maximum(low, x)); }
     static constexpr auto derivative(auto x, auto low, auto high) {
         return partials(where(low <= x && x <= high, 1, 0), where(x < low && low <= high, 1, 0),
                         where(x > high || low > high, 1, 0));
     }
-    static constexpr kind kind_of(detail::form x, detail::form /*low*/, detail::form /*high*/) {
-        return detail::only(kind::probs, x.holds);
-    }
+    static constexpr kind kind_of(form x, form /*low*/, form /*high*/) { return only(kind::probs, x.holds); }
 };
 
-struct weighted_by {
-    static constexpr auto is = detail::function::multiply;
+struct weighted_op {
+    static constexpr auto is = function::multiply;
     static constexpr auto value(auto w, auto x) {
         return where(w == 0 && x == x, 0, w * x);  // NOLINT(misc-redundant-expression): not NaN
     }
     static constexpr auto derivative(auto w, auto x) {
-        return partials(where(w == 0 && abs(x) == detail::infinity, 0, x), detail::absorbing(w));
+        return partials(where(w == 0 && abs(x) == infinity, 0, x), absorbing(w));
     }
 };
 
-struct frozen {
-    static constexpr auto is = detail::function::stop_gradient;
+struct stop_gradient_op {
+    static constexpr auto is = function::stop_gradient;
     static constexpr auto value(auto x) { return x; }
     static constexpr auto derivative(auto /*x*/) { return 0; }
-    static constexpr kind kind_of(detail::form x) { return x.holds; }
+    static constexpr kind kind_of(form x) { return x.holds; }
 };
 
-}  // namespace ops
+}  // namespace detail::ops
 
 /// |x|. The gradient at 0 is 0.
 template <class Op, class... Args>
 constexpr auto abs(node<Op, Args...> x) {
-    return detail::make<ops::absolute>(x);
+    return detail::make<detail::ops::abs_op>(x);
 }
 
 template <class Op, class... Args>
 constexpr auto square(node<Op, Args...> x) {
-    return detail::make<ops::squared>(x);
+    return detail::make<detail::ops::square_op>(x);
 }
 
 /// x where it is positive, and 0 elsewhere. The gradient at 0 is 0.
 template <class Op, class... Args>
 constexpr auto relu(node<Op, Args...> x) {
-    return detail::make<ops::rectified>(x);
+    return detail::make<detail::ops::relu_op>(x);
 }
 
 /// The larger of two, element by element. Ties share the gradient equally.
 template <class A, class B>
 requires detail::any_formula<A, B>
-constexpr auto maximum(A&& a, B&& b) { return detail::make<ops::larger>(a, b); }
+constexpr auto maximum(A&& a, B&& b) { return detail::make<detail::ops::maximum_op>(a, b); }
 
 /// The smaller of two, element by element. Ties share the gradient equally.
 template <class A, class B>
 requires detail::any_formula<A, B>
-constexpr auto minimum(A&& a, B&& b) { return detail::make<ops::smaller>(a, b); }
+constexpr auto minimum(A&& a, B&& b) { return detail::make<detail::ops::minimum_op>(a, b); }
 
 /// x limited to [low, high]. On a bound, x has the whole gradient.
 template <class X, class Low, class High>
 requires detail::any_formula<X, Low, High>
-constexpr auto clip(X&& x, Low&& low, High&& high) { return detail::make<ops::clipped>(x, low, high); }
+constexpr auto clip(X&& x, Low&& low, High&& high) {
+    return detail::make<detail::ops::clip_op>(x, low, high);
+}
 
 /// w·x, except that 0 times an infinity is 0, in the gradient too: `weighted(truth, log_softmax(logits))`
 /// ignores the classes that are masked with -inf.
 template <class W, class X>
 requires detail::any_formula<W, X>
-constexpr auto weighted(W&& w, X&& x) { return detail::make<ops::weighted_by>(w, x); }
+constexpr auto weighted(W&& w, X&& x) { return detail::make<detail::ops::weighted_op>(w, x); }
 
 /// x, with no gradient.
 template <class Op, class... Args>
 constexpr auto stop_gradient(node<Op, Args...> x) {
-    return detail::make<ops::frozen>(x);
+    return detail::make<detail::ops::stop_gradient_op>(x);
 }
 
 }  // namespace xloss

@@ -40,40 +40,38 @@ constexpr auto is_column(auto y) { return raw<op::column>() == y; }
 
 }  // namespace detail
 
-namespace ops {
+namespace detail::ops {
 
-struct row_sum : detail::machine<detail::op::sum> {
-    static constexpr auto is = detail::function::sum;
+struct sum_op : machine<op::sum> {
+    static constexpr auto is = function::sum;
     static constexpr auto derivative(auto /*x*/) { return 1; }
 };
 
-struct row_mean {
+struct mean_op {
     static constexpr auto value(auto x) { return sum(x) / width(x); }
 };
 
-struct row_max : detail::machine<detail::op::max> {
-    static constexpr auto is = detail::function::max;
+struct max_op : machine<op::max> {
+    static constexpr auto is = function::max;
     static constexpr auto derivative(auto x) { return where(x == max(x), 1 / sum(x == max(x)), 0); }
 };
 
-struct row_min {
+struct min_op {
     static constexpr auto value(auto x) { return -max(-x); }
 };
 
-struct row_at : detail::machine<detail::op::at> {
-    static constexpr auto is = detail::function::at;
-    static constexpr auto derivative(auto /*x*/, auto y) {
-        return partials(where(detail::is_column(y), 1, 0), 0);
-    }
+struct at_op : machine<op::at> {
+    static constexpr auto is = function::at;
+    static constexpr auto derivative(auto /*x*/, auto y) { return partials(where(is_column(y), 1, 0), 0); }
 };
 
 /// With one class it would be 1 whatever the label, so a 0/1 target would turn into its opposite.
-struct indicator {
-    static constexpr auto demands = detail::demand::two_classes;
-    static constexpr auto value(auto y) { return detail::is_column(y); }
+struct one_hot_op {
+    static constexpr auto demands = demand::two_classes;
+    static constexpr auto value(auto y) { return is_column(y); }
 };
 
-}  // namespace ops
+}  // namespace detail::ops
 
 /// The number of elements in a row of x.
 template <class Op, class... Args>
@@ -83,24 +81,24 @@ constexpr auto width(node<Op, Args...> x) {
 
 template <class Op, class... Args>
 constexpr auto sum(node<Op, Args...> x) {
-    return detail::over_row<ops::row_sum>(x);
+    return detail::over_row<detail::ops::sum_op>(x);
 }
 
 template <class Op, class... Args>
 constexpr auto mean(node<Op, Args...> x) {
-    return detail::over_row<ops::row_mean>(x);
+    return detail::over_row<detail::ops::mean_op>(x);
 }
 
 /// The largest element of the row, or NaN if it holds one. Ties share the gradient equally.
 template <class Op, class... Args>
 constexpr auto max(node<Op, Args...> x) {
-    return detail::over_row<ops::row_max>(x);
+    return detail::over_row<detail::ops::max_op>(x);
 }
 
 /// The smallest element of the row, or NaN if it holds one. Ties share the gradient equally.
 template <class Op, class... Args>
 constexpr auto min(node<Op, Args...> x) {
-    return detail::over_row<ops::row_min>(x);
+    return detail::over_row<detail::ops::min_op>(x);
 }
 
 template <class A, class B>
@@ -120,7 +118,7 @@ constexpr auto min(A&& /*a*/, B&& /*b*/) {
 /// The condition that holds in the label's column alone: 1 there and 0 elsewhere. It needs two classes.
 template <formula Label>
 constexpr auto one_hot(const Label& y) {
-    return detail::make<ops::indicator>(detail::checked_label(y));
+    return detail::make<detail::ops::one_hot_op>(detail::checked_label(y));
 }
 
 /// The element of x in the label's column.
@@ -130,7 +128,7 @@ constexpr auto at(const X& x, const Label& y) {
     if constexpr (detail::any_rejected<decltype(column)>) {
         return column;
     } else {
-        return detail::over_row<ops::row_at>(x, column);
+        return detail::over_row<detail::ops::at_op>(x, column);
     }
 }
 

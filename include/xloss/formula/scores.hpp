@@ -7,108 +7,104 @@
 
 namespace xloss {
 
-namespace ops {
+namespace detail::ops {
 
 /// x less the row's maximum. An element equal to it gives 0, also when both are infinite.
-struct centred {
-    static constexpr auto value(auto x) {
-        return detail::raw<detail::op::centre>(x, detail::raw<detail::op::peak>(x));
-    }
+struct max_shift_op {
+    static constexpr auto value(auto x) { return raw<op::max_shift>(x, raw<op::nanmax>(x)); }
     // Nothing built on this depends on the shift, so none of the gradient goes to the maximum. A class masked
     // with -inf has a gradient of 0, which stays 0 when the chain rule multiplies it by that score.
-    static constexpr auto derivative(auto /*x*/) { return detail::absorbing(1); }
+    static constexpr auto derivative(auto /*x*/) { return absorbing(1); }
 };
 
-struct exp_centred : detail::machine<detail::op::exp_nonpositive> {
-    static constexpr auto derivative(auto x) { return detail::raw<detail::op::exp_nonpositive>(x); }
+struct exp_nonpositive_op : machine<op::exp_nonpositive> {
+    static constexpr auto derivative(auto x) { return raw<op::exp_nonpositive>(x); }
 };
 
 /// The terms of softmax's denominator: each is at most 1, and one of them is 1.
-constexpr auto softmax_terms(auto x) { return detail::make<exp_centred>(detail::make<centred>(x)); }
+constexpr auto softmax_terms(auto x) { return make<exp_nonpositive_op>(make<max_shift_op>(x)); }
 
-constexpr auto log_of_terms(auto x) { return detail::make<bare_log>(sum(softmax_terms(x))); }
+constexpr auto log_of_terms(auto x) { return make<bare_log_op>(sum(softmax_terms(x))); }
 
-struct log_sum_exp {
-    static constexpr auto is = detail::function::logsumexp;
-    static constexpr auto value(auto x) { return detail::raw<detail::op::peak>(x) + log_of_terms(x); }
+struct logsumexp_op {
+    static constexpr auto is = function::logsumexp;
+    static constexpr auto value(auto x) { return raw<op::nanmax>(x) + log_of_terms(x); }
 };
 
 /// The catalogue's log_softmax, which spares its losses the compile time of the rewrites.
-struct bare_log_normalised {
-    static constexpr auto demands = detail::demand::two_classes;
+struct bare_log_softmax_op {
+    static constexpr auto demands = demand::two_classes;
     // Shifting first keeps a small loss accurate beside huge logits.
-    static constexpr auto value(auto x) { return detail::make<centred>(x) - log_of_terms(x); }
+    static constexpr auto value(auto x) { return make<max_shift_op>(x) - log_of_terms(x); }
 };
 
-struct log_normalised : bare_log_normalised {
-    static constexpr auto is = detail::function::log_softmax;
+struct log_softmax_op : bare_log_softmax_op {
+    static constexpr auto is = function::log_softmax;
 };
 
 /// term / total, through one reciprocal a row. A class of probability 0 passes no gradient.
-struct fraction {
+struct fraction_op {
     static constexpr auto value(auto term, auto total) { return term * (1 / total); }
     static constexpr auto derivative(auto term, auto total) {
-        return partials(where(term == 0, 0, 1 / total), detail::unless_zero(term) * -square(1 / total));
+        return partials(where(term == 0, 0, 1 / total), unless_zero(term) * -square(1 / total));
     }
 };
 
-struct normalised {
-    static constexpr auto is = detail::function::softmax;
-    static constexpr auto demands = detail::demand::two_classes;
-    static constexpr auto value(auto x) {
-        return detail::make<fraction>(softmax_terms(x), sum(softmax_terms(x)));
-    }
-    static constexpr kind kind_of(detail::form /*x*/) { return kind::probs; }
+struct softmax_op {
+    static constexpr auto is = function::softmax;
+    static constexpr auto demands = demand::two_classes;
+    static constexpr auto value(auto x) { return make<fraction_op>(softmax_terms(x), sum(softmax_terms(x))); }
+    static constexpr kind kind_of(form /*x*/) { return kind::probs; }
 };
 
 /// Whether the rewrites find log q without forming q, so that it is right however small q is. They do not
 /// vouch for a factor of q that is below `floor`.
-struct stable_log_test {
-    static constexpr auto is = detail::function::has_stable_log;
+struct has_stable_log_op {
+    static constexpr auto is = function::has_stable_log;
     static constexpr auto value(auto /*q*/, auto /*floor*/) { return 0; }
 };
 
-struct logits_cast {
+struct as_logits_op {
     static constexpr kind declares = kind::logits;
     static constexpr auto value(auto x) { return x; }
 };
 
-struct probs_cast {
-    static constexpr auto demands = detail::demand::unit_interval;
+struct as_probs_op {
+    static constexpr auto demands = demand::unit_interval;
     static constexpr kind declares = kind::probs;
     static constexpr auto value(auto x) { return x; }
 };
 
-}  // namespace ops
+}  // namespace detail::ops
 
 /// log Σ exp(x) over the row, with no overflow.
 template <class Op, class... Args>
 constexpr auto logsumexp(node<Op, Args...> x) {
-    return detail::over_row<ops::log_sum_exp>(x);
+    return detail::over_row<detail::ops::logsumexp_op>(x);
 }
 
 /// exp(x) / Σ exp(x) over the row: probabilities. Equal infinities count as equal numbers.
 template <class Op, class... Args>
 constexpr auto softmax(node<Op, Args...> x) {
-    return detail::over_row<ops::normalised>(x);
+    return detail::over_row<detail::ops::softmax_op>(x);
 }
 
 /// x - logsumexp(x).
 template <class Op, class... Args>
 constexpr auto log_softmax(node<Op, Args...> x) {
-    return detail::over_row<ops::log_normalised>(x);
+    return detail::over_row<detail::ops::log_softmax_op>(x);
 }
 
 /// x, declared to hold logits.
 template <formula X>
 constexpr auto as_logits(const X& x) {
-    return detail::make<ops::logits_cast>(x);
+    return detail::make<detail::ops::as_logits_op>(x);
 }
 
 /// x, declared to hold probabilities. If x is an input, each call checks that it lies in [0, 1].
 template <formula X>
 constexpr auto as_probs(const X& x) {
-    return detail::make<ops::probs_cast>(x);
+    return detail::make<detail::ops::as_probs_op>(x);
 }
 
 }  // namespace xloss

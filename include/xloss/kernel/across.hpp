@@ -34,7 +34,7 @@ class across_rows : public narrow_block<Frame, !Single, Single> {
     using T = typename base::T;
 
 public:
-    using typename base::tile, typename base::memory, typename base::waiting_values;
+    using typename base::tile, typename base::memory, typename base::spilled_values;
 
     XLOSS_INLINE across_rows(const Frame& call, const chunk<T>& rows, memory& buffers, bad_element& found)
         : base(call, rows, buffers, found) {}
@@ -47,9 +47,9 @@ public:
 
     template <int Stage>
     XLOSS_INLINE void sweep(const Frame& call, std::size_t first, std::size_t rows,
-                            waiting_values& waiting) const {
+                            spilled_values& spilled) const {
         each(typename Frame::template passes_of<Stage>{},
-             [&]<int Pass>(index<Pass>) XLOSS_INLINE_LAMBDA { walk<Pass>(call, first, rows, waiting); });
+             [&]<int Pass>(index<Pass>) XLOSS_INLINE_LAMBDA { walk<Pass>(call, first, rows, spilled); });
         if constexpr (Stage == Frame::stages - 1) this->close(call, first, rows);
     }
 
@@ -61,7 +61,7 @@ private:
 
     template <int Pass>
     XLOSS_INLINE void walk(const Frame& call, std::size_t first, std::size_t rows,
-                           waiting_values& waiting) const {
+                           spilled_values& spilled) const {
         using reductions = members<P, group::reductions, Pass>;
         // Here each register of elements has totals of its own, which must leave room for the arithmetic.
         constexpr bool crowded = 2 * reductions::size() + 4 >= simd::register_count;
@@ -79,10 +79,10 @@ private:
                 local_registers<P, V, members<P, group::pass, Pass>> r;
                 this->template step<Pass>(*r, offset, call.weights + first + lane,
                                           [&]<int Id>(index<Id>) XLOSS_INLINE_LAMBDA {
-                                              if constexpr (step_of<P, Id>.code == op::column) {
+                                              if constexpr (instruction_of<P, Id>.code == op::column) {
                                                   return number;
                                               } else {
-                                                  return V::load(get<Id>(waiting) + lane);
+                                                  return V::load(get<Id>(spilled) + lane);
                                               }
                                           });
                 sums.take(*r);
@@ -90,7 +90,7 @@ private:
                 number = number + V(1);
             } while (++column < base::width(call));
             each(reductions{}, [&]<int Id>(index<Id>)
-                                   XLOSS_INLINE_LAMBDA { get<Id>(sums).store(get<Id>(waiting) + lane); });
+                                   XLOSS_INLINE_LAMBDA { get<Id>(sums).store(get<Id>(spilled) + lane); });
         } while ((lane += V::size) < base::padded(rows));
     }
 };

@@ -53,10 +53,10 @@ class along_rows {
 
 public:
     static constexpr bool is_one_loop = false;
-    using waiting_values = row_values<P, T>;
+    using spilled_values = row_values<P, T>;
 
     struct memory {
-        std::array<block_buffer<T>, Frame::kept - Frame::lasting> brief;
+        std::array<block_buffer<T>, Frame::scratch_size - Frame::cross_stage> in_stage;
     };
 
     XLOSS_INLINE along_rows(const Frame& call, const chunk<T>& rows, memory& buffers, bad_element& found)
@@ -66,7 +66,7 @@ public:
           streams_(may_stream && rows.past_cache && !replaces_an_input(call) && is_aligned(call)),
           borrows_(may_borrow && !streams_ && !replaces_an_input(call)),
           block_rows_(rows_in_block()),
-          scratch_(Frame::lasting == 0 ? 0 : block_rows_ * plane_ * (Frame::lasting - borrows_)) {
+          scratch_(Frame::cross_stage == 0 ? 0 : block_rows_ * plane_ * (Frame::cross_stage - borrows_)) {
         if (rows.unweighted) return;
         // The passes skip the rows that do not count.
         each(typename Frame::dense_gradients{}, [&]<int Input>(index<Input>) XLOSS_INLINE_LAMBDA {
@@ -92,8 +92,8 @@ public:
 
     template <int Stage>
     XLOSS_INLINE void sweep(const Frame& call, std::size_t first, std::size_t rows,
-                            waiting_values& waiting) const {
-        using reductions = members<P, group::reductions, P::value.plan.first_pass[Stage + 1] - 1>;
+                            spilled_values& spilled) const {
+        using reductions = members<P, group::reductions, P::value.schedule.first_pass[Stage + 1] - 1>;
         simd::local<pass_totals<P, T, reductions>, stack_bytes::partial_totals> storage;
         auto& results = *storage;
         bool is_last = false;
@@ -104,8 +104,8 @@ public:
                                          begin,
                                          is_last ? call.width - begin : run_length<T>,
                                          plane_,
-                                         lasting_places(call, first, begin),
-                                         memory_.brief.data()};
+                                         cross_stage_places(call, first, begin),
+                                         memory_.in_stage.data()};
             Frame arrays = call;
             arrays.advance(first, begin);
             each(typename Frame::dense_inputs{}, [&]<int Input>(index<Input>) XLOSS_INLINE_LAMBDA {
@@ -115,28 +115,30 @@ public:
             each(typename Frame::template passes_of<Stage>{}, [&]<int Pass>(index<Pass>) XLOSS_INLINE_LAMBDA {
                 if constexpr (may_stream && Pass == Frame::passes - 1) {
                     if (streams_)
-                        return row_pass<Frame, Pass, true>::over_block(arrays, block, waiting, results);
+                        return row_pass<Frame, Pass, true>::over_block(arrays, block, spilled, results);
                 }
-                row_pass<Frame, Pass>::over_block(arrays, block, waiting, results);
+                row_pass<Frame, Pass>::over_block(arrays, block, spilled, results);
             });
             each(reductions{}, [&]<int Id>(index<Id>) XLOSS_INLINE_LAMBDA {
-                get<Id>(results).take(run, is_last, rows, get<Id>(waiting));
+                get<Id>(results).take(run, is_last, rows, get<Id>(spilled));
             });
         }
     }
 
 private:
     /// Costly arithmetic hides the price of ordinary stores, so only a light program streams its gradients.
-    static constexpr bool may_stream = simd::has_streams && is_light<P> && Frame::stores_as_computed;
+    static constexpr bool may_stream =
+        simd::has_non_temporal_stores && is_light<P> && Frame::stores_as_computed;
 
     /// The first value that outlives a stage can wait in a gradient's buffer, which saves a row of cache.
-    static constexpr bool may_borrow = Frame::lasting != 0 && Frame::stores_as_computed;
+    static constexpr bool may_borrow = Frame::cross_stage != 0 && Frame::stores_as_computed;
 
-    XLOSS_INLINE std::array<operand, Frame::lasting> lasting_places(const Frame& call, std::size_t first,
-                                                                    std::size_t column) const {
-        std::array<operand, Frame::lasting> places;
+    XLOSS_INLINE std::array<operand, Frame::cross_stage> cross_stage_places(const Frame& call,
+                                                                            std::size_t first,
+                                                                            std::size_t column) const {
+        std::array<operand, Frame::cross_stage> places;
         T* next = scratch_.data();
-        for (std::size_t place = borrows_; place != Frame::lasting; ++place, next += block_rows_ * plane_)
+        for (std::size_t place = borrows_; place != Frame::cross_stage; ++place, next += block_rows_ * plane_)
             places[place] = {next + column, static_cast<std::ptrdiff_t>(plane_)};
         if constexpr (may_borrow) {
             each(typename Frame::dense_gradients{}, [&]<int Input>(index<Input>) XLOSS_INLINE_LAMBDA {
@@ -152,7 +154,7 @@ private:
         // A block stays in the first-level cache from one pass to the next, as does its scratch. One that is
         // streamed is smaller still, so that reading and writing overlap.
         const std::size_t bytes =
-            streams_ && Frame::stages > 1 ? 4096 : 32768 / std::max<std::size_t>(Frame::kept, 4);
+            streams_ && Frame::stages > 1 ? 4096 : 32768 / std::max<std::size_t>(Frame::scratch_size, 4);
         // Cheap passes wait for memory, which stands idle during a long run of row arithmetic between them.
         constexpr std::size_t most =
             is_light<P> && Frame::stages > 1 ? row_vector<T>::size : partial_totals<op::sum, T>::most_rows;

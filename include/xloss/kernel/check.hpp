@@ -12,8 +12,8 @@ namespace xloss::detail::XLOSS_ISA {
 
 /// The first element outside [0, 1] in the rows that count. `found` names the input and the first row.
 template <class T, class S>
-[[gnu::noinline]] bad_element find_offence(bad_element found, const S* first, std::ptrdiff_t stride,
-                                           std::size_t rows, std::size_t width, const T* weights) {
+[[gnu::noinline]] bad_element find_bad_element(bad_element found, const S* first, std::ptrdiff_t stride,
+                                               std::size_t rows, std::size_t width, const T* weights) {
     const bool gapless = stride == static_cast<std::ptrdiff_t>(width);
     const auto is_cleared = [](const S* elements, std::size_t count) {
         return count >= narrow_limit && simd::all_between_0_and(T{1}, elements, count);
@@ -40,8 +40,8 @@ template <int Input, class Frame>
 XLOSS_INLINE void check_input(bad_element& found, const Frame& call, std::size_t first, std::size_t rows,
                               std::size_t column, std::size_t columns) {
     if (found.input != none) return;
-    found = find_offence({Input, first}, call.template input<Input>(first) + column,
-                         call.inputs[Input].stride, rows, columns, call.weights + first);
+    found = find_bad_element({Input, first}, call.template input<Input>(first) + column,
+                             call.inputs[Input].stride, rows, columns, call.weights + first);
 }
 
 }  // namespace xloss::detail::XLOSS_ISA

@@ -45,7 +45,7 @@ class flat_rows : public narrow_block<Frame, false> {
     }
 
 public:
-    using typename base::tile, typename base::waiting_values;
+    using typename base::tile, typename base::spilled_values;
 
     struct memory : base::memory {
         std::array<buffer, most_spares(std::make_integer_sequence<int, Frame::passes>{})> spares;
@@ -58,9 +58,9 @@ public:
 
     template <int Stage>
     XLOSS_INLINE void sweep(const Frame& call, std::size_t first, std::size_t rows,
-                            waiting_values& waiting) const {
+                            spilled_values& spilled) const {
         each(typename Frame::template passes_of<Stage>{}, [&]<int Pass>(index<Pass>) XLOSS_INLINE_LAMBDA {
-            walk<Pass>(call, first, base::padded(rows), waiting);
+            walk<Pass>(call, first, base::padded(rows), spilled);
         });
         if constexpr (Stage == Frame::stages - 1) this->close(call, first, rows);
     }
@@ -68,7 +68,7 @@ public:
 private:
     template <int Pass>
     XLOSS_INLINE void walk(const Frame& call, std::size_t first, std::size_t rows,
-                           waiting_values& waiting) const {
+                           spilled_values& spilled) const {
         using V = pass_lanes<P, T, Pass>;
         using varying = members<P, group::varying, Pass>;
         using reductions = members<P, group::reductions, Pass>;
@@ -83,15 +83,15 @@ private:
         };
         [[maybe_unused]] cells<const T*, varying> values;
         each(varying{}, [&]<int Id>(index<Id>)
-                            XLOSS_INLINE_LAMBDA { get<Id>(values) = by_element(get<Id>(waiting), *next++); });
+                            XLOSS_INLINE_LAMBDA { get<Id>(values) = by_element(get<Id>(spilled), *next++); });
         constexpr bool writes = Frame::template writes_gradients<Pass>;
         const T* weights = nullptr;
         if constexpr (writes) weights = by_element(call.weights + first, *next++);
 
         [[maybe_unused]] cells<T*, reductions> terms;
         each(reductions{}, [&]<int Id>(index<Id>) XLOSS_INLINE_LAMBDA {
-            const bool is_total = step_of<P, Id>.code == op::sum && width == 1;
-            get<Id>(terms) = is_total ? get<Id>(waiting) : next++->data;
+            const bool is_total = instruction_of<P, Id>.code == op::sum && width == 1;
+            get<Id>(terms) = is_total ? get<Id>(spilled) : next++->data;
         });
 
         const std::size_t advance = rows_differ_ ? V::size : 0;
@@ -103,17 +103,17 @@ private:
                                           if constexpr (is_in(P::value, Id, group::varying, Pass)) {
                                               return V::load(get<Id>(values) + place);
                                           } else {
-                                              return V(get<Id>(waiting)[0]);
+                                              return V(get<Id>(spilled)[0]);
                                           }
                                       });
             each(reductions{}, [&]<int Id>(index<Id>) XLOSS_INLINE_LAMBDA {
-                get<step_of<P, Id>.operands[0]>(*r).store(get<Id>(terms) + offset);
+                get<instruction_of<P, Id>.operands[0]>(*r).store(get<Id>(terms) + offset);
             });
         }
 
         each(reductions{}, [&]<int Id>(index<Id>) XLOSS_INLINE_LAMBDA {
-            if (get<Id>(terms) != get<Id>(waiting))
-                reduce_rows<step_of<P, Id>.code, tile>(get<Id>(terms), rows, width, get<Id>(waiting));
+            if (get<Id>(terms) != get<Id>(spilled))
+                reduce_rows<instruction_of<P, Id>.code, tile>(get<Id>(terms), rows, width, get<Id>(spilled));
         });
     }
 

@@ -45,9 +45,9 @@ struct frame {
     using program = Program;
     using real = T;
 
-    static constexpr int stages = Program::value.plan.stages, passes = Program::value.plan.passes;
-    static constexpr auto lasting = static_cast<std::size_t>(Program::value.plan.lasting);
-    static constexpr auto kept = static_cast<std::size_t>(Program::value.plan.kept);
+    static constexpr int stages = Program::value.schedule.stages, passes = Program::value.schedule.passes;
+    static constexpr auto cross_stage = static_cast<std::size_t>(Program::value.schedule.cross_stage);
+    static constexpr auto scratch_size = static_cast<std::size_t>(Program::value.schedule.scratch_size);
 
     static constexpr bool reads_elements_alone =
         std::all_of(Program::inputs, Program::inputs + Program::input_count,
@@ -90,9 +90,9 @@ struct frame {
                                          ...);
 
     /// The passes that follow the row instructions of a stage.
-    template <int Stage, int First = Program::value.plan.first_pass[Stage]>
+    template <int Stage, int First = Program::value.schedule.first_pass[Stage]>
     using passes_of = decltype(counting_from<First>(
-        std::make_integer_sequence<int, Program::value.plan.first_pass[Stage + 1] - First>{}));
+        std::make_integer_sequence<int, Program::value.schedule.first_pass[Stage + 1] - First>{}));
 
     XLOSS_INLINE explicit frame(const chunk<T>& call) : frame(call, all_inputs{}) {}
 

@@ -19,12 +19,13 @@ template <int... Ids, class Frame, class Layout>
 XLOSS_INLINE void gather(indices<Ids...> /*list*/, [[maybe_unused]] const Frame& call,
                          [[maybe_unused]] const Layout& layout, [[maybe_unused]] std::size_t first,
                          [[maybe_unused]] std::size_t rows,
-                         [[maybe_unused]] typename Layout::waiting_values& waiting) {
+                         [[maybe_unused]] typename Layout::spilled_values& spilled) {
     using P = typename Frame::program;
-    static_assert(((step_of<P, step_of<P, Ids>.operands[0]>.code == op::row_input) && ...));
-    (layout.template gather<step_of<P, Ids>.index>(
-         call, first, rows, call.template input<step_of<P, step_of<P, Ids>.operands[0]>.index>(first),
-         get<Ids>(waiting)),
+    static_assert(((instruction_of<P, instruction_of<P, Ids>.operands[0]>.code == op::row_input) && ...));
+    (layout.template gather<instruction_of<P, Ids>.index>(
+         call, first, rows,
+         call.template input<instruction_of<P, instruction_of<P, Ids>.operands[0]>.index>(first),
+         get<Ids>(spilled)),
      ...);
 }
 
@@ -32,11 +33,11 @@ XLOSS_INLINE void gather(indices<Ids...> /*list*/, [[maybe_unused]] const Frame&
 /// register. The row values of a single loop count as spills, since a compiler keeps them in registers.
 template <class P, class Layout>
 struct stack_budget {
-    static constexpr std::size_t spills = P::value.plan.instructions * sizeof(simd::lanes<float>);
+    static constexpr std::size_t spills = P::value.schedule.instructions * sizeof(simd::lanes<float>);
     static constexpr std::size_t left = std::max(spills, stack_bytes::blocks_and_spills) - spills;
-    static constexpr std::size_t needed = sizeof(typename Layout::waiting_values);
+    static constexpr std::size_t needed = sizeof(typename Layout::spilled_values);
 
-    static constexpr std::size_t waiting = Layout::is_one_loop ? stack_bytes::registers : left;
+    static constexpr std::size_t spilled = Layout::is_one_loop ? stack_bytes::registers : left;
     static constexpr std::size_t memory = needed <= left ? left - needed : left;
 };
 
@@ -47,9 +48,9 @@ template <class Frame, class Layout>
 [[gnu::noinline]] bad_element run_blocks(const chunk<typename Frame::real>& rows) {
     using P = typename Frame::program;
     const Frame call(rows);
-    simd::local<typename Layout::waiting_values, stack_budget<P, Layout>::waiting> row_storage;
+    simd::local<typename Layout::spilled_values, stack_budget<P, Layout>::spilled> row_storage;
     simd::local<typename Layout::memory, stack_budget<P, Layout>::memory> block_storage;
-    auto& waiting = *row_storage;
+    auto& spilled = *row_storage;
     bad_element found{};
     Layout layout(call, rows, *block_storage, found);
     [[maybe_unused]] const row_stages<Frame> at_width_1(rows, 1);
@@ -64,21 +65,21 @@ template <class Frame, class Layout>
     for (std::size_t first = 0, size = 0, count = rows.rows; first < count && found.input == none;
          first += size) {
         size = layout.begin(call, first, count - first);
-        gather(members<P, group::gathers>{}, call, layout, first, size, waiting);
+        gather(members<P, group::gathers>{}, call, layout, first, size, spilled);
         each(std::make_integer_sequence<int, Frame::stages + 1>{},
              [&]<int Stage>(index<Stage>) XLOSS_INLINE_LAMBDA {
                  if constexpr (Layout::is_one_loop) {
-                     at_width_1.template step<Stage, typename Layout::tile>(first, 0, waiting);
+                     at_width_1.template step<Stage, typename Layout::tile>(first, 0, spilled);
                  } else if (Stage != 0 || first == 0 || !rows_start_alike) {
-                     row_stages<Frame>::template run<Stage>(rows, first, Layout::padded(size), waiting);
+                     row_stages<Frame>::template run<Stage>(rows, first, Layout::padded(size), spilled);
                  }
                  if constexpr (Stage != Frame::stages) {
-                     if (!skip_stage<P, Stage>(call.weights + first, size, waiting))
-                         layout.template sweep<Stage>(call, first, size, waiting);
+                     if (!skip_stage<P, Stage>(call.weights + first, size, spilled))
+                         layout.template sweep<Stage>(call, first, size, spilled);
                  }
              });
     }
-    if (rows.past_cache) simd::finish_streams();
+    if (rows.past_cache) simd::non_temporal_fence();
     return found;
 }
 

@@ -38,13 +38,13 @@ protected:
 
 public:
     static constexpr bool is_one_loop = Single;
-    using waiting_values = std::conditional_t<Single, row_values<P, T, tile::size>, row_values<P, T>>;
+    using spilled_values = std::conditional_t<Single, row_values<P, T, tile::size>, row_values<P, T>>;
 
     /// Apart from the layout's own variables, so that those can stay in registers.
     struct memory {
         cells<buffer, typename Frame::dense_inputs> inputs;
         cells<buffer, typename Frame::dense_gradients> gradients;
-        std::array<buffer, Frame::kept> kept;
+        std::array<buffer, Frame::scratch_size> scratch;
     };
 
     /// The lanes of a block that must hold numbers.
@@ -97,17 +97,17 @@ protected:
     template <int Pass, class V, class Ids, class Fetch>
     XLOSS_INLINE void step(registers<P, V, Ids>& r, std::size_t offset, [[maybe_unused]] const T* weights,
                            Fetch&& fetch) const {
-        evaluate<Pass>(Ids{}, r, [&]<int Id>(index<Id> id) XLOSS_INLINE_LAMBDA {
-            if constexpr (origin_of<P, Id, Pass> == origin::scratch) {
-                return as_register<P, Id>(V::load(memory_.kept[scratch_place<P, Id>].data + offset));
-            } else if constexpr (step_of<P, Id>.code == op::element_input) {
-                return V::load(sources_[step_of<P, Id>.index] + offset);
+        evaluate<pass_step(Pass)>(Ids{}, r, [&]<int Id>(index<Id> id) XLOSS_INLINE_LAMBDA {
+            if constexpr (origin_of<P, Id, pass_step(Pass)> == origin::scratch) {
+                return as_register<P, Id>(V::load(memory_.scratch[scratch_place<P, Id>].data + offset));
+            } else if constexpr (instruction_of<P, Id>.code == op::element_input) {
+                return V::load(sources_[instruction_of<P, Id>.index] + offset);
             } else {
                 return as_register<P, Id>(fetch(id));
             }
         });
-        each(members<P, group::keeps, Pass>{}, [&]<int Id>(index<Id>) XLOSS_INLINE_LAMBDA {
-            as_numbers<V>(get<Id>(r)).store(memory_.kept[scratch_place<P, Id>].data + offset);
+        each(members<P, group::spills, Pass>{}, [&]<int Id>(index<Id>) XLOSS_INLINE_LAMBDA {
+            as_numbers<V>(get<Id>(r)).store(memory_.scratch[scratch_place<P, Id>].data + offset);
         });
         if constexpr (Frame::template writes_gradients<Pass>) {
             const auto dead = V::load(weights) == V(0);

@@ -57,6 +57,6 @@ private:
 template <class P, class T, class Ids>
 struct pass_totals;
 template <class P, class T, int... Ids>
-struct pass_totals<P, T, indices<Ids...>> : cell<Ids, partial_totals<step_of<P, Ids>.code, T>>... {};
+struct pass_totals<P, T, indices<Ids...>> : cell<Ids, partial_totals<instruction_of<P, Ids>.code, T>>... {};
 
 }  // namespace xloss::detail::XLOSS_ISA

@@ -20,10 +20,11 @@ inline constexpr std::size_t narrow_limit = simd::max_columns + 1;
 constexpr std::size_t interleave(const program& p, int pass, bool in_double) {
     int length = 0;
     for (int id = 0; id < p.code.size; ++id) {
-        const instruction& step = p.code[id];
-        if (p.plan.reduces(p.code, id, pass)) ++length;
-        if (step.per_element && p.plan.in_pass(id, pass) && origin_in(p, id, pass) == origin::computed)
-            length += is_long(step.code) && !in_double ? 10 : 1;
+        const instruction& inst = p.code[id];
+        if (p.schedule.reduces(p.code, id, pass)) ++length;
+        if (inst.per_element && p.schedule.in_pass(id, pass) &&
+            origin_in(p, id, pass_step(pass)) == origin::computed)
+            length += is_long(inst.code) && !in_double ? 10 : 1;
     }
     return length <= 5 || (simd::register_count > 16 && length <= 128) ? 4 : 2;
 }
@@ -42,7 +43,7 @@ inline constexpr std::size_t most_rows = 32 * simd::lanes<T>::size;
 /// The row values that wait for a pass or for a later stage. A condition is 1 or 0. The odd line keeps two
 /// values out of the same cache sets.
 template <class P, class T, std::size_t Rows = most_rows<T> + 64 / sizeof(T)>
-struct alignas(64) row_values : cells<T[Rows], members<P, group::waiting>> {};
+struct alignas(64) row_values : cells<T[Rows], members<P, group::spilled>> {};
 
 /// The rows whose row instructions run together.
 template <class T>
@@ -61,7 +62,7 @@ XLOSS_INLINE V as_numbers(const Register& value) {
 /// What the register of `Id` holds, given its numbers from memory.
 template <class P, int Id, class V>
 XLOSS_INLINE auto as_register(const V& numbers) {
-    if constexpr (is_condition(step_of<P, Id>.code)) {
+    if constexpr (is_condition(instruction_of<P, Id>.code)) {
         return numbers > V(0);
     } else {
         return numbers;

@@ -19,7 +19,7 @@ inline constexpr std::uint64_t busy_passes = [] {
     const program& p = P::value;
     std::uint64_t busy = 0;
     for (int id = 0; id < p.code.size; ++id) {
-        const std::uint64_t passes = p.plan.uses[id].passes;
+        const std::uint64_t passes = p.schedule.uses[id].passes;
         // The first pass that has a costly value computes it.
         if (p.code[id].per_element && is_costly(p.code[id].code)) busy |= passes & ~(passes - 1);
     }
@@ -38,7 +38,7 @@ constexpr bool is_busy(int pass) {
 /// keeps the memory at work throughout. A light program leaves them all to its last pass.
 template <class P>
 constexpr bool prefetches(int pass, int input, bool gradient) {
-    if (is_light<P>) return pass == P::value.plan.passes - 1;
+    if (is_light<P>) return pass == P::value.schedule.passes - 1;
     int turn = 0;
     for (int i = 0; i < P::input_count; ++i) {
         if (!P::inputs[i].per_element) continue;

@@ -59,8 +59,8 @@ struct row_block {
     std::size_t plane;  ///< the width, in whole registers
 
     /// By place: the kept values that outlive their stage, and the others, whose rows lie a `plane` apart.
-    std::array<operand, Frame::lasting> lasting;
-    block_buffer<T>* brief;
+    std::array<operand, Frame::cross_stage> cross_stage;
+    block_buffer<T>* in_stage;
 };
 
 }  // namespace xloss::detail::XLOSS_ISA

@@ -23,7 +23,7 @@ class row_pass {
     using ids = members<P, group::pass, Pass>;
 
     using sums = totals<P, Pass, part>;
-    using outflows = std::array<simd::outflow<T>, Streams ? P::input_count : 0>;
+    using writers = std::array<simd::non_temporal_writer<T>, Streams ? P::input_count : 0>;
     using broadcasts = members<P, group::broadcasts, Pass>;
 
     static constexpr bool is_last = Pass == Frame::passes - 1;
@@ -48,7 +48,7 @@ public:
                 each(broadcasts{}, [&]<int Id>(index<Id>) XLOSS_INLINE_LAMBDA {
                     get<Id>(pass.row_values_) = part(get<Id>(values)[row]);
                 });
-                pass.run(columns, are_finite(members<P, group::centres, Pass>{}, values, row), total);
+                pass.run(columns, are_finite(members<P, group::shifts, Pass>{}, values, row), total);
             }
             each(typename sums::ids{}, [&]<int Id>(index<Id>) XLOSS_INLINE_LAMBDA {
                 get<Id>(results).by_row[row] = get<Id>(total);
@@ -60,7 +60,7 @@ public:
 
 private:
     XLOSS_INLINE row_pass(const Frame& arrays, const row_block<Frame>& block)
-        : rows_(arrays), lasting_(block.lasting), brief_(block.brief), plane_(block.plane) {
+        : rows_(arrays), cross_stage_(block.cross_stage), in_stage_(block.in_stage), plane_(block.plane) {
         if constexpr (prefetches_here) aim_prefetches(arrays, block);
     }
 
@@ -79,31 +79,31 @@ private:
         });
     }
 
-    template <int... Centres>
-    static XLOSS_INLINE bool are_finite(indices<Centres...> /*list*/,
+    template <int... Shifts>
+    static XLOSS_INLINE bool are_finite(indices<Shifts...> /*list*/,
                                         [[maybe_unused]] const row_values<P, T>& values,
                                         [[maybe_unused]] std::size_t row) {
-        return (std::isfinite(get<Centres>(values)[row]) && ...);
+        return (std::isfinite(get<Shifts>(values)[row]) && ...);
     }
 
     /// Only a `finite` row takes several registers at a time, so that loop need not allow for infinities.
     XLOSS_INLINE void run(const column_run<T>& run, bool finite, sums& total) const {
         // The tail reads columns that the register before it may overwrite with their gradient. So it is
         // computed first, and its own gradients wait.
-        part waiting[P::input_count]{};
+        part tails[P::input_count]{};
         if (run.has_tail) {
             local_registers<P, part, ids> r;
             compute(*r, run.tail, run.tail_columns);
             total.take(*r, run.fresh);
             each(gradients{}, [&]<int Input>(index<Input>) XLOSS_INLINE_LAMBDA {
-                waiting[Input] = gradient<Input, part>(*r, run.tail);
+                tails[Input] = gradient<Input, part>(*r, run.tail);
             });
         }
 
-        outflows streams;
+        writers streams;
         if constexpr (Streams) {
             each(gradients{}, [&]<int Input>(index<Input>) XLOSS_INLINE_LAMBDA {
-                streams[Input] = simd::outflow<T>(target<Input>(0));
+                streams[Input] = simd::non_temporal_writer<T>(target<Input>(0));
             });
         }
 
@@ -122,9 +122,9 @@ private:
 
         each(gradients{}, [&]<int Input>(index<Input>) XLOSS_INLINE_LAMBDA {
             if constexpr (Streams) {
-                streams[Input].finish(waiting[Input], run.tail + part::size - run.single_end);
+                streams[Input].finish(tails[Input], run.tail + part::size - run.single_end);
             } else if (run.has_tail) {
-                waiting[Input].store(target<Input>(run.tail));
+                tails[Input].store(target<Input>(run.tail));
             }
         });
     }
@@ -135,7 +135,7 @@ private:
     }
 
     template <class V>
-    XLOSS_INLINE void step(std::size_t column, const V& columns, sums& total, outflows& streams) const {
+    XLOSS_INLINE void step(std::size_t column, const V& columns, sums& total, writers& streams) const {
         local_registers<P, V, ids> r;
         compute(*r, column, columns);
         total.take_folded(*r);
@@ -149,32 +149,33 @@ private:
     }
 
     template <int Id>
-    XLOSS_INLINE T* kept(std::size_t column) const {
+    XLOSS_INLINE T* spill_address(std::size_t column) const {
         constexpr auto place = static_cast<std::size_t>(scratch_place<P, Id>);
-        if constexpr (place < Frame::lasting) {
-            return static_cast<T*>(lasting_[place].from_row(row_, sizeof(T)).data) + column;
+        if constexpr (place < Frame::cross_stage) {
+            return static_cast<T*>(cross_stage_[place].from_row(row_, sizeof(T)).data) + column;
         } else {
-            return brief_[place - Frame::lasting].data + row_ * plane_ + column;
+            return in_stage_[place - Frame::cross_stage].data + row_ * plane_ + column;
         }
     }
 
     /// Fills the pass's registers for the columns from `column`.
     template <class V>
     XLOSS_INLINE void compute(registers<P, V, ids>& r, std::size_t column, const V& columns) const {
-        evaluate<Pass, (V::parts > 1)>(ids{}, r, [&]<int Id>(index<Id>) XLOSS_INLINE_LAMBDA {
-            constexpr instruction step = step_of<P, Id>;
-            if constexpr (origin_of<P, Id, Pass> == origin::scratch) {
-                return as_register<P, Id>(V::load(kept<Id>(column)));
-            } else if constexpr (step.code == op::element_input) {
-                return V::load(rows_.template input<step.index>(0) + column);
-            } else if constexpr (step.code == op::column) {
-                return columns;
-            } else {
-                return as_register<P, Id>(V::repeat(get<Id>(row_values_)));
-            }
-        });
-        each(members<P, group::keeps, Pass>{}, [&]<int Id>(index<Id>) XLOSS_INLINE_LAMBDA {
-            as_numbers<V>(get<Id>(r)).store(kept<Id>(column));
+        evaluate<pass_step(Pass), V::parts == 1 ? hint::no : hint::finite_shifts>(
+            ids{}, r, [&]<int Id>(index<Id>) XLOSS_INLINE_LAMBDA {
+                constexpr instruction inst = instruction_of<P, Id>;
+                if constexpr (origin_of<P, Id, pass_step(Pass)> == origin::scratch) {
+                    return as_register<P, Id>(V::load(spill_address<Id>(column)));
+                } else if constexpr (inst.code == op::element_input) {
+                    return V::load(rows_.template input<inst.index>(0) + column);
+                } else if constexpr (inst.code == op::column) {
+                    return columns;
+                } else {
+                    return as_register<P, Id>(V::repeat(get<Id>(row_values_)));
+                }
+            });
+        each(members<P, group::spills, Pass>{}, [&]<int Id>(index<Id>) XLOSS_INLINE_LAMBDA {
+            as_numbers<V>(get<Id>(r)).store(spill_address<Id>(column));
         });
     }
 
@@ -196,8 +197,8 @@ private:
     }
 
     Frame rows_;
-    std::array<operand, Frame::lasting> lasting_;
-    block_buffer<T>* brief_;
+    std::array<operand, Frame::cross_stage> cross_stage_;
+    block_buffer<T>* in_stage_;
     std::ptrdiff_t next_inputs_[P::input_count], next_gradients_[P::input_count];
     std::size_t plane_;
     std::size_t row_ = 0;  ///< in the block

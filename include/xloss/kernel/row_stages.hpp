@@ -20,35 +20,35 @@ public:
     /// it.
     template <int Stage>
     [[gnu::noinline]] static void run(const chunk<T>& rows, std::size_t first, std::size_t size,
-                                      row_values<P, T>& waiting) {
+                                      row_values<P, T>& spilled) {
         const row_stages stages(rows, rows.width);
         for (std::size_t lane = 0; lane < size; lane += row_vector<T>::size)
-            stages.template step<Stage, row_vector<T>>(first + lane, lane, waiting);
+            stages.template step<Stage, row_vector<T>>(first + lane, lane, spilled);
     }
 
     /// Runs a stage on the `V::size` rows from `row`, which has the place `lane` in its block. The last stage
     /// also stores the results.
     template <int Stage, class V, class Waiting>
-    XLOSS_INLINE void step(std::size_t row, std::size_t lane, Waiting& waiting) const {
+    XLOSS_INLINE void step(std::size_t row, std::size_t lane, Waiting& spilled) const {
         static_assert(V::size <= max_block_rows);
         using ids = members<P, group::stage, Stage>;
         local_registers<P, V, ids> storage;
         auto& r = *storage;
-        evaluate<in_stage(Stage)>(ids{}, r, [&]<int Id>(index<Id>) XLOSS_INLINE_LAMBDA {
-            constexpr instruction step = step_of<P, Id>;
-            if constexpr (step.code == op::parameter) {
-                return V(parameters_[step.index]);
-            } else if constexpr (step.code == op::width) {
+        evaluate<row_step(Stage), hint::width_may_be_1>(ids{}, r, [&]<int Id>(index<Id>) XLOSS_INLINE_LAMBDA {
+            constexpr instruction inst = instruction_of<P, Id>;
+            if constexpr (inst.code == op::parameter) {
+                return V(parameters_[inst.index]);
+            } else if constexpr (inst.code == op::width) {
                 return V(width_);
-            } else if constexpr (step.code == op::seed) {
+            } else if constexpr (inst.code == op::seed) {
                 return V::load(call_.weights + row) * V(scale_);
-            } else if constexpr (step.code == op::row_input) {
-                return V::load(call_.template input<step.index>(row));
+            } else if constexpr (inst.code == op::row_input) {
+                return V::load(call_.template input<inst.index>(row));
             } else {
-                return as_register<P, Id>(V::load(get<Id>(waiting) + lane));
+                return as_register<P, Id>(V::load(get<Id>(spilled) + lane));
             }
         });
-        leave<V>(members<P, group::new_waiting, Stage>{}, r, lane, waiting);
+        leave<V>(members<P, group::row_spills, Stage>{}, r, lane, spilled);
         if constexpr (Stage == Frame::stages) {
             const V weight = V::load(call_.weights + row);
             const auto dead = weight == V(0);
@@ -72,8 +72,8 @@ private:
 
     template <class V, int... Ids, class Registers, class Waiting>
     static XLOSS_INLINE void leave(indices<Ids...> /*list*/, [[maybe_unused]] Registers& r,
-                                   [[maybe_unused]] std::size_t lane, [[maybe_unused]] Waiting& waiting) {
-        (as_numbers<V>(get<Ids>(r)).store(get<Ids>(waiting) + lane), ...);
+                                   [[maybe_unused]] std::size_t lane, [[maybe_unused]] Waiting& spilled) {
+        (as_numbers<V>(get<Ids>(r)).store(get<Ids>(spilled) + lane), ...);
     }
 
     Frame call_;

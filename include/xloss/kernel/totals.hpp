@@ -49,9 +49,9 @@ struct totals<P, Pass, V, indices<Ids...>> : cells<V, indices<Ids...>> {
 
 private:
     template <int Id>
-    static constexpr op code = step_of<P, Id>.code;
+    static constexpr op code = instruction_of<P, Id>.code;
     template <int Id>
-    static constexpr int source = step_of<P, Id>.operands[0];
+    static constexpr int source = instruction_of<P, Id>.operands[0];
 
     template <int Id>
     static XLOSS_PORTABLE V identity() {
@@ -60,7 +60,7 @@ private:
 
     template <int Id, std::size_t First = 0, class Registers>
     XLOSS_PORTABLE void include_pairs(const Registers& r) {
-        constexpr instruction term = step_of<P, source<Id>>;
+        constexpr instruction term = instruction_of<P, source<Id>>;
         const auto& terms = get<source<Id>>(r);
         constexpr std::size_t parts = std::remove_reference_t<decltype(terms)>::parts;
         if constexpr (parts == 1) {

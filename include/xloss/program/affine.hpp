@@ -58,7 +58,7 @@ struct times_tail {
         return where(x < 0, below, above) * sigmoid_tail(x);
     }
     static constexpr auto derivative(auto x, auto below, auto above) {
-        return partials(absorbing(value(x, below, -above) * (1 / (1 + decay(x)))), 0, 0);
+        return partials(absorbing(value(x, below, -above) * (1 / (1 + exp_neg_abs(x)))), 0, 0);
     }
 };
 
@@ -80,7 +80,7 @@ constexpr Symbol complement(Symbol core) {
         case function::sigmoid: return sigmoid(-core[0]);
         case function::tanh: return 2 * sigmoid(-(2 * core[0]));
         case function::square: return 4 * (sigmoid(2 * core[0][0]) * sigmoid(-(2 * core[0][0])));
-        case function::at: return sum(where(Symbol::template of<ops::indicator>(core[1]), 0, core[0]));
+        case function::at: return sum(where(Symbol::template of<ops::one_hot_op>(core[1]), 0, core[0]));
         default: return sum(where(near_1 < core, 0, core));
     }
 }

@@ -68,18 +68,18 @@ private:
 
     /// Interval arithmetic. Whatever may be infinite or NaN is `unknown`.
     static constexpr interval bounds(const graph& code, int id, interval parameters) {
-        const instruction& step = code[id];
-        if (step.code == op::parameter) return parameters;
-        if (step.code == op::width) return {1, 1e10};
-        if (step.code == op::literal)
-            return is_known({step.value, step.value}) ? interval{step.value, step.value} : unknown;
-        if (step.operands[0] == none) return unknown;
-        const interval a = bounds(code, step.operands[0], parameters);
-        if (step.code == op::negate) return {-a.high, -a.low};
-        if (step.operands[1] == none || !is_known(a)) return unknown;
-        const interval b = bounds(code, step.operands[1], parameters);
+        const instruction& inst = code[id];
+        if (inst.code == op::parameter) return parameters;
+        if (inst.code == op::width) return {1, 1e10};
+        if (inst.code == op::literal)
+            return is_known({inst.value, inst.value}) ? interval{inst.value, inst.value} : unknown;
+        if (inst.operands[0] == none) return unknown;
+        const interval a = bounds(code, inst.operands[0], parameters);
+        if (inst.code == op::negate) return {-a.high, -a.low};
+        if (inst.operands[1] == none || !is_known(a)) return unknown;
+        const interval b = bounds(code, inst.operands[1], parameters);
         if (!is_known(b)) return unknown;
-        switch (step.code) {
+        switch (inst.code) {
             case op::add: return {a.low + b.low, a.high + b.high};
             case op::subtract: return {a.low - b.high, a.high - b.low};
             case op::multiply: return product(a, b);

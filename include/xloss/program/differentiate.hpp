@@ -11,37 +11,37 @@ namespace xloss::detail {
 /// graph. It knows the chain rule, and no primitive.
 class differentiator {
 public:
-    /// Differentiates `seed` times the tape's entry `root`.
+    /// Differentiates `seed` times the tape's node `root`.
     constexpr differentiator(graph& code, const tape& path, int root) : code_(code), path_(path) {
         if (root == none) return;
         adjoints_[root] = {.reached = true, .value = {.row = code.leaf(op::seed)}};
-        for (int entry = root; entry >= 0; --entry) {
-            if (!adjoints_[entry].reached) continue;
-            for (const edge& link : path.entries[entry].edges) {
-                if (link.to != none && !code.is_literal(link.partial, 0)) pass_on(entry, link);
+        for (int index = root; index >= 0; --index) {
+            if (!adjoints_[index].reached) continue;
+            for (const edge& link : path.nodes[index].edges) {
+                if (link.to != none && !code.is_literal(link.partial, 0)) pass_on(index, link);
             }
         }
     }
 
-    /// The instruction for the gradient with respect to a tape entry.
-    constexpr int gradient(int entry) { return adjoints_[entry].reached ? settle(adjoints_[entry]) : zero(); }
+    /// The instruction for the gradient with respect to a node of the tape.
+    constexpr int gradient(int index) { return adjoints_[index].reached ? settle(adjoints_[index]) : zero(); }
 
 private:
     /// A product, or a conjunction, with what is constant along the row kept apart: that part is computed
     /// once a row, and moves out of sums. A part that is `none` is 1, or true.
-    struct split {
+    struct factored {
         int row = none;
         int element = none;
 
-        constexpr bool operator==(const split&) const = default;
+        constexpr bool operator==(const factored&) const = default;
     };
 
-    /// d loss / d entry: `value` where `guard` holds, and 0 elsewhere. The guard travels beside the value
+    /// d loss / d node: `value` where `guard` holds, and 0 elsewhere. The guard travels beside the value
     /// and is applied last, because multiplying by 0 would let a NaN of a branch not taken through.
     struct adjoint {
         bool reached = false;
-        split guard{};
-        split value{};
+        factored guard{};
+        factored value{};
         bool absorbs = false;  ///< whether a value of 0 must stay 0 under an infinite factor
     };
 
@@ -49,15 +49,15 @@ private:
 
     constexpr int join(op how, int a, int b) { return a == none ? b : b == none ? a : code_.emit(how, a, b); }
     constexpr int or_one(int factor) { return factor == none ? code_.literal(1) : factor; }
-    constexpr int product(split value) { return or_one(join(op::multiply, value.row, value.element)); }
-    constexpr int condition(split guard) { return join(op::both, guard.row, guard.element); }
+    constexpr int product(factored value) { return or_one(join(op::multiply, value.row, value.element)); }
+    constexpr int condition(factored guard) { return join(op::both, guard.row, guard.element); }
     constexpr int guarded(int guard, int value) {
         return guard == none ? value : code_.emit(op::select, guard, value, zero());
     }
     constexpr int settle(const adjoint& a) { return guarded(condition(a.guard), product(a.value)); }
 
     /// The label, if the guard lets through that one column alone.
-    constexpr int only_column(split guard) const {
+    constexpr int only_column(factored guard) const {
         if (guard.element == none) return none;
         const instruction& test = code_[guard.element];
         const bool one_hot = test.code == op::equal && code_[test.operands[0]].code == op::column;
@@ -147,16 +147,16 @@ private:
         const int sum = code_.add_fused(settle(a), settle(b));
         int& factor = code_[sum].per_element ? total.value.element : total.value.row;
         factor = join(op::multiply, factor, sum);
-        if (!is_input && a.guard != split{} && b.guard != split{}) {
+        if (!is_input && a.guard != factored{} && b.guard != factored{}) {
             restrict_to(total, code_.emit(op::either, condition(a.guard), condition(b.guard)));
         }
     }
 
     constexpr void pass_on(int from, const edge& link) {
-        const tape::entry& target = path_.entries[link.to];
+        const tape_node& target = path_.nodes[link.to];
         adjoint part = adjoints_[from];
         multiply(part, link.partial);
-        if (path_.entries[from].per_element && !target.per_element) add_up(part);
+        if (path_.nodes[from].per_element && !target.per_element) add_up(part);
         accumulate(adjoints_[link.to], part, target.edges[0].partial == none);
     }
 

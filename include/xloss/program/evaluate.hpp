@@ -14,21 +14,29 @@
 
 namespace xloss::detail {
 
+/// What a kernel knows of the numbers in one step.
+enum class hint : std::uint8_t {
+    no,
+    finite_shifts,   ///< no `max_shift` subtracts an infinity, which saves testing each element
+    width_may_be_1,  ///< a division by the width is worth a test for 1
+};
+
 /// The cheaper ways to execute an instruction.
 enum class shortcut : std::uint8_t {
     no,
-    finite,     ///< a `centre` that is not on an infinity
+    finite,     ///< a `max_shift` that is not on an infinity
     else_zero,  ///< a `select` of its second operand or 0
     then_zero,  ///< a `select` of 0 or its third operand
     by_width,   ///< a division that would be most of the work at width 1
 };
 
-constexpr shortcut shortcut_in(const graph& code, int id, int pass, bool finite) {
+constexpr shortcut shortcut_in(const graph& code, int id, hint known) {
     const auto [a, b, c] = code[id].operands;
     switch (code[id].code) {
-        case op::centre: return finite ? shortcut::finite : shortcut::no;
+        case op::max_shift: return known == hint::finite_shifts ? shortcut::finite : shortcut::no;
         case op::divide:
-            return pass < between_passes && code[b].code == op::width ? shortcut::by_width : shortcut::no;
+            return known == hint::width_may_be_1 && code[b].code == op::width ? shortcut::by_width
+                                                                              : shortcut::no;
         case op::select:
             return code.is_literal(c, 0)   ? shortcut::else_zero
                    : code.is_literal(b, 0) ? shortcut::then_zero
@@ -79,18 +87,18 @@ struct fetched_register {
 };
 
 /// How a pass fills the register of `Id`, and from which others. The first stands in for any that it lacks.
-template <class P, int Id, int Pass, bool Finite>
+template <class P, int Id, schedule_step Step, hint Known>
 struct recipe {
-    static constexpr instruction step = P::value.code[Id];
-    static constexpr bool fetches = origin_of<P, Id, Pass> != origin::computed;
-    static constexpr int arity = fetches ? 0 : 3 - std::count(step.operands, step.operands + 3, none);
-    static constexpr int a = arity > 0 ? step.operands[0] : Id, b = arity > 1 ? step.operands[1] : a,
-                         c = arity > 2 ? step.operands[2] : a;
+    static constexpr instruction inst = P::value.code[Id];
+    static constexpr bool fetches = origin_of<P, Id, Step> != origin::computed;
+    static constexpr int arity = fetches ? 0 : 3 - std::count(inst.operands, inst.operands + 3, none);
+    static constexpr int a = arity > 0 ? inst.operands[0] : Id, b = arity > 1 ? inst.operands[1] : a,
+                         c = arity > 2 ? inst.operands[2] : a;
 
     using type =
         std::conditional_t<fetches, fetched_register<Id>,
-                           computed_register<step.code, arity, shortcut_in(P::value.code, Id, Pass, Finite),
-                                             std::bit_cast<std::uint64_t>(step.value), step.function>>;
+                           computed_register<inst.code, arity, shortcut_in(P::value.code, Id, Known),
+                                             std::bit_cast<std::uint64_t>(inst.value), inst.function>>;
 };
 
 template <bool Wanted, class Fetch>
@@ -103,19 +111,18 @@ XLOSS_PORTABLE decltype(auto) only_if([[maybe_unused]] Fetch& fetch) {
 }
 
 /// Fills the registers `Ids`. What is not computed from other registers comes from `fetch(index<Id>{})`.
-/// `Finite` promises that no `centre` is on an infinity, which saves testing each element.
-template <int Pass, bool Finite = false, int... Ids, class P, class V, class All, class Fetch>
+template <schedule_step Step, hint Known = hint::no, int... Ids, class P, class V, class All, class Fetch>
 XLOSS_PORTABLE void evaluate(indices<Ids...> /*list*/, [[maybe_unused]] registers<P, V, All>& r,
                              [[maybe_unused]] Fetch&& fetch) {
     // Casts compile much faster than `get`, which searches all the registers.
     // Clang would refuse a fold of more than 256 terms.
     [[maybe_unused]] const int in_order[] = {
-        0, (recipe<P, Ids, Pass, Finite>::type::fill(
+        0, (recipe<P, Ids, Step, Known>::type::fill(
                 static_cast<register_cell<P, V, Ids>&>(r).value,
-                static_cast<register_cell<P, V, recipe<P, Ids, Pass, Finite>::a>&>(r).value,
-                static_cast<register_cell<P, V, recipe<P, Ids, Pass, Finite>::b>&>(r).value,
-                static_cast<register_cell<P, V, recipe<P, Ids, Pass, Finite>::c>&>(r).value,
-                only_if<recipe<P, Ids, Pass, Finite>::fetches>(fetch)),
+                static_cast<register_cell<P, V, recipe<P, Ids, Step, Known>::a>&>(r).value,
+                static_cast<register_cell<P, V, recipe<P, Ids, Step, Known>::b>&>(r).value,
+                static_cast<register_cell<P, V, recipe<P, Ids, Step, Known>::c>&>(r).value,
+                only_if<recipe<P, Ids, Step, Known>::fetches>(fetch)),
             0)...};
 }
 

@@ -33,7 +33,7 @@ XLOSS_PORTABLE auto execute(const A& a, const A& b) {
     // clang-format off
     if constexpr (Code == op::add || Code == op::sum) return a + b;
     else if constexpr (Code == op::subtract) return a - b;
-    else if constexpr (Code == op::centre) return drop(a == b, a - b);
+    else if constexpr (Code == op::max_shift) return drop(a == b, a - b);
     else if constexpr (Code == op::multiply) return a * b;
     else if constexpr (Code == op::divide) return a / b;
     else if constexpr (Code == op::copysign) return copysign(a, b);
@@ -46,7 +46,7 @@ XLOSS_PORTABLE auto execute(const A& a, const A& b) {
     else if constexpr (Code == op::not_equal) return a != b;
     else if constexpr (Code == op::both) return a & b;
     else if constexpr (Code == op::either) return a | b;
-    else if constexpr (Code == op::peak) return larger(b, a);
+    else if constexpr (Code == op::nanmax) return larger(b, a);
     else if constexpr (Code == op::max) return select(b != b, b, larger(b, a));  // NOLINT(misc-redundant-expression)
     // clang-format on
 }

@@ -139,31 +139,31 @@ private:
                 if (negated(a) != none) return emit(op::negate, emit(kind, inside));
                 return first.per_element ? none : emit(op::multiply, a, leaf(op::width));
             case op::max:
-            case op::peak: return first.per_element ? none : a;
+            case op::nanmax: return first.per_element ? none : a;
             default: return none;
         }
     }
 
     /// It errs towards false, which costs a gradient a test for 0.
-    constexpr bool is_bounded(const instruction& step) const {
-        const auto [a, b, c] = step.operands;
+    constexpr bool is_bounded(const instruction& inst) const {
+        const auto [a, b, c] = inst.operands;
         const auto bounded = [&](int id) { return id == none || code[id].bounded; };
-        switch (step.code) {
+        switch (inst.code) {
             case op::exp_nonpositive:
             case op::log1p_unit: return true;
             case op::copysign: return bounded(a);
             case op::divide: return bounded(a) && is_at_least_1(code[b]);
             default:
-                if (is_leaf(step.code) || is_costly(step.code)) return false;
-                return is_condition(step.code) || (bounded(a) && bounded(b) && bounded(c));
+                if (is_leaf(inst.code) || is_costly(inst.code)) return false;
+                return is_condition(inst.code) || (bounded(a) && bounded(b) && bounded(c));
         }
     }
 
     /// The denominators of `sigmoid`, `tanh` and `softmax`.
-    constexpr bool is_at_least_1(const instruction& step) const {
-        const auto [a, b, c] = step.operands;
-        if (step.code == op::sum) return code[a].code == op::exp_nonpositive;
-        return step.code == op::add && ((is_literal(a, 1) && code[b].code == op::exp_nonpositive) ||
+    constexpr bool is_at_least_1(const instruction& inst) const {
+        const auto [a, b, c] = inst.operands;
+        if (inst.code == op::sum) return code[a].code == op::exp_nonpositive;
+        return inst.code == op::add && ((is_literal(a, 1) && code[b].code == op::exp_nonpositive) ||
                                         (is_literal(b, 2) && code[a].code == op::expm1_small));
     }
 

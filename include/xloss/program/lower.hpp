@@ -20,7 +20,7 @@ inline void derivative_must_return_partials_with_one_for_each_argument() {}
 /// formulas it is a literal, and a slot is one of the op's arguments.
 struct scope {
     const double* literals = nullptr;
-    const term* slots = nullptr;
+    const subformula* slots = nullptr;
     bool top = false;
     int numbers_read = 0;
 };
@@ -49,26 +49,26 @@ struct lowered;
 
 /// Lowers an op's own formula on the op's arguments.
 template <bool Taped, class Body>
-constexpr term expand(lowering& state, const Body& body, const term* args) {
+constexpr subformula expand(lowering& state, const Body& body, const subformula* args) {
     scope inside{body.numbers.data(), args};
     return lowered<Body, Taped>::in(state, inside);
 }
 
 template <class Body>
-constexpr void expand_partials(lowering& state, const Body& body, const term* args, edge* edges) {
+constexpr void expand_partials(lowering& state, const Body& body, const subformula* args, edge* edges) {
     expand_partials(state, partials(body), args, edges);
 }
 
 template <class... Partials>
-constexpr void expand_partials(lowering& state, const node<partial_list, Partials...>& body, const term* args,
-                               edge* edges) {
+constexpr void expand_partials(lowering& state, const node<partial_list, Partials...>& body,
+                               const subformula* args, edge* edges) {
     scope inside{body.numbers.data(), args};
     ((edges++->partial = state.instructions.number(lowered<Partials, false>::in(state, inside).value)), ...);
 }
 
 /// Lowers `Op` as it is written, on arguments that are lowered already. `args` has room for three at least.
 template <class Op, bool Taped, class... Slots>
-constexpr term as_written(lowering& state, const term* args, mp::mp_list<Slots...> /*slots*/) {
+constexpr subformula as_written(lowering& state, const subformula* args, mp::mp_list<Slots...> /*slots*/) {
     constexpr std::size_t arity = sizeof...(Slots);
     constexpr bool on_doubles = !has_code<Op> && !has_formula<Op, Slots...>;
     graph& code = state.instructions;
@@ -78,7 +78,7 @@ constexpr term as_written(lowering& state, const term* args, mp::mp_list<Slots..
         if constexpr (Taped) return on_doubles || has_derivative<Op, Slots...>;
         return false;
     }();
-    term result{.per_element = args[0].per_element || args[1].per_element || args[2].per_element};
+    subformula result{.per_element = args[0].per_element || args[1].per_element || args[2].per_element};
     if constexpr (has_code<Op>) {
         result.value = code.emit(Op::code, a, b, c);
         result.per_element = varies_along_row(Op::code, result.per_element);
@@ -90,40 +90,42 @@ constexpr term as_written(lowering& state, const term* args, mp::mp_list<Slots..
 
     if constexpr (own_derivative) {
         result.overridden = true;
-        if (args[0].entry == none && args[1].entry == none && args[2].entry == none) return result;
-        tape::entry entry{result.value, result.per_element};
+        if (args[0].tape_index == none && args[1].tape_index == none && args[2].tape_index == none)
+            return result;
+        tape_node recorded{result.value, result.per_element};
         if constexpr (on_doubles) {
             [&]<int... I>(std::integer_sequence<int, I...>) {
-                ((entry.edges[I].partial = code.call(call_primitive<Op, arity, I>, a, b, c)), ...);
+                ((recorded.edges[I].partial = code.call(call_primitive<Op, arity, I>, a, b, c)), ...);
             }
             (std::make_integer_sequence<int, static_cast<int>(arity)>{});
         } else {
             const bool outer = std::exchange(state.assumed.closed, true);
-            expand_partials(state, lift(Op::derivative(Slots{}...)), args, entry.edges);
+            expand_partials(state, lift(Op::derivative(Slots{}...)), args, recorded.edges);
             state.assumed.closed = outer;
         }
         for (std::size_t i = 0; i < arity; ++i) {
-            if (entry.edges[i].partial == none) derivative_must_return_partials_with_one_for_each_argument();
-            entry.edges[i].to = args[i].entry;
+            if (recorded.edges[i].partial == none)
+                derivative_must_return_partials_with_one_for_each_argument();
+            recorded.edges[i].to = args[i].tape_index;
         }
-        result.entry = state.derivatives.record(entry);
+        result.tape_index = state.derivatives.record(recorded);
     }
     return result;
 }
 
 /// The stable form of a term. It is defined in `rewrite.hpp`, and compiled only if a formula calls for it.
 template <class State>
-constexpr term rewrite(State& state, const term& written);
+constexpr subformula rewrite(State& state, const subformula& written);
 
 /// Lowers `Op`, in its stable form if the rewrites know one.
 template <class Op, bool Taped, class Slots>
-constexpr term apply(lowering& state, const term* args, Slots slots) {
+constexpr subformula apply(lowering& state, const subformula* args, Slots slots) {
     if constexpr (requires { Op::demands; }) state.note(Op::demands, args[0].value);
     if constexpr (requires { Op::is; }) {
         if constexpr (calls_for_rewrites(Op::is)) state.enable(rewrite<lowering>);
         // Neither the op's own formulas nor those of a rewrite are rewritten.
         const bool nested = std::exchange(state.verbatim, true);
-        term result = state.spell(as_written<Op, Taped>(state, args, slots), Op::is, args);
+        subformula result = state.spell(as_written<Op, Taped>(state, args, slots), Op::is, args);
         if (!nested && state.has_rewrites) result = state.rewrites(state, result);
         state.verbatim = nested;
         return result;
@@ -134,15 +136,16 @@ constexpr term apply(lowering& state, const term* args, Slots slots) {
 
 template <class Op, class... Args, bool Taped>
 struct lowered<node<Op, Args...>, Taped> {
-    static constexpr term in(lowering& state, [[maybe_unused]] scope& where) {
-        const term args[] = {lowered<Args, Taped>::in(state, where)..., term{}, term{}, term{}};
+    static constexpr subformula in(lowering& state, [[maybe_unused]] scope& where) {
+        const subformula args[] = {lowered<Args, Taped>::in(state, where)..., subformula{}, subformula{},
+                                   subformula{}};
         return apply<Op, Taped>(state, args, slots_for<Args...>{});
     }
 };
 
 template <bool Taped>
 struct lowered<numeral, Taped> {
-    static constexpr term in(lowering& state, scope& where) {
+    static constexpr subformula in(lowering& state, scope& where) {
         const int index = where.numbers_read++;
         graph& code = state.instructions;
         return {where.top ? code.leaf(op::parameter, index) : code.literal(where.literals[index])};
@@ -151,7 +154,7 @@ struct lowered<numeral, Taped> {
 
 template <named_leaf Named, bool Taped>
 struct lowered<node<Named>, Taped> {
-    static constexpr term in(lowering& state, scope& /*where*/) {
+    static constexpr subformula in(lowering& state, scope& /*where*/) {
         const auto* found = state.inputs;
         while (found->name != Named::text || found->holds != Named::holds) ++found;
         return found->lowered;
@@ -160,10 +163,10 @@ struct lowered<node<Named>, Taped> {
 
 template <std::size_t Index, level Varies, kind Holds, bool Taped>
 struct lowered<node<slot<Index, Varies, Holds>>, Taped> {
-    static constexpr term in(lowering& /*state*/, scope& where) {
+    static constexpr subformula in(lowering& /*state*/, scope& where) {
         if (Varies == level::absent) return {};
-        term argument = where.slots[Index];
-        if (!Taped) argument.entry = none;
+        subformula argument = where.slots[Index];
+        if (!Taped) argument.tape_index = none;
         return argument;
     }
 };

@@ -18,20 +18,20 @@ inline constexpr int max_inputs = 32;
 struct spelling;
 
 /// A lowered formula.
-struct term {
-    int value = none;  ///< its instruction
-    int entry = none;  ///< its place on the tape, if a wanted gradient flows through it
+struct subformula {
+    int value = none;       ///< its instruction
+    int tape_index = none;  ///< its place on the tape, if a wanted gradient flows through it
     bool per_element = false;
     const spelling* spelled = nullptr;  ///< if it is a function that the rewrites know
     bool overridden = false;            ///< whether a primitive has replaced the derivative of that function
 
-    constexpr bool operator==(const term&) const = default;
+    constexpr bool operator==(const subformula&) const = default;
 };
 
 /// How a term was written. `let` and casts leave no trace here, and a primitive shows its value.
 struct spelling {
     function is = function::other;
-    term args[3];
+    subformula args[3];
     std::uint32_t contains = 0;  ///< this function, and those that lie under its arithmetic
     const spelling* older = nullptr;
 };
@@ -52,10 +52,10 @@ struct lowering {
     struct {
         std::string_view name;
         kind holds = kind::real;
-        term lowered;
+        subformula lowered;
     } inputs[max_inputs]{};
 
-    term (*rewrites)(lowering&, const term&) = nullptr;
+    subformula (*rewrites)(lowering&, const subformula&) = nullptr;
     bool has_rewrites =
         false;              ///< not every compiler can compare a function pointer in a constant expression
     bool verbatim = false;  ///< whether they are suspended
@@ -71,13 +71,13 @@ struct lowering {
         while (newest_ != nullptr) delete std::exchange(newest_, newest_->older);
     }
 
-    constexpr void enable(term (*table)(lowering&, const term&)) {
+    constexpr void enable(subformula (*table)(lowering&, const subformula&)) {
         rewrites = table;
         has_rewrites = true;
     }
 
     /// `result`, known as `is(args...)`.
-    constexpr term spell(term result, function is, const term* args) {
+    constexpr subformula spell(subformula result, function is, const subformula* args) {
         std::uint32_t contains = set_of(is);
         for (int i = 0; i < 3 && is_arithmetic(is); ++i)
             contains |= args[i].spelled ? args[i].spelled->contains : 0;

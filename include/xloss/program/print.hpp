@@ -17,10 +17,10 @@ class program_text {
 public:
     program_text(const program& p, std::span<const input_role> inputs, const double* parameters)
         : p_(p), inputs_(inputs), parameters_(parameters) {
-        for (int stage = 0; stage <= p.plan.stages; ++stage) {
+        for (int stage = 0; stage <= p.schedule.stages; ++stage) {
             print_row_instructions(stage);
-            if (stage == p.plan.stages) break;
-            for (int pass = p.plan.first_pass[stage]; pass < p.plan.first_pass[stage + 1]; ++pass)
+            if (stage == p.schedule.stages) break;
+            for (int pass = p.schedule.first_pass[stage]; pass < p.schedule.first_pass[stage + 1]; ++pass)
                 print_pass(stage, pass);
         }
         text_ += "value = " + name(p.value) + '\n';
@@ -41,19 +41,19 @@ private:
 
     void print_pass(int stage, int pass) {
         text_ += "pass " + std::to_string(pass);
-        text_ += p_.plan.is_conditional(p_.code, stage) ? ", if a row needs it:\n" : ":\n";
+        text_ += p_.schedule.is_conditional(p_.code, stage) ? ", if a row needs it:\n" : ":\n";
         for (int id = 0; id < p_.code.size; ++id) {
-            const instruction& step = p_.code[id];
-            if (p_.plan.reduces(p_.code, id, pass)) print(id, computation(id));
-            if (!p_.plan.in_pass(id, pass) || !step.per_element || is_leaf(step.code)) continue;
-            const std::string place = "scratch[" + std::to_string(p_.plan.uses[id].place) + ']';
-            if (origin_in(p_, id, pass) == origin::scratch) {
+            const instruction& inst = p_.code[id];
+            if (p_.schedule.reduces(p_.code, id, pass)) print(id, computation(id));
+            if (!p_.schedule.in_pass(id, pass) || !inst.per_element || is_leaf(inst.code)) continue;
+            const std::string place = "scratch[" + std::to_string(p_.schedule.uses[id].place) + ']';
+            if (origin_in(p_, id, pass_step(pass)) == origin::scratch) {
                 print(id, place);
             } else {
-                print(id, (p_.plan.uses[id].kept ? place + " = " : "") + computation(id));
+                print(id, (p_.schedule.uses[id].spilled ? place + " = " : "") + computation(id));
             }
         }
-        if (pass == p_.plan.passes - 1) print_gradients(true, "    ");
+        if (pass == p_.schedule.passes - 1) print_gradients(true, "    ");
     }
 
     void print_gradients(bool per_element, const char* indent) {
@@ -80,24 +80,24 @@ private:
 
     /// A leaf is called what it is.
     std::string name(int id) const {
-        const instruction& step = p_.code[id];
-        const auto input = [&] { return std::string(inputs_[static_cast<std::size_t>(step.index)].name); };
-        switch (step.code) {
-            case op::literal: return decimal(step.value);
-            case op::parameter: return decimal(parameters_[step.index]);
+        const instruction& inst = p_.code[id];
+        const auto input = [&] { return std::string(inputs_[static_cast<std::size_t>(inst.index)].name); };
+        switch (inst.code) {
+            case op::literal: return decimal(inst.value);
+            case op::parameter: return decimal(parameters_[inst.index]);
             case op::row_input:
             case op::element_input: return input();
-            case op::gather: return input() + '[' + name(step.operands[0]) + ']';
+            case op::gather: return input() + '[' + name(inst.operands[0]) + ']';
             default: break;
         }
-        if (is_leaf(step.code)) return opcode(id);
+        if (is_leaf(inst.code)) return opcode(id);
         int earlier = 0;
         for (int other = 0; other < id; ++other) {
             const instruction& before = p_.code[other];
-            earlier +=
-                p_.plan.uses[other].needed && !is_leaf(before.code) && before.per_element == step.per_element;
+            earlier += p_.schedule.uses[other].needed && !is_leaf(before.code) &&
+                       before.per_element == inst.per_element;
         }
-        return (step.per_element ? 'e' : 'r') + std::to_string(earlier);
+        return (inst.per_element ? 'e' : 'r') + std::to_string(earlier);
     }
 
     const program& p_;

@@ -12,7 +12,7 @@ namespace xloss::detail {
 /// A formula's value, its gradients and its input checks, ready for a kernel.
 struct program {
     graph code;
-    schedule plan;
+    program_schedule schedule;
     demands needs;
     assumptions assumed;
     bool plain = false;  ///< whether the value is a plain mean or sum of elements
@@ -21,17 +21,17 @@ struct program {
     int gradients[max_inputs]{};  ///< by input; `none` where not wanted
 
     /// By input: 0, or an element of the row that is outside [0, 1]; `none` where any number will do. The
-    /// plan leaves them out, for a kernel may have a quicker way to check.
+    /// schedule leaves them out, for a kernel may have a quicker way to check.
     int range_checks[max_inputs]{};
 };
 
 /// Whether the row instruction `id` is a linear function of sums over independent elements.
 constexpr bool is_plain(const graph& code, int id) {
-    const instruction& step = code[id];
-    const auto [a, b, c] = step.operands;
-    if (step.stage == 0) return true;
-    switch (step.code) {
-        case op::sum: return step.stage == 1;
+    const instruction& inst = code[id];
+    const auto [a, b, c] = inst.operands;
+    if (inst.stage == 0) return true;
+    switch (inst.code) {
+        case op::sum: return inst.stage == 1;
         case op::negate: return is_plain(code, a);
         case op::add:
         case op::subtract: return is_plain(code, a) && is_plain(code, b);
@@ -44,8 +44,8 @@ constexpr bool is_plain(const graph& code, int id) {
 
 /// 0 if the row of `x` lies in [0, 1], and otherwise an element that does not.
 constexpr int outside_unit_interval(graph& code, int x) {
-    const int highest = code.emit(op::peak, x);
-    const int lowest = code.emit(op::negate, code.emit(op::peak, code.emit(op::negate, x)));
+    const int highest = code.emit(op::nanmax, x);
+    const int lowest = code.emit(op::negate, code.emit(op::nanmax, code.emit(op::negate, x)));
     return code.emit(op::select, code.emit(op::less, code.literal(1), highest), highest,
                      code.emit(op::smaller, lowest, code.literal(0)));
 }
@@ -58,7 +58,7 @@ struct input_role {
 };
 
 /// The part of `compile` that does not depend on the formula's type, and so is instantiated once.
-constexpr program compile_with(term (*lower)(lowering&, scope&), const input_role* inputs, int count,
+constexpr program compile_with(subformula (*lower)(lowering&, scope&), const input_role* inputs, int count,
                                bool specialised) {
     lowering state;
     state.assumed.allowed = specialised;
@@ -66,35 +66,35 @@ constexpr program compile_with(term (*lower)(lowering&, scope&), const input_rol
     for (int i = 0; i < count; ++i) {
         const input_role& role = inputs[i];
         const int value = code.leaf(role.per_element ? op::element_input : op::row_input, i);
-        const tape::entry leaf{value, role.per_element};
-        const int entry = role.wanted ? state.derivatives.record(leaf) : none;
-        state.inputs[i] = {role.name, role.holds, {value, entry, role.per_element}};
+        const tape_node leaf{value, role.per_element};
+        const int tape_index = role.wanted ? state.derivatives.record(leaf) : none;
+        state.inputs[i] = {role.name, role.holds, {value, tape_index, role.per_element}};
     }
     scope top{.top = true};
-    const term root = lower(state, top);
-    differentiator backward(code, state.derivatives, root.entry);
+    const subformula root = lower(state, top);
+    differentiator backward(code, state.derivatives, root.tape_index);
 
     program result;
     result.needs = state.needs;
     result.assumed = state.assumed;
     result.value = code.number(root.value);
     result.plain = !state.needs.classes && is_plain(code, result.value);
-    result.plan.need(result.value);
+    result.schedule.need(result.value);
     int stored[max_inputs]{};
     int stored_count = 0;
     for (int i = 0; i < count; ++i) {
-        const term& input = state.inputs[i].lowered;
+        const subformula& input = state.inputs[i].lowered;
         if (inputs[i].holds == kind::label) result.plain = false;
 
-        result.gradients[i] = inputs[i].wanted ? backward.gradient(input.entry) : none;
-        if (inputs[i].wanted) result.plan.need(result.gradients[i]);
+        result.gradients[i] = inputs[i].wanted ? backward.gradient(input.tape_index) : none;
+        if (inputs[i].wanted) result.schedule.need(result.gradients[i]);
         if (inputs[i].wanted && inputs[i].per_element) stored[stored_count++] = result.gradients[i];
 
         const bool checked = inputs[i].holds == kind::probs || state.needs.unit_interval[i];
         result.range_checks[i] = checked ? outside_unit_interval(code, input.value) : none;
-        if (checked && inputs[i].per_element) result.plan.stages = 1;
+        if (checked && inputs[i].per_element) result.schedule.stages = 1;
     }
-    result.plan.plan(code, stored, stored_count);
+    result.schedule.build(code, stored, stored_count);
     result.code = code;
     return result;
 }

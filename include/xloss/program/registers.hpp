@@ -28,7 +28,8 @@ template <class T, int... Ids>
 struct cells<T, indices<Ids...>> : cell<Ids, T>... {};
 
 template <class P, class V, int Id>
-using register_cell = cell<Id, std::conditional_t<is_condition(step_of<P, Id>.code), typename V::mask, V>>;
+using register_cell =
+    cell<Id, std::conditional_t<is_condition(instruction_of<P, Id>.code), typename V::mask, V>>;
 
 /// One `V`, or its mask, for each instruction.
 template <class P, class V, class Ids>

@@ -47,7 +47,7 @@ private:
     static constexpr Symbol as_softplus(Symbol log_x, Symbol x) {
         const affine<Symbol> line(x);
         if (line.core().is() != function::exp || line.at(0).is_literal(0)) return log_x;
-        const Symbol softplus = Symbol::template of<ops::soft_rectified>(line.core()[0]);
+        const Symbol softplus = Symbol::template of<ops::softplus_op>(line.core()[0]);
         return log_x.spelled_as(where(line.at(0) == 1 && line.slope() == 1, softplus, log_x));
     }
 
@@ -119,7 +119,7 @@ private:
             const Symbol x = stop_gradient(v.peek(0));
             return split_off_log(scaled::of(sum(exp(x))).logarithm());
         }
-        if (v.is() == function::add && v.peek(0).code() == op::peak) return {v.peek(0), v.peek(1)};
+        if (v.is() == function::add && v.peek(0).code() == op::nanmax) return {v.peek(0), v.peek(1)};
         if (v.is() != function::negate) return {v, v.literal(0)};
         const auto [large, small] = split_off_log(v.peek(0));
         return {-large, -small};
@@ -137,7 +137,7 @@ private:
             if (v.peek(i).is() == function::log_softmax) return weighted(v[1 - i], v[i]);
         }
         if (!v.contains(scaled::sources)) return v;
-        if (same(v.peek(0), v.peek(1))) return v.spelled_as(Symbol::template of<ops::squared>(v[0]));
+        if (same(v.peek(0), v.peek(1))) return v.spelled_as(Symbol::template of<ops::square_op>(v[0]));
         const bool both_grow = v.peek(0).contains(scaled::growing) && v.peek(1).contains(scaled::growing);
         return both_grow && !scales_a_total(v.peek(0), v.peek(1)) && !scales_a_total(v.peek(1), v.peek(0))
                    ? from_scaled(v, scaled::of(v))
@@ -146,7 +146,7 @@ private:
 
     static constexpr Symbol power(Symbol v) {
         if (v[0].is() != function::tanh || !v[1].is_constant()) return v;
-        return v.spelled_as(where(v[1] == 2, Symbol::template of<ops::squared>(v[0]), v));
+        return v.spelled_as(where(v[1] == 2, Symbol::template of<ops::square_op>(v[0]), v));
     }
 
     static constexpr Symbol quotient(Symbol v) {
@@ -155,7 +155,7 @@ private:
             const bool adds_up = v[0].is() == function::sum;
             const scaled term = scaled::of(adds_up ? v[0][0] : v[0]);
             if (same(v[1][0][0], term.exponent)) {
-                const Symbol share = term.mantissa * Symbol::template of<ops::normalised>(term.exponent);
+                const Symbol share = term.mantissa * Symbol::template of<ops::softmax_op>(term.exponent);
                 return adds_up ? sum(share) : share;
             }
         }
@@ -197,18 +197,18 @@ private:
         switch (squared.is()) {
             case function::multiply: return norm(squared[0]) * norm(squared[1]);
             case function::divide: return norm(squared[0]) / Symbol::template raw<op::sqrt>(squared[1]);
-            default: return Symbol::template of<ops::euclidean_norm>(squared[0][0]);
+            default: return Symbol::template of<ops::norm_op>(squared[0][0]);
         }
     }
 };
 
 /// A primitive's own derivative always holds. A rewrite that has looked into one gives the value alone.
 template <class State>
-constexpr term rewrite(State& state, const term& written) {
+constexpr subformula rewrite(State& state, const subformula& written) {
     state.saw_override = false;
-    term result = rewrites<symbol<State>>::stable({state, written}).in(state);
+    subformula result = rewrites<symbol<State>>::stable({state, written}).in(state);
     if (state.saw_override && result != written) {
-        result.entry = written.entry;
+        result.tape_index = written.tape_index;
         result.overridden = true;
     }
     return result;

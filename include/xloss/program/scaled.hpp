@@ -79,8 +79,8 @@ private:
     static constexpr scaled by_function(Symbol v) {
         switch (v.is()) {
             case function::exp: return from_log(v[0]);
-            case function::sigmoid: return from_log(-call<ops::soft_rectified>(-v[0]));
-            case function::softmax: return from_log(call<ops::log_normalised>(v[0]));
+            case function::sigmoid: return from_log(-call<ops::softplus_op>(-v[0]));
+            case function::softmax: return from_log(call<ops::log_softmax_op>(v[0]));
             // Below -40, softplus is exp in double precision.
             case function::softplus: return where(v[0] < -40, from_log(v[0]), plain(v));
             case function::negate: return -of(v[0]);
@@ -94,12 +94,12 @@ private:
             case function::at: return of(v[0]).each([&](Symbol x) { return at(x, v[1]); });
             case function::stop_gradient:
                 return of(v.peek(0)).each([](Symbol x) { return stop_gradient(x); });
-            case function::sqrt: return of(v[0]).raised(0.5, [](Symbol m) { return call<ops::root>(m); });
+            case function::sqrt: return of(v[0]).raised(0.5, [](Symbol m) { return call<ops::sqrt_op>(m); });
             case function::pow:
-                return of(v[0]).raised(v[1], [&](Symbol m) { return call<ops::power>(m, v[1]); });
+                return of(v[0]).raised(v[1], [&](Symbol m) { return call<ops::pow_op>(m, v[1]); });
             case function::max:
                 if (const scaled x = of(v[0]); x.mantissa.is_literal(1))
-                    return from_log(call<ops::row_max>(x.exponent));
+                    return from_log(call<ops::max_op>(x.exponent));
                 [[fallthrough]];
             default: return plain(v);
         }
@@ -158,7 +158,7 @@ private:
             high.is_zero() ? of(-slope * complement(core)) : offset_by(high, -slope * complement(core));
         scaled lower = offset_by(low, slope * core);
         if (core.is() == function::tanh) {
-            const Symbol mirrored = complement(call<ops::hyperbolic_tangent>(-core[0]));
+            const Symbol mirrored = complement(call<ops::tanh_op>(-core[0]));
             lower = where(core < -near_1, offset_by(line.at(-1), slope * mirrored), lower);
         }
         return where(near_1 < core, upper, lower);
@@ -206,10 +206,10 @@ private:
     constexpr scaled total() const {
         if (!exponent.per_element()) return {sum(mantissa), exponent};
         if (!mantissa.per_element()) {
-            const Symbol terms = call<ops::exp_centred>(call<ops::centred>(exponent));
-            return {mantissa * sum(terms), raw<op::peak>(exponent), mantissa.is_literal(1)};
+            const Symbol terms = call<ops::exp_nonpositive_op>(call<ops::max_shift_op>(exponent));
+            return {mantissa * sum(terms), raw<op::nanmax>(exponent), mantissa.is_literal(1)};
         }
-        const Symbol top = raw<op::peak>(where(mantissa == 0, -infinity, exponent));
+        const Symbol top = raw<op::nanmax>(where(mantissa == 0, -infinity, exponent));
         const Symbol shift = where(abs(top) == infinity, 0, top);
         return {sum(weighted(mantissa, exp(exponent - shift))), shift};
     }

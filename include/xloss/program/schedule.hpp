@@ -6,8 +6,18 @@
 #include <cstdint>
 
 #include <xloss/program/graph.hpp>
+#include <xloss/support/inline.hpp>
 
 namespace xloss::detail {
+
+/// One step of a schedule: the row instructions of a stage, or a pass over the elements.
+struct schedule_step {
+    bool is_pass;
+    int number;  ///< of the stage or of the pass
+};
+
+XLOSS_PORTABLE constexpr schedule_step row_step(int stage) { return {false, stage}; }
+XLOSS_PORTABLE constexpr schedule_step pass_step(int pass) { return {true, pass}; }
 
 /// When each instruction runs. A row is worked in stages: the row instructions of stage 0, passes over the
 /// elements, the row instructions of stage 1, and so on. A reduction runs in the last pass of the first stage
@@ -15,7 +25,7 @@ namespace xloss::detail {
 ///
 /// A stage's other passes each compute one long instruction into the scratch. A processor overlaps the turns
 /// of a short loop, and runs it up to twice as fast as the same instructions in a long one.
-struct schedule {
+struct program_schedule {
     static constexpr int max_stages = 32, max_passes = 64;
     static constexpr int results = max_stages + 1;  ///< as a reader: they are taken in the last stage
 
@@ -23,7 +33,7 @@ struct schedule {
         bool needed = false;
         std::uint64_t passes = 0;   ///< a bit for each pass that has this value in a register
         std::uint64_t readers = 0;  ///< a bit for each stage whose row instructions or results read it
-        bool kept = false;          ///< whether later passes read it from the scratch
+        bool spilled = false;       ///< whether later passes read it from the scratch
         int place = 0;              ///< where in the scratch
     };
 
@@ -32,8 +42,8 @@ struct schedule {
     int passes = 0;
     std::size_t instructions = 0;      ///< those that are needed
     int first_pass[max_stages + 1]{};  ///< by stage
-    int kept = 0;                      ///< the places in the scratch
-    int lasting = 0;                   ///< the first of them, whose values outlive a stage
+    int scratch_size = 0;              ///< the places in the scratch
+    int cross_stage = 0;               ///< the first of them, whose values outlive a stage
     bool has_scratch = true;  ///< without one, each stage is one pass, which computes all that it needs
 
     /// Makes an instruction one of the program's results.
@@ -43,7 +53,7 @@ struct schedule {
     }
 
     /// Schedules all that is needed. `stored` lists the instructions written out for each element.
-    constexpr void plan(const graph& code, const int* stored, int stored_count) {
+    constexpr void build(const graph& code, const int* stored, int stored_count) {
         for (int i = 0; i < stored_count; ++i) {
             need(stored[i]);
             stages = std::max(stages, code[stored[i]].stage + 1);
@@ -72,7 +82,7 @@ struct schedule {
             first_pass[stage + 1] = ++passes;
         }
         give_places(code, true);
-        lasting = kept;
+        cross_stage = scratch_size;
         give_places(code, false);
     }
 
@@ -89,7 +99,7 @@ struct schedule {
             if (!uses[id].needed) continue;
             const bool is_result = code[id].per_element && (uses[id].readers >> results & 1U) != 0;
             if (is_result && end == passes) return false;
-            if (uses[id].kept && first_use(id) >= first_pass[stage] && first_use(id) < end &&
+            if (uses[id].spilled && first_use(id) >= first_pass[stage] && first_use(id) < end &&
                 last_use(id) >= end)
                 return false;
             if (!reduces(code, id, end - 1)) continue;
@@ -120,7 +130,7 @@ private:
     static constexpr int most_split_off = 8;
 
     /// A value is computed again if that takes fewer instructions than this.
-    static constexpr int worth_keeping = 4;
+    static constexpr int worth_spilling = 4;
 
     struct list {
         int ids[3 * max_instructions]{};
@@ -168,7 +178,7 @@ private:
         if (id == none || enough <= 0 || !code[id].per_element || in_pass(id, pass) || is_leaf(code[id].code))
             return 0;
         int total = 1;
-        if (uses[id].kept || is_costly(code[id].code)) return total;
+        if (uses[id].spilled || is_costly(code[id].code)) return total;
         for (const int operand : code[id].operands) total += price(code, operand, pass, enough - total);
         return total;
     }
@@ -177,11 +187,11 @@ private:
         if (id == none || in_pass(id, pass)) return;
         if (has_scratch && code[id].per_element && seen_before(id, pass)) {
             // A condition is kept as a number, which takes an instruction each way.
-            const int enough = worth_keeping + (is_condition(code[id].code) ? 2 : 0);
-            uses[id].kept |= is_costly(code[id].code) || price(code, id, pass, enough) >= enough;
+            const int enough = worth_spilling + (is_condition(code[id].code) ? 2 : 0);
+            uses[id].spilled |= is_costly(code[id].code) || price(code, id, pass, enough) >= enough;
         }
         uses[id].passes |= std::uint64_t{1} << pass;
-        if (!code[id].per_element || uses[id].kept) return;
+        if (!code[id].per_element || uses[id].spilled) return;
         for (const int operand : code[id].operands) pull(code, operand, pass);
     }
 
@@ -193,16 +203,16 @@ private:
     /// Adds places for one class of the kept values. Two share a place if no pass lies within both lives.
     constexpr void give_places(const graph& code, bool outliving) {
         std::uint64_t taken[max_instructions]{};
-        const int first = kept;
+        const int first = scratch_size;
         for (int id = 0; id < code.size; ++id) {
-            if (!uses[id].kept || outlives_its_stage(id) != outliving) continue;
+            if (!uses[id].spilled || outlives_its_stage(id) != outliving) continue;
             const std::uint64_t life =
                 (std::uint64_t{2} << last_use(id)) - (std::uint64_t{1} << first_use(id));
             int place = first;
             while ((taken[place] & life) != 0) ++place;
             taken[place] |= life;
             uses[id].place = place;
-            kept = std::max(kept, place + 1);
+            scratch_size = std::max(scratch_size, place + 1);
         }
     }
 };

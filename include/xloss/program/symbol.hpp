@@ -14,52 +14,52 @@ namespace xloss::detail {
 template <class State>
 class symbol {
 public:
-    constexpr symbol(State& state, const term& lowered) : state_(&state), term_(lowered) {}
+    constexpr symbol(State& state, const subformula& lowered) : state_(&state), lowered_(lowered) {}
     constexpr symbol(double number)
         : number_(number) {}  // NOLINT(google-explicit-constructor): as in a formula
 
-    constexpr term in(State& state) const {
-        return state_ ? term_ : term{state.instructions.literal(number_)};
+    constexpr subformula in(State& state) const {
+        return state_ ? lowered_ : subformula{state.instructions.literal(number_)};
     }
 
-    constexpr function is() const { return term_.spelled ? term_.spelled->is : function::other; }
+    constexpr function is() const { return lowered_.spelled ? lowered_.spelled->is : function::other; }
 
     constexpr bool contains(std::uint32_t functions) const {
-        return term_.spelled && (term_.spelled->contains & functions) != 0;
+        return lowered_.spelled && (lowered_.spelled->contains & functions) != 0;
     }
 
     /// An argument of the function that it `is`.
     constexpr symbol operator[](int index) const {
-        state_->saw_override |= term_.overridden;
+        state_->saw_override |= lowered_.overridden;
         return peek(index);
     }
 
     /// The same, for a use that does not rely on this term's having that function's derivative.
-    constexpr symbol peek(int index) const { return {*state_, term_.spelled->args[index]}; }
+    constexpr symbol peek(int index) const { return {*state_, lowered_.spelled->args[index]}; }
 
-    constexpr op code() const { return state_ ? step().code : op::literal; }
+    constexpr op code() const { return state_ ? inst().code : op::literal; }
     constexpr bool is_over_budget() const { return state_ && state_->rewrite_budget < 0; }
-    constexpr bool follows_reduction() const { return state_ && step().stage != 0; }
-    constexpr bool per_element() const { return term_.per_element; }
-    constexpr bool is_constant() const { return !state_ || (step().constant && !per_element()); }
+    constexpr bool follows_reduction() const { return state_ && inst().stage != 0; }
+    constexpr bool per_element() const { return lowered_.per_element; }
+    constexpr bool is_constant() const { return !state_ || (inst().constant && !per_element()); }
     constexpr bool is_literal() const {
-        return code() == op::literal && !per_element() && term_.entry == none;
+        return code() == op::literal && !per_element() && lowered_.tape_index == none;
     }
     constexpr bool is_literal(double x) const { return is_literal() && number() == x; }
 
     /// These two may make an assumption about the formula's numbers.
     constexpr bool is_zero() const {
-        return state_ ? state_->assumed.is_zero(state_->instructions, term_.value) : number_ == 0;
+        return state_ ? state_->assumed.is_zero(state_->instructions, lowered_.value) : number_ == 0;
     }
     constexpr bool is_positive() const {
-        return state_ ? state_->assumed.is_positive(state_->instructions, term_.value) : number_ > 0;
+        return state_ ? state_->assumed.is_positive(state_->instructions, lowered_.value) : number_ > 0;
     }
 
     /// Whether they are one term. `stop_gradient` makes no difference, for the value must not depend on
     /// which gradients are wanted; it counts as a primitive with its own derivative.
     friend constexpr bool same(symbol a, symbol b) {
-        if (a.term_.value != b.term_.value) return false;
-        a.state_->saw_override |= a.term_.entry != b.term_.entry;
+        if (a.lowered_.value != b.lowered_.value) return false;
+        a.state_->saw_override |= a.lowered_.tape_index != b.lowered_.tape_index;
         return true;
     }
 
@@ -68,15 +68,15 @@ public:
 
     /// This spelling and gradient, with a value that is more accurate.
     constexpr symbol with_value(symbol better) const {
-        term result = term_;
+        subformula result = lowered_;
         result.value = better.in(*state_).value;
         return {*state_, result};
     }
 
     /// This value and gradient, spelled as `model`.
     constexpr symbol spelled_as(symbol model) const {
-        term result = in(*model.state_);
-        result.spelled = model.term_.spelled;
+        subformula result = in(*model.state_);
+        result.spelled = model.lowered_.spelled;
         return {*model.state_, result};
     }
 
@@ -87,7 +87,7 @@ public:
         State* state = nullptr;
         for (const symbol& operand : operands) state = operand.state_ ? operand.state_ : state;
         if (!state->assumed.closed) --state->rewrite_budget;
-        const term args[] = {first.in(*state), symbol(rest).in(*state)..., term{}, term{}};
+        const subformula args[] = {first.in(*state), symbol(rest).in(*state)..., subformula{}, subformula{}};
         using slots =
             mp::mp_repeat_c<mp::mp_list<node<slot<0, level::element, kind::real>>>, 1 + sizeof...(Rest)>;
         return {*state, apply<Op, true>(*state, args, mp::mp_apply<slots_for, slots>{})};
@@ -100,23 +100,23 @@ public:
     }
 
     friend constexpr symbol operator-(symbol a) {
-        return a.is_literal() ? a.literal(0 - a.number()) : of<ops::negate>(a);
+        return a.is_literal() ? a.literal(0 - a.number()) : of<ops::negate_op>(a);
     }
     friend constexpr symbol operator+(symbol a, symbol b) {
         if (a.is_literal() && b.is_literal()) return folded(a, b, a.number() + b.number());
-        return a.is_literal(0) ? b : b.is_literal(0) ? a : of<ops::add>(a, b);
+        return a.is_literal(0) ? b : b.is_literal(0) ? a : of<ops::add_op>(a, b);
     }
     friend constexpr symbol operator-(symbol a, symbol b) {
-        return a.is_literal(0) || b.is_literal() ? a + -b : of<ops::subtract>(a, b);
+        return a.is_literal(0) || b.is_literal() ? a + -b : of<ops::subtract_op>(a, b);
     }
     friend constexpr symbol operator*(symbol a, symbol b) {
         if (a.is_literal() && b.is_literal()) return folded(a, b, a.number() * b.number());
         if (b.is_literal()) return b * a;
-        return a.is_literal(1) ? b : a.is_literal(-1) ? -b : of<ops::multiply>(a, b);
+        return a.is_literal(1) ? b : a.is_literal(-1) ? -b : of<ops::multiply_op>(a, b);
     }
     friend constexpr symbol operator/(symbol a, symbol b) {
         if (a.is_literal() && b.is_literal() && b.number() != 0) return folded(a, b, a.number() / b.number());
-        return b.is_literal(1) ? a : of<ops::divide>(a, b);
+        return b.is_literal(1) ? a : of<ops::divide_op>(a, b);
     }
     friend constexpr symbol operator<(symbol a, symbol b) {
         return a.is_literal() && b.is_literal() ? folded(a, b, a.number() < b.number()) : raw<op::less>(a, b);
@@ -134,30 +134,30 @@ public:
             return taken.state_ ? taken : condition.literal(taken.number_);
         }
         return a.is_literal() && b.is_literal(a.number()) ? condition.literal(a.number())
-                                                          : of<ops::choose>(condition, a, b);
+                                                          : of<ops::where_op>(condition, a, b);
     }
     friend constexpr symbol weighted(symbol w, symbol x) {
-        return w.is_literal(0) ? w : w.is_literal() ? w * x : of<ops::weighted_by>(w, x);
+        return w.is_literal(0) ? w : w.is_literal() ? w * x : of<ops::weighted_op>(w, x);
     }
     friend constexpr symbol stop_gradient(symbol x) {
-        return x.state_ ? symbol(*x.state_, {x.term_.value, none, x.per_element()}) : x;
+        return x.state_ ? symbol(*x.state_, {x.lowered_.value, none, x.per_element()}) : x;
     }
     friend constexpr symbol at(symbol x, symbol label) {
-        return x.per_element() ? of<ops::row_at>(x, label) : x;
+        return x.per_element() ? of<ops::at_op>(x, label) : x;
     }
-    friend constexpr symbol sum(symbol x) { return of<ops::row_sum>(x); }
-    friend constexpr symbol exp(symbol x) { return x.is_literal(0) ? x.literal(1) : of<ops::exponential>(x); }
-    friend constexpr symbol log(symbol x) { return x.is_literal(1) ? x.literal(0) : of<ops::bare_log>(x); }
+    friend constexpr symbol sum(symbol x) { return of<ops::sum_op>(x); }
+    friend constexpr symbol exp(symbol x) { return x.is_literal(0) ? x.literal(1) : of<ops::exp_op>(x); }
+    friend constexpr symbol log(symbol x) { return x.is_literal(1) ? x.literal(0) : of<ops::bare_log_op>(x); }
     friend constexpr symbol abs(symbol x) { return raw<op::abs>(x); }
-    friend constexpr symbol sigmoid(symbol x) { return of<ops::logistic>(x); }
+    friend constexpr symbol sigmoid(symbol x) { return of<ops::sigmoid_op>(x); }
 
 private:
     static constexpr symbol folded(symbol a, symbol b, double x) { return (a.state_ ? a : b).literal(x); }
-    constexpr const instruction& step() const { return state_->instructions[term_.value]; }
-    constexpr double number() const { return state_ ? step().value : number_; }
+    constexpr const instruction& inst() const { return state_->instructions[lowered_.value]; }
+    constexpr double number() const { return state_ ? inst().value : number_; }
 
     State* state_ = nullptr;  ///< none for a plain number
-    term term_;
+    subformula lowered_;
     double number_ = 0;
 };
 

@@ -8,30 +8,30 @@ namespace xloss::detail {
 
 /// From a primitive to one of its arguments.
 struct edge {
-    int to = none;       ///< the argument's entry on the tape
+    int to = none;       ///< the argument's node on the tape
     int partial = none;  ///< the instruction for d primitive / d argument
 
     constexpr bool operator==(const edge&) const = default;
 };
 
+/// One use of a primitive. With no edges, it is an input.
+struct tape_node {
+    int value = none;
+    bool per_element = false;
+    edge edges[3] = {{none, none}, {none, none}, {none, none}};
+};
+
 /// The primitives that lie between the loss and the inputs whose gradient is wanted, innermost first.
 /// It names instructions of a graph, and holds no arithmetic itself.
 struct tape {
-    /// With no edges, an input.
-    struct entry {
-        int value = none;
-        bool per_element = false;
-        edge edges[3] = {{none, none}, {none, none}, {none, none}};
-    };
-
-    entry entries[max_instructions]{};
+    tape_node nodes[max_instructions]{};
     int size = 0;
 
     /// The index of `next`, which is added unless the tape has it.
-    constexpr int record(const entry& next) {
-        // An equal entry comes after those of its arguments.
+    constexpr int record(const tape_node& next) {
+        // An equal node comes after those of its arguments.
         for (int i = std::max({next.edges[0].to, next.edges[1].to, next.edges[2].to}) + 1; i < size; ++i) {
-            const entry& old = entries[i];
+            const tape_node& old = nodes[i];
             if (old.value == next.value && old.per_element == next.per_element &&
                 old.edges[0] == next.edges[0] && old.edges[1] == next.edges[1] &&
                 old.edges[2] == next.edges[2]) {
@@ -39,7 +39,7 @@ struct tape {
             }
         }
         if (size == max_instructions) the_formula_is_too_large_split_it_into_several_losses();
-        entries[size] = next;
+        nodes[size] = next;
         return size++;
     }
 };

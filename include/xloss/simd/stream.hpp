@@ -13,22 +13,22 @@ namespace xloss::simd::XLOSS_ISA {
 
 /// Only x86 has them here: Arm processors notice by themselves that whole lines are replaced.
 #if !defined(__SSE2__)
-constexpr bool has_streams = false;
+constexpr bool has_non_temporal_stores = false;
 #else
-constexpr bool has_streams = true;
+constexpr bool has_non_temporal_stores = true;
 #endif
 
 /// Writes one register after another past the caches, from any element of an array. Such a store must be
 /// aligned, so each is made of the end of one register and the start of the next.
 template <real T, class Arch = default_arch>
-class outflow {
+class non_temporal_writer {
     using part = lanes<T, 1, Arch>;
     using moves = detail::shuffle<T, Arch>;
 
 public:
-    outflow() = default;
+    non_temporal_writer() = default;
 
-    XLOSS_INLINE explicit outflow(T* first)
+    XLOSS_INLINE explicit non_temporal_writer(T* first)
         : next_(first), lag_(reinterpret_cast<std::uintptr_t>(first) / sizeof(T) % part::size), held_(0) {
         const part from = part::iota() - part(static_cast<T>(static_cast<int>(lag_)));
         is_held_ = from < part(0);
@@ -49,8 +49,8 @@ public:
         }
     }
 
-    /// Ends with the last `count` lanes of `tail`, after one `push` at least. `finish_streams` must follow
-    /// before another thread reads any of it.
+    /// Ends with the last `count` lanes of `tail`, after one `push` at least. `non_temporal_fence` must
+    /// follow before another thread reads any of it.
     XLOSS_INLINE void finish(const part& tail, std::size_t count) const {
         write_lanes(held_, 0, lag_, next_ - lag_);
         write_lanes(tail, part::size - count, part::size, next_);
@@ -93,7 +93,7 @@ private:
 };
 
 /// Orders this thread's streaming stores before its later stores.
-XLOSS_INLINE void finish_streams() {
+XLOSS_INLINE void non_temporal_fence() {
 #if defined(__SSE2__)
     _mm_sfence();
 #endif
