@@ -7,7 +7,7 @@ import subprocess
 
 from toolchain import DEFAULT_BUILD, HERE, command
 
-FILES = ("baseline", "one_loss", "ten_losses")
+FILES = ("baseline", "one_loss", "ten_losses", "xarray", "any_loss")
 
 
 def children_seconds() -> float:

@@ -5,7 +5,7 @@ from pathlib import Path
 import matplotlib as mpl
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from targets import SPEEDUP, Row, in_mean, mean_speedup
+from targets import Row, in_mean, mean_speedup
 
 # The widths below a limit: their name, colour and marker, and their offset from the loss's line.
 WIDTHS = {
@@ -31,7 +31,7 @@ def draw_chart(all_rows: list[Row], path: Path) -> None:
             axes.plot(row.speedup, losses.index(row.case.loss) + offset, marker, color=colour, mfc=fill, ms=5)
         axes.axvline(1, color="black", lw=0.8, zorder=1)
         lines = [
-            axes.axvline(SPEEDUP, color="#d55e00", lw=1, zorder=1, label=f"target for a row, {SPEEDUP}x"),
+            axes.axvline(2, color="#d55e00", lw=1, zorder=1, label="twice as fast"),
             axes.axvline(mean, color="grey", lw=1, ls="--", zorder=1, label=f"geometric mean, {mean:.1f}x"),
         ]
         axes.set_xscale("log", base=2)

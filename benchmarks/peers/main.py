@@ -99,7 +99,7 @@ def compare_builds(cases: list[Case]) -> Table:
 def report(sections: dict[str, Table]) -> None:
     for name, table in sections.items():
         if table.lines and name != "comparison":  # whose rows were printed as they came
-            print(f"\n{table}")
+            print(f"\n{table.with_verdicts()}")
     for name, table in sections.items():
         if table.misses:
             print(f"\nMisses in {name}, worst first, by the factor still to gain:")

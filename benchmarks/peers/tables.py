@@ -10,6 +10,8 @@ from targets import MEAN_SPEEDUP, PEERS, ROW_ALLOWANCE, Row, in_mean, mean_speed
 
 @dataclass
 class Table:
+    """Each line ends with its verdict, which a run prints and the docs leave out."""
+
     heads: list[str]
     labels: int = 1  # how many columns hold words rather than numbers
     lines: list[list[str]] = field(default_factory=list)
@@ -21,8 +23,11 @@ class Table:
         if shortfall > 1:
             self.misses.append((shortfall, miss))
 
-    def __str__(self) -> str:
+    def with_verdicts(self) -> str:
         return markdown([*self.heads, "Target"], self.lines, self.labels)
+
+    def __str__(self) -> str:
+        return markdown(self.heads, [line[:-1] for line in self.lines], self.labels)
 
 
 def comparison(rows: list[Row]) -> Table:
@@ -97,9 +102,13 @@ def builds(results: dict[Case, Times], names: list[str]) -> Table:
 
 def compile_time(seconds: dict[str, float]) -> Table:
     table = Table(["File", "Seconds", "Over the includes"])
-    table.lines.append(["Only the includes of xtensor and xsimd", f"{seconds['baseline']:.2f}", "", ""])
-    for file, name, limit in (("one_loss", "One loss", 2), ("ten_losses", "Ten losses", 5)):
-        ratio = seconds[file] / seconds["baseline"]
-        miss = f"{name}: compiling takes {ratio:.2f}x the time of the includes"
-        table.add([name, f"{seconds[file]:.2f}", f"{ratio:.2f}"], ratio / limit, miss)
+    for includes, title, files in (
+        ("baseline", "xtensor and xsimd", [("one_loss", "One loss", 2), ("ten_losses", "Ten losses", 5)]),
+        ("xarray", "`xarray.hpp`", [("any_loss", "A call of an `any_loss`", 1.5)]),
+    ):
+        table.lines.append([f"Only the includes of {title}", f"{seconds[includes]:.2f}", "", ""])
+        for file, name, limit in files:
+            ratio = seconds[file] / seconds[includes]
+            miss = f"{name}: compiling takes {ratio:.2f}x the time of the includes"
+            table.add([name, f"{seconds[file]:.2f}", f"{ratio:.2f}"], ratio / limit, miss)
     return table
