@@ -28,6 +28,7 @@ units = {
     'simd/scratch.cpp',
     'strategy/all_reduce.cpp',
     'strategy/any_topology.cpp',
+    'strategy/communicator.cpp',
     'strategy/external.cpp',
     'strategy/mirrored.cpp',
   ],

@@ -4,30 +4,21 @@
 #include <array>
 #include <cmath>
 #include <cstdint>
-#include <numeric>
 #include <optional>
+#include <random>
+#include <string>
 #include <type_traits>
 #include <vector>
 
 #include "catch.hpp"
 #include "strategy/child_process.hpp"
+#include "strategy/collectives.hpp"
 #include "world.hpp"
 
 using world::results;
 using xloss::view, xloss::strategy::multi_worker;
 
 namespace {
-
-/// The largest message, whose addition records the order of the terms.
-struct trail {
-    std::array<std::uint8_t, 1023> replicas{};
-    std::uint8_t size = 0;
-
-    void operator+=(const trail& other) {
-        std::copy_n(other.replicas.begin(), other.size, replicas.begin() + size);
-        size = static_cast<std::uint8_t>(size + other.size);
-    }
-};
 
 /// 0 + 1 + ... + (n - 1).
 std::size_t triangle(std::size_t n) { return n * (n - 1) / 2; }
@@ -52,14 +43,34 @@ TEST_CASE("replicas are numbered rank by rank, and shard what their rank holds")
           std::vector(strategy.local_count(), 6 / strategy.local_count()));
 }
 
-TEST_CASE("sum takes each replica's term once, in their order") {
+TEST_CASE("every collective is right on ranks and threads, and between runs") {
     multi_worker strategy{MPI_COMM_WORLD, GENERATE(std::size_t{1}, world::uneven_threads())};
-    trail expected{.size = static_cast<std::uint8_t>(strategy.size())};
-    std::iota(expected.replicas.begin(), expected.replicas.begin() + expected.size, 0);
-    const auto step = [](auto& replica) {
-        return replica.sum(trail{{static_cast<std::uint8_t>(replica.index())}, 1});
-    };
-    for (const trail& found : results(strategy, step)) CHECK(found.replicas == expected.replicas);
+    const xloss::detail::mpi::membership joined(MPI_COMM_WORLD);
+    const xloss::detail::mpi::ranks in_chunks(joined.group().handle(), 1001);
+    for (unsigned seed = 0; seed < 8; ++seed) {
+        CAPTURE(seed);
+        const auto step = [&](auto& replica) { return collectives_check::failures(replica, seed); };
+        CHECK(results(strategy, step) == std::vector<std::string>(strategy.local_count()));
+        CHECK(collectives_check::failures(seed < 4 ? strategy.peers() : in_chunks, seed).empty());
+    }
+}
+
+TEST_CASE("exchange delivers small and large pieces in their order") {
+    const multi_worker strategy{MPI_COMM_WORLD};
+    std::mt19937 random(1);
+    std::vector<std::vector<std::byte>> sent, received, expected;
+    std::vector<xloss::detail::transfer> sends, receives;
+    for (int piece = 0; piece < 200; ++piece) {
+        const std::size_t from = random() % world::size(), to = random() % world::size();
+        std::vector<std::byte> bytes(std::array{0U, 1U, 100U, 32767U, 32768U}[random() % 5]);
+        for (std::size_t i = 0; i < bytes.size(); i += 50) bytes[i] = static_cast<std::byte>(random());
+        if (from == world::rank()) sends.push_back({to, sent.emplace_back(bytes)});
+        if (to != world::rank()) continue;
+        receives.push_back({from, received.emplace_back(bytes.size())});
+        expected.push_back(bytes);
+    }
+    strategy.peers().exchange(sends, receives);
+    CHECK((received == expected));
 }
 
 TEST_CASE("sums that round have the same bits on all ranks") {
@@ -119,7 +130,8 @@ TEST_CASE("16-bit floats are added between ranks as floats") {
 }
 
 TEMPLATE_TEST_CASE("a buffer travels in chunks", "", double, xloss::float16) {
-    const xloss::detail::mpi::membership ranks(MPI_COMM_WORLD);
+    const xloss::detail::mpi::membership joined(MPI_COMM_WORLD);
+    const xloss::detail::mpi::ranks ranks(joined.group().handle(), 7);
     for (const std::size_t size : {0U, 6U, 7U, 8U, 14U, 50U}) {
         std::vector<TestType> buffer, expected;
         for (std::size_t i = 0; i <= size; ++i) {
@@ -127,7 +139,7 @@ TEMPLATE_TEST_CASE("a buffer travels in chunks", "", double, xloss::float16) {
             expected.emplace_back(double(i * ranks.count() + triangle(ranks.count())));
         }
         expected.back() = buffer.back();
-        ranks.all_reduce(std::span(buffer).first(size), 7);
+        ranks.all_reduce(std::span(buffer).first(size));
         CHECK((buffer == expected));
     }
 }

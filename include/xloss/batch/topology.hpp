@@ -19,16 +19,6 @@ concept numbered_replica = requires(const T& replica) {
     replica.local_count();
 };
 
-/// A replicated strategy, or one of its replicas.
-template <class T>
-concept hosted = requires(const T& place) {
-    place.host();
-    place.hosts();
-    place.first_replica();
-    place.local_count();
-    place.count();
-};
-
 /// A replica that is not its own strategy too, as an external one is.
 template <class T>
 concept mere_replica = numbered_replica<T> && !requires {
@@ -41,21 +31,18 @@ concept unreplicated = !T::replicated;
 }  // namespace detail
 
 /// Hosts x replicas, as one host sees them. A host is a process, and its replicas have consecutive numbers.
+/// Every strategy converts to its topology.
 class topology {
 public:
     /// One host with one replica.
     constexpr topology() = default;
     constexpr topology(detail::unreplicated auto /*one_device*/) {}
 
-    /// A strategy stands for its topology. A replica does so only when asked, since work meant for a host
-    /// would be done once on each of its replicas.
-    template <detail::hosted Place>
-    constexpr explicit(detail::mere_replica<Place>) topology(const Place& place)
-        : host_(place.host()),
-          hosts_(place.hosts()),
-          first_replica_(place.first_replica()),
-          local_count_(place.local_count()),
-          replicas_(place.count()) {}
+    /// A replica converts only explicitly, since work meant for a host would be done once on each of its
+    /// replicas.
+    template <detail::numbered_replica Replica>
+    constexpr explicit(detail::mere_replica<Replica>) topology(const Replica& replica)
+        : topology(replica.where()) {}
 
     /// Host h has `replica_counts[h]` replicas, and this is `this_host`.
     static topology of(const std::vector<std::size_t>& replica_counts, std::size_t this_host = 0) {

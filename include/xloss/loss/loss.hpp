@@ -8,8 +8,8 @@
 #include <xloss/loss/count.hpp>
 #include <xloss/loss/no_arithmetic.hpp>
 #include <xloss/reduction/rules.hpp>
-#include <xloss/strategy/context.hpp>
 #include <xloss/strategy/one_device.hpp>
+#include <xloss/strategy/replica.hpp>
 
 namespace xloss::detail {
 

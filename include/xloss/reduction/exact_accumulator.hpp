@@ -1,6 +1,7 @@
 #pragma once
 
 #include <bit>
+#include <cstddef>
 #include <cstdint>
 #include <limits>
 
@@ -54,6 +55,42 @@ public:
         const bool negative = carry_into(magnitude, 1) < 0;
         if (negative) carry_into(magnitude, -1);
         return std::bit_cast<double>(rounded(magnitude) | std::uint64_t{negative} << 63);
+    }
+
+    /// The digits that some accumulators need, with room for a carry. Adding two windows gives their hull.
+    struct window {
+        std::uint8_t begin, end, specials;
+
+        constexpr std::size_t size() const { return begin < end ? std::size_t{end} - begin : 0; }
+        constexpr void operator+=(const window& other) {
+            *this = {begin < other.begin ? begin : other.begin, end > other.end ? end : other.end,
+                     static_cast<std::uint8_t>(specials | other.specials)};
+        }
+    };
+
+    constexpr window digits_in_use() const {
+        const unsigned end = begin_ < end_ && end_ < digit_count ? end_ + 1 : end_;
+        return {static_cast<std::uint8_t>(begin_), static_cast<std::uint8_t>(end),
+                static_cast<std::uint8_t>(specials_)};
+    }
+
+    /// Writes the digits of a window that covers `digits_in_use()`. They are carried, so those of up to 2^29
+    /// accumulators can be added as plain integers.
+    constexpr void write_digits(window used, std::uint64_t* digits) const {
+        std::int64_t carry = 0;
+        for (unsigned i = used.begin; i < used.end; ++i, carry >>= digit_bits) {
+            carry += digits_[i];
+            *digits++ =
+                static_cast<std::uint64_t>(carry) & (i + 1 < used.end ? digit_mask : ~std::uint64_t{0});
+        }
+    }
+
+    /// Becomes the sum of `terms` accumulators, this one among them, given the sum of what they wrote.
+    constexpr void read_digits(window used, const std::uint64_t* digits, std::size_t terms) {
+        for (unsigned i = used.begin; i < used.end; ++i) digits_[i] = static_cast<std::int64_t>(*digits++);
+        specials_ = used.specials;
+        load_ = 0;
+        note(used.begin, used.end, static_cast<std::uint32_t>(terms));
     }
 
 private:

@@ -12,18 +12,12 @@
 
 namespace xloss::detail {
 
-// By bytes, because the caller's 16-bit type need not be ours.
-
+/// Reads by bytes, because the caller's 16-bit type need not be ours.
 template <class T>
 XLOSS_PER_ISA T load_element(const T* element) {
     T value;
     std::memcpy(&value, element, sizeof(T));
     return value;
-}
-
-template <class T>
-XLOSS_PER_ISA void store_element(T* element, T value) {
-    std::memcpy(element, &value, sizeof(T));
 }
 
 /// Adds the first `sources` buffers, in their order, and writes the sums to the first `targets`.

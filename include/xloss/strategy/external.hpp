@@ -3,19 +3,16 @@
 #include <algorithm>
 #include <concepts>
 #include <cstddef>
+#include <cstring>
 #include <functional>
 #include <span>
 #include <stdexcept>
 #include <utility>
 #include <vector>
 
-#include <xloss/batch/shard.hpp>
-#include <xloss/strategy/context.hpp>
-#include <xloss/strategy/envelope.hpp>
-#include <xloss/strategy/placement.hpp>
+#include <xloss/strategy/communicator.hpp>
 #include <xloss/strategy/replica.hpp>
 #include <xloss/support/fail.hpp>
-#include <xloss/support/isa.hpp>
 
 namespace xloss::strategy {
 
@@ -31,35 +28,30 @@ concept gradient_exchange = std::same_as<T, summed> || std::same_as<T, averaged>
 /// One replica of a framework that exchanges the gradients itself. A loss scales them so that the `Exchange`
 /// gives the global gradient, and leaves its value alone.
 ///
-/// The strategy is its own replica: give it to a loss and call its `reduce`, from one thread at a time.
+/// The strategy is its own replica: give it to a loss and call its `reduce`, from one thread at a time. Its
+/// collectives throw if the callback garbles the blocks, or another rank is in another collective.
 template <gradient_exchange Exchange>
-class external : public detail::placement, public detail::reducer<external<Exchange>> {
+class external final : public detail::communicator {
 public:
     static constexpr bool replicated = true;
     using strategy_type = external;
     using replica = external;
 
     /// The bytes that each rank sends, on every call.
-    static constexpr std::size_t block_size = sizeof(detail::envelope);
+    static constexpr std::size_t block_size = sizeof(detail::message);
 
     /// Fills `all` with every rank's `mine`, unchanged and in the order of the ranks, before it returns.
-    using all_gather = std::function<void(std::span<const std::byte> mine, std::span<std::byte> all)>;
+    using callback = std::function<void(std::span<const std::byte> mine, std::span<std::byte> all)>;
 
-    external(std::integral auto rank, std::integral auto ranks, all_gather callback)
-        : placement(place(rank, ranks)), gather_(std::move(callback)), received_(count()) {
-        if (!gather_) detail::fail("external needs a callback that all-gathers a block of bytes");
+    external(std::integral auto rank, std::integral auto ranks, callback gather)
+        : communicator(place(rank, ranks), 0,
+                       std::same_as<Exchange, averaged> ? static_cast<std::size_t>(ranks) : 1),
+          callback_(std::move(gather)),
+          received_(count()) {
+        if (!callback_) detail::fail("external needs a callback that all-gathers a block of bytes");
     }
 
     std::size_t size() const { return count(); }
-    std::size_t index() const { return host(); }
-
-    /// All `total` rows that this process holds, since it has one replica.
-    xloss::shard shard(std::size_t total) const { return xloss::shard(total, 0, 1); }
-
-    /// What a loss multiplies this replica's gradients by, so that their exchange gives the global gradient.
-    XLOSS_PER_ISA double gradient_factor() const {
-        return std::same_as<Exchange, averaged> ? static_cast<double>(count()) : 1;
-    }
 
     /// Calls `step(*this)`, for code that is written for any strategy.
     template <class Step>
@@ -68,16 +60,6 @@ public:
         detail::require_outside_run();
         const detail::run_scope scope;
         step(*this);
-    }
-
-    /// The sum of a small value over the replicas, added with `+=` in their order. It calls the callback
-    /// once, and throws if that garbles the blocks or another rank is in another collective.
-    template <detail::small_message T>
-    T sum(const T& local) const {
-        exchange(detail::envelope(index(), detail::collective_name<T>, local));
-        T total = received_[0].open<T>();
-        for (std::size_t rank = 1; rank < count(); ++rank) total += received_[rank].open<T>();
-        return total;
     }
 
     template <class Buffer>
@@ -89,29 +71,75 @@ public:
     }
 
 private:
-    static placement place(std::integral auto rank, std::integral auto ranks) {
+    using bytes = std::span<std::byte>;
+
+    static topology place(std::integral auto rank, std::integral auto ranks) {
         if (std::cmp_less(rank, 0) || std::cmp_greater_equal(rank, ranks)) {
             detail::fail("external takes a rank and then the number of ranks, and there is no rank ", +rank,
                          " among ", +ranks);
         }
-        const auto self = static_cast<std::size_t>(rank), all = static_cast<std::size_t>(ranks);
-        return {self, all, self, 1, all};
+        return topology::uniform(ranks, 1, static_cast<std::size_t>(rank));
     }
 
-    void exchange(const detail::envelope& mine) const {
-        std::fill(received_.begin(), received_.end(), detail::envelope{});
-        gather_(std::as_bytes(std::span(&mine, 1)), std::as_writable_bytes(std::span(received_)));
+    void sum_bytes(const detail::collective& call, bytes total, detail::adder add) const override {
+        gather_block(call, total);
+        detail::copy_bytes(received_[0].payload().first(total.size()), total.data());
+        for (std::size_t rank = 1; rank < count(); ++rank) add(total, received_[rank].payload().data());
+    }
+
+    void all_gather_bytes(const detail::collective& call, const detail::partition& parts) const override {
+        std::size_t longest = 0;
+        for (std::size_t rank = 0; rank < count(); ++rank) longest = std::max(longest, parts[rank].size());
+        gather_blocks(call, parts[index()], longest, 0, [&](std::size_t rank) { return parts[rank]; });
+    }
+
+    /// The callback cannot address one rank, so each sees all the parts and keeps the terms of its own.
+    void reduce_scatter_bytes(const detail::collective& call, const detail::partition& parts,
+                              detail::adder add) const override {
+        const bytes mine = parts[index()];
+        terms_.resize(count() * mine.size());
+        gather_blocks(call, parts.bytes, parts.bytes.size(), parts.offset(index()), [&](std::size_t rank) {
+            return bytes(terms_).subspan(rank * mine.size(), mine.size());
+        });
+        add_in_order(mine, terms_, add);
+    }
+
+    /// All-gathers each rank's `mine`, of up to `longest` bytes, and fills `target(rank)` with those of that
+    /// rank from offset `skip` on.
+    void gather_blocks(const detail::collective& call, bytes mine, std::size_t longest, std::size_t skip,
+                       detail::function_ref<bytes(std::size_t)> target) const {
+        for (std::size_t first = 0; first < longest; first += detail::max_payload) {
+            gather_block(call, detail::clip(mine, first, first + detail::max_payload));
+            const std::size_t from = std::max(first, skip), to = std::max(first + detail::max_payload, skip);
+            for (std::size_t rank = 0; rank < count(); ++rank) {
+                const bytes wanted = detail::clip(target(rank), from - skip, to - skip);
+                detail::copy_bytes(
+                    detail::clip(received_[rank].payload(), from - first, from - first + wanted.size()),
+                    wanted.data());
+            }
+        }
+    }
+
+    /// Calls the callback once, and checks what it delivers.
+    void gather_block(const detail::collective& call, bytes payload) const {
+        const detail::message mine(index(), call, payload);
+        std::fill(received_.begin(), received_.end(), detail::message{});
+        callback_(std::as_bytes(std::span(&mine, 1)), std::as_writable_bytes(std::span(received_)));
         for (std::size_t rank = 0; rank < count(); ++rank) {
-            if (received_[rank].is_from(rank) && (rank != index() || received_[rank] == mine)) continue;
+            const detail::message& block = received_[rank];
+            if (rank == index() ? std::memcmp(&block, &mine, block_size) == 0 : block.sender() == rank)
+                continue;
             detail::fail<std::runtime_error>("external's callback did not deliver the block of rank ", rank,
                                              ": it must all-gather ", block_size,
                                              " bytes a rank, unchanged and in the order of the ranks");
         }
-        for (const detail::envelope& theirs : received_) theirs.check_against(mine);
+        for (const detail::message& block : received_)
+            call.require_match("rank", index(), block.call(), block.sender());
     }
 
-    all_gather gather_;
-    mutable std::vector<detail::envelope> received_;
+    callback callback_;
+    mutable std::vector<detail::message> received_;
+    mutable std::vector<std::byte> terms_;
 };
 
 }  // namespace xloss::strategy

@@ -1,42 +1,92 @@
 #pragma once
 
+#include <algorithm>
+#include <array>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
+#include <span>
 #include <stdexcept>
 #include <string_view>
-#include <type_traits>
 
 #include <xloss/support/fail.hpp>
 
+// Each message says which collective it belongs to. Replicas that are out of step therefore get an error, and
+// not each other's bytes.
+
 namespace xloss::detail {
 
-inline constexpr std::size_t max_message_size = 1024;
-
-/// A value small and plain enough for replicas to exchange by copying.
-template <class T>
-concept small_message = std::is_trivially_copyable_v<T> && sizeof(T) <= max_message_size &&
-                        alignof(T) <= alignof(std::max_align_t);
+/// One step of the FNV-1a hash.
+constexpr std::uint64_t hash_step(std::uint64_t hash, std::uint64_t value) {
+    return (hash ^ value) * 0x100000001b3;
+}
 
 template <class T>
 constexpr std::uint64_t hash_type_name() {
-    std::uint64_t hash = 0xcbf29ce484222325;  // FNV-1a
-    for (const char c : std::string_view(__PRETTY_FUNCTION__)) {
-        hash = (hash ^ static_cast<unsigned char>(c)) * 0x100000001b3;
-    }
+    std::uint64_t hash = 0xcbf29ce484222325;
+    for (const char c : std::string_view(__PRETTY_FUNCTION__))
+        hash = hash_step(hash, static_cast<unsigned char>(c));
     return hash;
 }
 
 /// Identifies a type by its name and size. Unlike an address, that is the same in every shared library and
 /// every process of a program.
 template <class T>
-inline constexpr std::uint64_t type_id = hash_type_name<T>() + sizeof(T);
+inline constexpr std::uint64_t type_id = hash_step(hash_type_name<T>(), sizeof(T));
 
-/// Reports that two replicas, or two ranks, have sent messages of different types.
-[[noreturn]] inline void fail_out_of_step(const char* party, std::size_t self, std::string_view mine,
-                                          std::size_t other, std::string_view theirs) {
-    fail<std::logic_error>(party, ' ', self, " is in ", mine, " while ", party, ' ', other, " is in ", theirs,
-                           mine == theirs ? " of another type" : "",
-                           ": every replica must make the same collective calls in the same order");
+/// Identifies a call of a collective.
+struct collective {
+    const char* name;         ///< for errors
+    std::uint64_t signature;  ///< a hash of the types and sizes on which the replicas must agree
+
+    /// Throws unless `other`, the call of another replica or rank, matches this one.
+    void require_match(const char* party, std::size_t self, const collective& other,
+                       std::size_t sender) const {
+        if (signature == other.signature) return;
+        fail<std::logic_error>(party, ' ', self, " is in ", name, " while ", party, ' ', sender, " is in ",
+                               other.name,
+                               std::string_view(name) == other.name ? " of another type or size" : "",
+                               ": every replica must make the same collective calls in the same order");
+    }
+};
+
+inline constexpr std::size_t max_payload = 1024;
+
+/// Like `memcpy`, but an empty span may be null.
+inline void copy_bytes(std::span<const std::byte> from, std::byte* to) {
+    if (!from.empty()) std::memcpy(to, from.data(), from.size());
 }
+
+/// Those of `bytes` whose offsets lie in [begin, end).
+inline std::span<std::byte> clip(std::span<std::byte> bytes, std::size_t begin, std::size_t end) {
+    return bytes.first(std::min(end, bytes.size())).subspan(std::min(begin, bytes.size()));
+}
+
+/// Up to `max_payload` bytes on their way to another process.
+class message {
+public:
+    static constexpr std::size_t header_size = 64;
+
+    /// A message that nobody has sent.
+    message() = default;
+
+    message(std::size_t sender, const collective& call, std::span<const std::byte> bytes)
+        : sender_(sender), signature_(call.signature) {
+        std::string_view(call.name).copy(name_.data(), name_.size() - 1);
+        copy_bytes(bytes, payload_.data());
+    }
+
+    std::size_t sender() const { return sender_; }
+    collective call() const { return {name_.data(), signature_}; }
+    std::span<std::byte> payload() { return payload_; }
+
+private:
+    std::uint64_t sender_ = ~std::uint64_t{0};
+    std::uint64_t signature_ = 0;
+    std::array<char, header_size - 2 * sizeof(std::uint64_t)> name_{};
+    alignas(std::max_align_t) std::array<std::byte, max_payload> payload_{};
+};
+
+static_assert(sizeof(message) == message::header_size + max_payload);
 
 }  // namespace xloss::detail

@@ -5,15 +5,18 @@
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
+#include <cstdio>
+#include <cstring>
+#include <exception>
 #include <memory>
 #include <span>
-#include <utility>
+#include <stdexcept>
 #include <vector>
 
-#include <xloss/strategy/add_buffers.hpp>
-#include <xloss/strategy/envelope.hpp>
+#include <xloss/strategy/communicator.hpp>
+#include <xloss/strategy/fork_detector.hpp>
 #include <xloss/strategy/mpi_runtime.hpp>
-#include <xloss/strategy/peers.hpp>
+#include <xloss/support/fail.hpp>
 
 namespace xloss::detail::mpi {
 
@@ -28,133 +31,254 @@ MPI_Datatype datatype() {
     }
 }
 
-/// The collectives between the ranks of a communicator that nobody else uses. One thread a rank calls them.
-class ranks {
+/// The ranks of an MPI communicator that nobody else uses. A collective that fails ends the job.
+class ranks final : public process_group {
 public:
-    /// Keeps counts within MPI's `int`, and temporary buffers small.
-    static constexpr std::size_t default_chunk = std::size_t{1} << 24;
+    /// One MPI call takes at most `chunk` elements, which keeps counts within an `int` and temporaries small.
+    explicit ranks(MPI_Comm handle, std::size_t chunk = std::size_t{1} << 24)
+        : process_group(topology::uniform(ask(MPI_Comm_size, handle), 1,
+                                          static_cast<std::size_t>(ask(MPI_Comm_rank, handle))),
+                        0),
+          handle_(handle),
+          chunk_(chunk) {}
 
-    explicit ranks(MPI_Comm communicator)
-        : communicator_(communicator),
-          rank_(ask(MPI_Comm_rank, communicator)),
-          size_(ask(MPI_Comm_size, communicator)) {}
+    MPI_Comm handle() const { return handle_; }
 
-    MPI_Comm communicator() const { return communicator_; }
-    std::size_t index() const { return static_cast<std::size_t>(rank_); }
-    std::size_t count() const { return static_cast<std::size_t>(size_); }
-
-    /// The sum of every rank's `term`, added in a fixed tree that keeps their order. It ends the job if
-    /// another rank is in another collective, which MPI's own collectives would not notice.
-    template <small_message T>
-    T sum(const char* collective, const T& term) const noexcept {
-        return or_end_job([&] { return recursive_doubling(collective, term); });
-    }
-
-    /// The sum of `term` over the lower ranks. The ranks must be known to be in step.
-    std::uint64_t sum_below(std::uint64_t term) const {
-        std::uint64_t inclusive = 0;
-        MPI_Scan(&term, &inclusive, 1, MPI_UINT64_T, MPI_SUM, communicator_);
-        return inclusive - term;
-    }
-
-    /// Waits for all ranks to reach the point that `Tag` stands for.
-    template <class Tag>
-    void meet(const char* point) const noexcept {
-        sum(point, nothing<Tag>{});
-    }
-
-    /// Sums `elements` in place, `chunk` at a time. The ranks must have agreed on their type and number.
+    /// Sums `elements` in place, in MPI's own order. The ranks must have agreed on their type and number.
     template <class T>
-    void all_reduce(std::span<T> elements, std::size_t chunk = default_chunk) const noexcept {
-        or_end_job([&] { in_chunks(elements, chunk, [&](std::span<T> part) { reduce_chunk(part); }); });
+    void all_reduce(std::span<T> elements) const noexcept {
+        or_end_job([&] { in_chunks(elements, [&](std::span<T> part) { all_reduce_chunk(part); }); });
     }
 
-    /// Overwrites `bytes` with those of `root`. The ranks must have agreed on their number.
-    void broadcast(std::span<std::byte> bytes, std::size_t root) const {
-        meet<std::span<std::byte>>("a broadcast");
-        in_chunks(bytes, default_chunk, [&](std::span<std::byte> chunk) {
-            MPI_Bcast(chunk.data(), static_cast<int>(chunk.size()), MPI_BYTE, static_cast<int>(root),
-                      communicator_);
+    void exchange(std::span<const transfer> sends,
+                  std::span<const transfer> receives) const noexcept override {
+        barrier<transfer>("an exchange of gradients");
+        or_end_job([&] {
+            start(receives, MPI_Irecv);
+            start(sends, MPI_Isend);
+            finish();
         });
     }
 
-    /// Makes all the transfers at once. Those between two ranks, or within one, are matched in their order.
-    void exchange(std::span<const transfer> sends, std::span<const transfer> receives) const {
-        meet<transfer>("an exchange of gradients");
-        constexpr int tag = 1;  // envelopes have 0
-        std::vector<MPI_Request> requests;
-        const auto start = [&](std::span<const transfer> transfers, auto operation) {
-            for (const transfer& each : transfers) {
-                in_chunks(each.bytes, default_chunk, [&](std::span<std::byte> chunk) {
-                    operation(chunk.data(), static_cast<int>(chunk.size()), MPI_BYTE,
-                              static_cast<int>(each.host), tag, communicator_, &requests.emplace_back());
-                });
-            }
-        };
-        start(receives, MPI_Irecv);
-        start(sends, MPI_Isend);
-        MPI_Waitall(static_cast<int>(requests.size()), requests.data(), MPI_STATUSES_IGNORE);
-    }
-
 private:
+    static constexpr int message_tag = 0, bulk_tag = 1;
+
+    /// Recursive doubling (Thakur, Rabenseifner and Gropp, 2005), in a fixed tree that keeps the order of the
+    /// ranks. MPI's own collectives would not notice a rank that is in another one.
+    void sum_bytes(const collective& call, std::span<std::byte> total, adder add) const noexcept override {
+        or_end_job([&] {
+            const int rank = static_cast<int>(index());
+            message theirs;
+            const auto send_receive = [&](int to, int from) {
+                const message mine(index(), call, total);
+                MPI_Sendrecv(&mine, static_cast<int>(message::header_size + total.size()), MPI_BYTE, to,
+                             message_tag, &theirs, sizeof theirs, MPI_BYTE, from, message_tag, handle_,
+                             MPI_STATUS_IGNORE);
+                if (from != MPI_PROC_NULL)
+                    call.require_match("rank", index(), theirs.call(), theirs.sender());
+                return theirs.payload().first(total.size());
+            };
+            const auto add_from = [&](int from, int to) {
+                const std::span<std::byte> term = send_receive(to, from);
+                if (from > rank) return add(total, term.data());
+                add(term, total.data());
+                copy_bytes(term, total.data());
+            };
+
+            // The first ranks pair up until a power of two is left, and the odd one of each pair acts for
+            // both.
+            const int places = static_cast<int>(std::bit_floor(count())),
+                      pairs = static_cast<int>(count()) - places;
+            const bool paired = rank < 2 * pairs;
+            if (paired && rank % 2 == 0) return copy_bytes(send_receive(rank + 1, rank + 1), total.data());
+            if (paired) add_from(rank - 1, MPI_PROC_NULL);
+            for (int bit = 1; bit < places; bit *= 2) {
+                const int place = (paired ? rank / 2 : rank - pairs) ^ bit;
+                const int partner = place < pairs ? 2 * place + 1 : place + pairs;
+                add_from(partner, partner);
+            }
+            if (paired) send_receive(rank - 1, MPI_PROC_NULL);
+        });
+    }
+
+    /// A chunk that lies within one part is a broadcast, for which MPI has better algorithms.
+    void all_gather_bytes(const collective&, const partition& parts) const noexcept override {
+        in_chunks(parts.bytes, [&](std::span<std::byte> chunk) {
+            const auto first = static_cast<std::size_t>(chunk.data() - parts.bytes.data());
+            const auto offset = [&](std::size_t rank) {
+                return static_cast<int>(std::clamp(parts.offset(rank), first, first + chunk.size()) - first);
+            };
+            sizes_.resize(count());
+            offsets_.resize(count());
+            for (std::size_t rank = 0; rank < count(); ++rank) {
+                offsets_[rank] = offset(rank);
+                sizes_[rank] = offset(rank + 1) - offset(rank);
+                if (sizes_[rank] == static_cast<int>(chunk.size()))
+                    return MPI_Bcast(chunk.data(), sizes_[rank], MPI_BYTE, static_cast<int>(rank), handle_);
+            }
+            return MPI_Allgatherv(MPI_IN_PLACE, 0, MPI_BYTE, chunk.data(), sizes_.data(), offsets_.data(),
+                                  MPI_BYTE, handle_);
+        });
+    }
+
+    /// Each rank sends each part straight to its owner. `MPI_Reduce_scatter` would not fix the order of the
+    /// sum.
+    void reduce_scatter_bytes(const collective&, const partition& parts, adder add) const noexcept override {
+        or_end_job([&] {
+            const std::span<std::byte> mine = parts[index()];
+            terms_.resize(count() * mine.size());
+            for (std::size_t rank = 0; rank < count(); ++rank) {
+                start({rank, std::span(terms_).subspan(rank * mine.size(), mine.size())}, MPI_Irecv);
+                start({rank, parts[rank]}, MPI_Isend);
+            }
+            finish();
+            add_in_order(mine, terms_, add);
+        });
+    }
+
     template <class T>
-    static void in_chunks(std::span<T> all, std::size_t chunk, auto visit) {
-        for (std::size_t first = 0; first < all.size(); first += chunk) {
-            visit(all.subspan(first, std::min(chunk, all.size() - first)));
+    void in_chunks(std::span<T> all, auto visit) const {
+        for (std::size_t first = 0; first < all.size(); first += chunk_)
+            visit(all.subspan(first, std::min(chunk_, all.size() - first)));
+    }
+
+    /// Starts a nonblocking send or receive, which `finish` waits for.
+    template <class Operation>
+    void start(const transfer& piece, Operation operation) const {
+        in_chunks(piece.bytes, [&](std::span<std::byte> chunk) {
+            operation(chunk.data(), static_cast<int>(chunk.size()), MPI_BYTE, static_cast<int>(piece.host),
+                      bulk_tag, handle_, &requests_.emplace_back());
+        });
+    }
+
+    /// MPI's time grows with the square of the messages in flight. So the small pieces of each rank travel
+    /// as one message, through a derived datatype.
+    template <class Operation>
+    void start(std::span<const transfer> pieces, Operation operation) const {
+        constexpr std::size_t small = 32768;
+        batches_.resize(count());
+        for (const transfer& piece : pieces) {
+            if (piece.bytes.size() >= small) {
+                start(piece, operation);
+            } else if (!piece.bytes.empty()) {
+                batches_[piece.host].sizes.push_back(static_cast<int>(piece.bytes.size()));
+                MPI_Get_address(piece.bytes.data(), &batches_[piece.host].addresses.emplace_back());
+            }
+        }
+        for (std::size_t rank = 0; rank < count(); ++rank) {
+            auto& [sizes, addresses] = batches_[rank];
+            if (sizes.empty()) continue;
+            MPI_Datatype type = MPI_DATATYPE_NULL;
+            MPI_Type_create_hindexed(static_cast<int>(sizes.size()), sizes.data(), addresses.data(), MPI_BYTE,
+                                     &type);
+            MPI_Type_commit(&type);
+            operation(MPI_BOTTOM, 1, type, static_cast<int>(rank), bulk_tag, handle_,
+                      &requests_.emplace_back());
+            MPI_Type_free(&type);
+            sizes.clear();
+            addresses.clear();
         }
     }
 
-    template <class Tag>
-    struct nothing {
-        void operator+=(const nothing&) {}
-    };
-
-    template <class T>
-    T recursive_doubling(const char* collective, T total) const {
-        const auto swap_with = [&](int to, int from) {
-            const envelope mine(index(), collective, total);
-            envelope theirs;
-            MPI_Sendrecv(&mine, envelope::header_size + sizeof(T), MPI_BYTE, to, 0, &theirs, sizeof theirs,
-                         MPI_BYTE, from, 0, communicator_, MPI_STATUS_IGNORE);
-            if (from == MPI_PROC_NULL) return total;
-            theirs.check_against(mine);
-            return theirs.open<T>();
-        };
-        const auto add = [&](T theirs, int from) {
-            if (from < rank_) std::swap(total, theirs);
-            total += theirs;
-        };
-
-        // The first ranks pair up until a power of two is left, and the odd one of each pair acts for both.
-        const int places = static_cast<int>(std::bit_floor(count())), pairs = size_ - places;
-        const bool paired = rank_ < 2 * pairs;
-        if (paired && rank_ % 2 == 0) return swap_with(rank_ + 1, rank_ + 1);
-        if (paired) add(swap_with(MPI_PROC_NULL, rank_ - 1), rank_ - 1);
-        for (int bit = 1; bit < places; bit *= 2) {
-            const int place = (paired ? rank_ / 2 : rank_ - pairs) ^ bit;
-            const int partner = place < pairs ? 2 * place + 1 : place + pairs;
-            add(swap_with(partner, partner), partner);
-        }
-        if (paired) swap_with(rank_ - 1, MPI_PROC_NULL);
-        return total;
+    void finish() const {
+        MPI_Waitall(static_cast<int>(requests_.size()), requests_.data(), MPI_STATUSES_IGNORE);
+        requests_.clear();
     }
 
     /// Types narrower than `int` or `float` travel as those, so that rounding does not grow with the ranks.
     template <class T, class Wide = decltype(+T{})>
-    void reduce_chunk(std::span<T> chunk) const {
+    void all_reduce_chunk(std::span<T> chunk) const {
         if constexpr (std::same_as<T, Wide>) {
             MPI_Allreduce(MPI_IN_PLACE, chunk.data(), static_cast<int>(chunk.size()), datatype<T>(), MPI_SUM,
-                          communicator_);
+                          handle_);
         } else {
             const std::unique_ptr<Wide[]> wide(new Wide[chunk.size()]);
             for (std::size_t i = 0; i < chunk.size(); ++i) wide[i] = load_element(&chunk[i]);
-            reduce_chunk(std::span(wide.get(), chunk.size()));
-            for (std::size_t i = 0; i < chunk.size(); ++i) store_element(&chunk[i], static_cast<T>(wide[i]));
+            all_reduce_chunk(std::span(wide.get(), chunk.size()));
+            for (std::size_t i = 0; i < chunk.size(); ++i) {
+                const auto narrow = static_cast<T>(wide[i]);
+                std::memcpy(&chunk[i], &narrow, sizeof(T));
+            }
         }
     }
 
-    MPI_Comm communicator_;
-    int rank_, size_;
+    struct batch {
+        std::vector<int> sizes;
+        std::vector<MPI_Aint> addresses;
+    };
+
+    MPI_Comm handle_;
+    std::size_t chunk_;
+
+    // Scratch, which is kept so that a collective does not allocate again.
+    mutable std::vector<int> sizes_, offsets_;
+    mutable std::vector<std::byte> terms_;
+    mutable std::vector<batch> batches_;
+    mutable std::vector<MPI_Request> requests_;
+};
+
+/// This rank's part in a private copy of a communicator. Leaving is a collective, so a rank that leaves while
+/// others wait for it ends the job.
+///
+/// It leaves when it is destroyed or at `MPI_Finalize`, whichever is first. If an exception destroys it, it
+/// stays until `MPI_Finalize`, so that a handler can print the cause before the job ends. A forked child is
+/// no rank, and has nothing to leave.
+class membership {
+public:
+    explicit membership(MPI_Comm parent) : group_(duplicate(parent)) {
+        // MPI_Finalize begins by deleting the attributes of MPI_COMM_SELF.
+        MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, leave, &key_, nullptr);
+        MPI_Comm_set_attr(MPI_COMM_SELF, key_, new MPI_Comm(group_.handle()));
+    }
+
+    ~membership() {
+        if (process_.in_child() || std::uncaught_exceptions() > exceptions_ || ask(MPI_Finalized)) return;
+        MPI_Comm_delete_attr(MPI_COMM_SELF, key_);
+        MPI_Comm_free_keyval(&key_);
+    }
+
+    membership(const membership&) = delete;
+    membership& operator=(const membership&) = delete;
+
+    /// Throws in a forked child.
+    const ranks& group() const {
+        if (!process_.in_child()) return group_;
+        fail<std::logic_error>(
+            "multi_worker cannot run in a forked child, which is no MPI rank: use mirrored there");
+    }
+
+private:
+    /// MPICH's communicators are integers, so there any number compiles as one.
+    static bool is_intracommunicator(MPI_Comm parent) {
+        // A bad handle is reported to the world, or since MPI 4 to `MPI_COMM_SELF`.
+        const errors_return_scope of_world(MPI_COMM_WORLD), of_self(MPI_COMM_SELF);
+        int inter = 0;
+        return parent != MPI_COMM_NULL && MPI_Comm_test_inter(parent, &inter) == MPI_SUCCESS && inter == 0;
+    }
+
+    static MPI_Comm duplicate(MPI_Comm parent) {
+        start();
+        if (!is_intracommunicator(parent)) {
+            fail("multi_worker takes an intracommunicator that this rank belongs to, and then its threads, ",
+                 "as in multi_worker{MPI_COMM_WORLD, 4}");
+        }
+        MPI_Comm copy = MPI_COMM_NULL;
+        if (MPI_Comm_dup(parent, &copy) != MPI_SUCCESS) end_job("MPI_Comm_dup failed");
+        MPI_Comm_set_errhandler(copy, MPI_ERRORS_ARE_FATAL);  // which spares checking any later call
+        return copy;
+    }
+
+    static int leave(MPI_Comm /*self*/, int /*key*/, void* attribute, void* /*state*/) {
+        const std::unique_ptr<MPI_Comm> copy(static_cast<MPI_Comm*>(attribute));
+        std::fflush(nullptr);  // what this rank has printed may be why it leaves, and the job may end here
+        ranks(*copy).barrier<membership>("multi_worker's destructor or MPI_Finalize");
+        return MPI_Comm_free(copy.get());
+    }
+
+    ranks group_;
+    int key_ = MPI_KEYVAL_INVALID;
+    int exceptions_ = std::uncaught_exceptions();
+    fork_detector process_;
 };
 
 }  // namespace xloss::detail::mpi

@@ -16,8 +16,8 @@
 #include <exception>
 #include <stdexcept>
 
-#include <xloss/strategy/context.hpp>
 #include <xloss/strategy/fork_detector.hpp>
+#include <xloss/strategy/replica.hpp>
 #include <xloss/support/fail.hpp>
 
 // Starting and ending an MPI job.

@@ -4,16 +4,17 @@
 #include <cstddef>
 #include <memory>
 #include <utility>
+#include <vector>
 
-#include <xloss/strategy/local_replicas.hpp>
-#include <xloss/strategy/mpi_membership.hpp>
+#include <xloss/strategy/mpi_ranks.hpp>
 #include <xloss/strategy/thread_replica.hpp>
+#include <xloss/strategy/thread_strategy.hpp>
 
 namespace xloss::strategy {
 
 /// Replicas that are threads of the ranks of an MPI communicator, numbered rank by rank. Constructing it,
 /// `run` and destroying it are collectives. Only the thread that calls them uses MPI, one thread at a time.
-class multi_worker : public detail::local_replicas {
+class multi_worker : public detail::thread_strategy {
 public:
     using replica = detail::thread_replica<multi_worker, detail::mpi::ranks>;
 
@@ -26,33 +27,31 @@ public:
     /// Where `mirrored` would throw, this prints the message and ends the job.
     template <detail::step_for<replica> Step>
     void run(Step&& step) {
-        ranks_->refuse_forked_child();
+        const detail::process_group& ranks = peers();
         detail::mpi::or_end_job([&] {
             detail::mpi::check_thread_level(local_count());
-            run_threads<replica>(step, *ranks_);
+            run_threads<replica>(step, ranks);
         });
-        ranks_->meet<multi_worker>("the return from run");
+        ranks.barrier<multi_worker>("the return from run");
     }
 
-    /// For the estimator, which talks to the other ranks between runs.
-    const detail::mpi::ranks& peers() const {
-        ranks_->refuse_forked_child();
-        return *ranks_;
-    }
+    /// The ranks, for collectives between runs. Throws in a forked child.
+    const detail::process_group& peers() const { return membership_->group(); }
 
 private:
-    // The rank joins before anything can throw, so that its peers learn of its leaving.
+    // The rank joins before anything can throw, so that the others learn of its leaving.
     multi_worker(std::unique_ptr<detail::mpi::membership> joined, std::integral auto threads)
-        : local_replicas(place(*joined, at_least_one("each rank of multi_worker", threads))),
-          ranks_(std::move(joined)) {}
+        : thread_strategy(gather_threads(joined->group(), at_least_one("each rank of multi_worker", threads)),
+                          joined->group().index()),
+          membership_(std::move(joined)) {}
 
-    static placement place(const detail::mpi::ranks& ranks, std::size_t threads) {
+    static std::vector<std::size_t> gather_threads(const detail::process_group& ranks, std::size_t threads) {
         detail::mpi::check_thread_level(threads);
-        const std::size_t all = ranks.sum("multi_worker's constructor", threads);
-        return {ranks.index(), ranks.count(), ranks.sum_below(threads), threads, all};
+        ranks.barrier<detail::thread_strategy>("multi_worker's constructor");
+        return ranks.all_gather(threads);
     }
 
-    std::unique_ptr<detail::mpi::membership> ranks_;
+    std::unique_ptr<detail::mpi::membership> membership_;
 };
 
 }  // namespace xloss::strategy

@@ -2,144 +2,131 @@
 
 #include <array>
 #include <atomic>
-#include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <exception>
-#include <new>
+#include <span>
 #include <stdexcept>
-#include <type_traits>
 #include <utility>
 #include <vector>
 
-#include <xloss/strategy/bell.hpp>
+#include <xloss/strategy/event_count.hpp>
 #include <xloss/strategy/message.hpp>
 #include <xloss/support/fail.hpp>
+#include <xloss/support/function_ref.hpp>
 #include <xloss/support/isa.hpp>
 
 namespace xloss::detail {
 
-/// Where the threads of a run meet: an all-gather of small messages that fails instead of hanging.
+/// A centralised barrier at which the threads of a run all-gather small messages. It fails instead of
+/// hanging.
 class rendezvous {
 public:
-    rendezvous(std::size_t size, std::size_t first_replica) : seats_(size), first_replica_(first_replica) {}
+    rendezvous(std::size_t threads, std::size_t first_replica)
+        : mailboxes_(threads), first_replica_(first_replica) {}
 
-    std::size_t size() const { return seats_.size(); }
-
-    /// The index by which errors name a member.
-    std::size_t replica(std::size_t member) const { return first_replica_ + member; }
-
-    /// Posts `message`, waits for everyone's, and returns `fold()`, which may read them through `received`.
-    /// All members must pass equivalent folds. Throws if a member has left, or is in another collective.
+    /// Posts `bytes`, waits for everyone's, and calls `fold`, which reads them through `received` and writes
+    /// `result`. All threads must pass equivalent folds. Throws if one has left, or is in another collective.
     ///
-    /// In a small team each member folds for itself, which has the least latency. In a large one that would
-    /// be quadratic, so the last to arrive folds for all.
-    template <small_message T, std::invocable Fold, small_message Result = std::invoke_result_t<Fold>>
-    Result gather(std::size_t member, const char* collective, const T& message, const Fold& fold) {
-        seat& mine = seats_[member];
-        if (mine.stranded) fail_stranded(collective);
+    /// Among a few threads each folds for itself, which has the least latency. Among many that would be
+    /// quadratic, so the last to arrive folds for all.
+    void gather(std::size_t thread, const collective& call, std::span<const std::byte> bytes,
+                std::span<std::byte> result, function_ref<void()> fold) {
+        mailbox& mine = mailboxes_[thread];
+        if (mine.abandoned) fail_abandoned(call);
         const std::uint64_t round = ++mine.round;
-        letter& posted = mine.letters[round % 2];
-        posted.collective = collective;
-        posted.type = type_id<T>;
-        ::new (posted.bytes.data()) T(message);
+        slot& posted = mine.slots[round % 2];
+        posted.call = call;
+        copy_bytes(bytes, posted.payload.data());
 
         const auto checked_fold = [&] {
-            check_types(member, round);
-            return fold();
+            for (std::size_t other = 0; other < size(); ++other) {
+                call.require_match("replica", first_replica_ + thread,
+                                   mailboxes_[other].slots[round % 2].call, first_replica_ + other);
+            }
+            fold();
         };
-        // In a large team, the fold counts as one more arrival.
-        const std::uint64_t folds = size() > small_team ? 1 : 0, complete = round * (size() + folds);
+        // A shared fold counts as one more arrival.
+        const std::uint64_t folds = size() > few_threads ? 1 : 0, complete = round * (size() + folds);
         if (++arrivals_ + folds == complete) {
-            if (folds != 0) publish(checked_fold);
-            bell_.ring();
-        } else if (!await(complete)) {
-            mine.stranded = true;
-            fail_stranded(collective);
+            if (folds != 0) fold_for_all(checked_fold, result);
+            changed_.notify_all();
+        } else {
+            changed_.wait_until([&] { return arrivals_ >= complete || closed_; });
+            // A thread may have completed this round and then left, so `closed_` alone is no failure.
+            if (arrivals_ < complete) {
+                mine.abandoned = true;
+                fail_abandoned(call);
+            }
         }
-        return has_result_ ? *std::launder(reinterpret_cast<const Result*>(result_.data())) : checked_fold();
+        has_result_ ? copy_bytes(std::span(result_).first(result.size()), result.data()) : checked_fold();
     }
 
-    /// The same, with nothing to fold.
-    template <small_message T>
-    void gather(std::size_t member, const char* collective, const T& message) {
-        gather(member, collective, message, [] { return true; });
+    /// What `sender` posted in the last `gather` of `thread`. It lasts until that thread's next one.
+    const std::byte* received(std::size_t thread, std::size_t sender) const {
+        return mailboxes_[sender].slots[mailboxes_[thread].round % 2].payload.data();
     }
 
-    /// What `sender` posted in the last `gather` of `member`. It lasts until that member's next one.
-    template <small_message T>
-    const T& received(std::size_t member, std::size_t sender) const {
-        const letter& posted = seats_[sender].letters[seats_[member].round % 2];
-        return *std::launder(reinterpret_cast<const T*>(posted.bytes.data()));
-    }
-
-    /// Ends a member's part in the run, with the exception that ended it, if any.
-    void leave(std::size_t member, std::exception_ptr error) noexcept {
-        seat& mine = seats_[member];
-        if (error || mine.stranded) {
+    /// Ends a thread's part in the run, with the exception that ended it, if any.
+    void leave(std::size_t thread, std::exception_ptr error) noexcept {
+        mailbox& mine = mailboxes_[thread];
+        if (error || mine.abandoned) {
             mine.error = std::move(error);
             failed_ = true;
         }
         closed_ = true;
-        bell_.ring();
+        changed_.notify_all();
     }
 
-    /// Once all have left: makes ready for another run, and throws what went wrong in this one.
+    /// Once all have left, this makes ready for another run, and throws what went wrong in this one.
     XLOSS_PER_ISA void conclude() {
         closed_.store(false, std::memory_order_relaxed);
-        // After a clean run the rounds carry on, which leaves each seat in its own core's cache.
+        // After a clean run the rounds carry on, which leaves each mailbox in its own core's cache.
         if (!failed_) return;
 
         std::exception_ptr cause;
         std::size_t returned = size();
-        for (std::size_t member = size(); member-- > 0;) {
-            seat& each = seats_[member];
-            // What a stranded member threw is only an effect of another's leaving.
-            if (!each.stranded && each.error) cause = each.error;
-            if (!each.stranded && !each.error) returned = member;
+        for (std::size_t thread = size(); thread-- > 0;) {
+            mailbox& each = mailboxes_[thread];
+            // What an abandoned thread threw is only an effect of another's leaving.
+            if (!each.abandoned && each.error) cause = each.error;
+            if (!each.abandoned && !each.error) returned = thread;
             each.round = 0;
-            each.stranded = false;
+            each.abandoned = false;
             each.error = nullptr;
         }
         arrivals_.store(0, std::memory_order_relaxed);
         failed_ = false;
 
         if (cause) std::rethrow_exception(cause);
-        fail<std::logic_error>("replica ", replica(returned),
+        fail<std::logic_error>("replica ", first_replica_ + returned,
                                " returned while others waited in a collective: every replica must make "
                                "every call of a loss, reduce and all_reduce, even with an empty shard");
     }
 
 private:
-    static constexpr std::size_t small_team = 32;
+    static constexpr std::size_t few_threads = 32;
 
-    struct alignas(interference_size) letter {
-        const char* collective = nullptr;
-        std::uint64_t type = 0;
-        alignas(std::max_align_t) std::array<std::byte, max_message_size> bytes{};
+    struct alignas(interference_size) slot {
+        collective call{};
+        alignas(std::max_align_t) std::array<std::byte, max_payload> payload{};
     };
 
-    struct seat {
-        // A member is at most one round ahead of another, so two letters save a second barrier a round.
-        std::array<letter, 2> letters;
+    struct mailbox {
+        // A thread is at most one round ahead of another, so double buffering saves a second barrier a round.
+        std::array<slot, 2> slots;
         std::uint64_t round = 0;
-        bool stranded = false;
+        bool abandoned = false;  ///< It waited in a collective that another thread had left.
         std::exception_ptr error;
     };
 
-    void check_types(std::size_t member, std::uint64_t round) const {
-        const letter& mine = seats_[member].letters[round % 2];
-        for (std::size_t other = 0; other < size(); ++other) {
-            const letter& theirs = seats_[other].letters[round % 2];
-            if (theirs.type == mine.type) continue;
-            fail_out_of_step("replica", replica(member), mine.collective, replica(other), theirs.collective);
-        }
-    }
+    std::size_t size() const { return mailboxes_.size(); }
 
-    /// Folds for all members, and completes the round. If that throws, each repeats it to get its own error.
-    void publish(std::invocable auto fold) noexcept {
+    /// Completes the round. If `fold` throws, each thread repeats it to get its own error.
+    void fold_for_all(function_ref<void()> fold, std::span<const std::byte> result) noexcept {
         try {
-            ::new (result_.data()) auto(fold());
+            fold();
+            copy_bytes(result, result_.data());
             has_result_ = true;
         } catch (...) {
             has_result_ = false;
@@ -147,25 +134,18 @@ private:
         ++arrivals_;
     }
 
-    /// False if the arrivals can never reach `complete`.
-    bool await(std::uint64_t complete) {
-        bell_.wait_until([&] { return arrivals_ >= complete || closed_; });
-        // A member may have completed this round and then left.
-        return arrivals_ >= complete;
+    [[noreturn]] static void fail_abandoned(const collective& call) {
+        fail<std::runtime_error>(call.name, " cannot finish, because another replica has left the run");
     }
 
-    [[noreturn]] static void fail_stranded(const char* collective) {
-        fail<std::runtime_error>(collective, " cannot finish, because another replica has left the run");
-    }
-
-    bell bell_;
+    event_count changed_;
     alignas(interference_size) std::atomic<std::uint64_t> arrivals_ = 0;
     std::atomic<bool> closed_ = false;
     std::atomic<bool> failed_ = false;
-    alignas(interference_size) std::vector<seat> seats_;
+    alignas(interference_size) std::vector<mailbox> mailboxes_;
     std::size_t first_replica_;
     bool has_result_ = false;
-    alignas(std::max_align_t) std::array<std::byte, max_message_size> result_{};
+    std::array<std::byte, max_payload> result_{};
 };
 
 }  // namespace xloss::detail

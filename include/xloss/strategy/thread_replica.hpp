@@ -1,70 +1,120 @@
 #pragma once
 
 #include <cstddef>
+#include <span>
 #include <utility>
 
 #include <xloss/array/array.hpp>
-#include <xloss/batch/shard.hpp>
-#include <xloss/strategy/all_reduce.hpp>
-#include <xloss/strategy/peers.hpp>
-#include <xloss/strategy/placement.hpp>
-#include <xloss/strategy/rendezvous.hpp>
-#include <xloss/strategy/replica.hpp>
-#include <xloss/support/isa.hpp>
+#include <xloss/strategy/add_buffers.hpp>
+#include <xloss/strategy/find_overlaps.hpp>
+#include <xloss/strategy/thread_communicator.hpp>
+#include <xloss/support/fail.hpp>
 
 namespace xloss::detail {
 
-/// One thread's handle on a run. `reduce`, `all_reduce` and `sum` are collectives: every replica must call
-/// the same ones in the same order, or the run fails. Each gives the same bits on all replicas.
-template <class Strategy, class Peers>
-class thread_replica : public placement, public reducer<thread_replica<Strategy, Peers>> {
+/// What a thread tells the others of its buffer.
+template <class T>
+struct posted_buffer {
+    footprint memory;
+    T* elements;  ///< contiguous, in an order that all replicas share
+};
+
+/// What the buffers of some replicas have in common, from `replica` on.
+struct common_layout {
+    std::size_t replica;
+    layout first;
+    bool same_strides = true;
+
+    /// Throws unless the shapes are the same.
+    void operator+=(const common_layout& other) {
+        if (other.first.shape != first.shape) {
+            fail("all_reduce: the buffer of replica ", other.replica, " has shape ", other.first.shape,
+                 " and that of replica ", replica, " has ", first.shape);
+        }
+        same_strides &= other.same_strides && other.first.strides == first.strides;
+    }
+};
+
+/// The replica of a strategy whose replicas are threads: a communicator with `all_reduce` for any array.
+/// `Processes` is the type of the strategy's process group.
+template <class Strategy, class Processes>
+class thread_replica final : public thread_communicator {
 public:
     using strategy_type = Strategy;
-
-    thread_replica(const placement& where, rendezvous& meeting, std::size_t member, const Peers& peers)
-        : placement(where), meeting_(meeting), member_(member), peers_(peers) {}
-
-    thread_replica(const thread_replica&) = delete;
-    thread_replica& operator=(const thread_replica&) = delete;
-
-    /// `all_reduce` adds the gradients, so a loss does not scale them.
-    XLOSS_PER_ISA static constexpr double gradient_factor() { return 1; }
-
-    /// Among the replicas of all processes.
-    std::size_t index() const { return first_replica() + member_; }
-
-    /// This replica's contiguous part of the `total` rows that its process holds. It may be empty.
-    xloss::shard shard(std::size_t total) const { return xloss::shard(total, member_, local_count()); }
+    using thread_communicator::thread_communicator;
 
     /// Replaces each replica's `buffer` by the sum of them all. A process adds its own in their order.
     /// Fails, before writing, if their shapes or element types differ or two replicas pass one buffer.
-    template <array Buffer>
+    template <class Buffer>
     void all_reduce(Buffer&& buffer) const {
-        constexpr bool in_place = writable<Buffer>;  // a concept in the assertion would explain itself
-        if constexpr (in_place) {
-            detail::all_reduce(meeting_, member_, peers_, stage_output(std::forward<Buffer>(buffer)));
-        } else {
-            static_assert(in_place,
-                          "all_reduce sums in place, so it cannot take a const array, a temporary or an "
-                          "expression. Pass a variable, or a view of one.");
-        }
-    }
-
-    /// The sum of a small value over the replicas, added with `+=` in their order.
-    template <small_message T>
-    XLOSS_PER_ISA T sum(const T& local) const {
-        const T total = meeting_.gather(member_, collective_name<T>, local, [&] {
-            T terms = meeting_.received<T>(member_, 0);
-            for (std::size_t m = 1; m < local_count(); ++m) terms += meeting_.received<T>(member_, m);
-            return terms;
-        });
-        return sum_with_peers(meeting_, member_, peers_, collective_name<T>, total);
+        // A concept in an assertion would add its own explanation to the error.
+        constexpr bool is_array = array<Buffer>, in_place = writable<Buffer>;
+        static_assert(is_array,
+                      "all_reduce takes an array, such as a vector, a span or an xtensor container. For one "
+                      "value, write replica.sum(value), and for a share, replica.reduce(share).");
+        static_assert(in_place || !is_array,
+                      "all_reduce sums in place, so it cannot take a const array, a temporary or an "
+                      "expression. Pass a variable, or a view of one.");
+        if constexpr (in_place) all_reduce_staged(stage_output(std::forward<Buffer>(buffer)));
     }
 
 private:
-    rendezvous& meeting_;
-    std::size_t member_;
-    const Peers& peers_;
+    /// Each thread sums one stretch of the elements and writes it to all buffers, so all get the same bits.
+    /// With several processes the sum goes to the first buffer, is added to theirs, and is copied from there.
+    template <class T>
+    void all_reduce_staged(staged<T> mine) const {
+        const collective call{"all_reduce", type_id<posted_buffer<T>>};
+        const std::size_t threads = local_count(), size = mine.shape().count();
+        posted_buffer<T> own{mine.footprint(), static_cast<T*>(const_cast<void*>(mine.footprint().origin))};
+
+        common_layout common{};
+        const auto bytes = std::as_writable_bytes(std::span(&common, 1));
+        post(call, own, bytes, [&] {
+            common =
+                check_buffers([&](std::size_t t) -> auto& { return posted<posted_buffer<T>>(t).memory; });
+        });
+        sum_over_hosts(call, bytes, add_values<common_layout>);
+        if (size == 0) return;
+
+        // Dense buffers that are laid out alike, column-major ones too, are summed where they lie.
+        const bool in_place = common.same_strides && is_dense(common.first);
+        if (!in_place) own.elements = mine.as_matrix(mine.shape().rank()).data;
+        if (!in_place || hosts() > 1) post(call, own);
+
+        const auto buffer = [&](std::size_t t) { return posted<posted_buffer<T>>(t).elements; };
+        const auto add = [&](std::size_t sources, std::size_t targets) {
+            if (threads > 1)
+                buffer_sum<T, decltype(buffer)>{buffer, sources, targets}.add(size, local_index(), threads);
+            post(call, own);
+        };
+        if (hosts() == 1) {
+            add(threads, threads);
+        } else if constexpr (!std::same_as<Processes, single_process>) {
+            add(threads, 1);
+            if (local_index() == 0)
+                static_cast<const Processes&>(processes()).all_reduce(std::span(own.elements, size));
+            post(call, own);
+            add(1, threads);
+        }
+        mine.commit();
+    }
+
+    /// Throws unless the threads' buffers have one shape and no element in common. All reach the same
+    /// verdict.
+    common_layout check_buffers(function_ref<const footprint&(std::size_t)> memory) const {
+        const std::size_t first = first_replica();
+        common_layout common{first, memory(0).layout};
+        for (std::size_t t = 0; t < local_count(); ++t) {
+            common += {first + t, memory(t).layout};
+            if (overlaps_itself(memory(t)))
+                fail("all_reduce: the buffer of replica ", first + t, " repeats an element");
+        }
+        find_overlaps(local_count(), memory, [&](std::size_t a, std::size_t b) {
+            fail("all_reduce: replicas ", first + a, " and ", first + b,
+                 " passed the same memory; each needs its own buffer");
+        });
+        return common;
+    }
 };
 
 }  // namespace xloss::detail

@@ -18,9 +18,8 @@
 #include <xloss/batch/topology.hpp>
 #include <xloss/loss/place.hpp>
 #include <xloss/storage/damaged_file.hpp>
-#include <xloss/strategy/local_replicas.hpp>
 #include <xloss/strategy/one_device.hpp>
-#include <xloss/strategy/peers.hpp>
+#include <xloss/strategy/thread_strategy.hpp>
 
 namespace xloss {
 
@@ -116,13 +115,13 @@ public:
     /// The only process.
     processes() = default;
 
-    template <has_peers Peers>
-    explicit processes(const Peers* peers)
+    explicit processes(const process_group* peers)
         : index_(peers->index()),
           count_(peers->count()),
-          join_([peers](ballot mine) { return peers->sum("the estimator's vote", mine); }),
-          broadcast_(std::bind_front(&Peers::broadcast, peers)),
-          exchange_(std::bind_front(&Peers::exchange, peers)) {}
+          join_([peers](ballot mine) { return peers->sum(mine, "the estimator's vote"); }),
+          broadcast_(
+              [peers](std::span<std::byte> bytes, std::size_t root) { peers->broadcast(bytes, root); }),
+          exchange_(std::bind_front(&process_group::exchange, peers)) {}
 
     std::size_t index() const { return index_; }
     std::size_t count() const { return count_; }
@@ -209,15 +208,15 @@ private:
 };
 
 /// The replica of `one_device`.
-struct sole_replica : placement, alone {
-    constexpr sole_replica() : placement(1) {}
+struct sole_replica : topology, alone {
+    static constexpr std::size_t count() { return 1; }
     static constexpr std::size_t index() { return 0; }
 };
 
 /// A strategy whose replicas an estimator can drive.
 template <class Strategy>
 concept drivable =
-    std::same_as<Strategy, strategy::one_device> || std::derived_from<Strategy, local_replicas>;
+    std::same_as<Strategy, strategy::one_device> || std::derived_from<Strategy, thread_strategy>;
 
 template <class Strategy>
 concept spans_processes = requires(Strategy& replicas) {

@@ -25,22 +25,23 @@ inline void spin_pause() {
 #endif
 }
 
-/// Lets threads wait for a condition on sequentially consistent atomics. Whoever makes it true then rings.
-class alignas(interference_size) bell {
+/// An event count: it lets threads wait for a condition on sequentially consistent atomics. Whoever makes the
+/// condition true calls `notify_all`, which takes no lock unless a thread is asleep.
+class alignas(interference_size) event_count {
 public:
-    ~bell() {
+    ~event_count() {
         // A condition variable's destructor waits for its sleepers, which a forked child does not have.
         if (process_.in_child()) std::construct_at(&wake_);
     }
 
     /// Spins, which is quickest when each thread has a core; then yields, which is quickest when threads
-    /// outnumber cores; then sleeps. After a `fork` nobody is left to ring, so the child gives up instead.
+    /// outnumber cores; then sleeps. In a forked child no thread is left to notify, so it returns instead.
     XLOSS_PER_ISA void wait_until(std::predicate auto ready) {
         for (int spin = 0; spin < spins; ++spin) {
             if (ready()) return;
             spin_pause();
         }
-        for (const auto bedtime = clock::now() + yield_time; clock::now() < bedtime;) {
+        for (const auto deadline = clock::now() + yield_time; clock::now() < deadline;) {
             if (ready()) return;
             std::this_thread::yield();
         }
@@ -51,9 +52,9 @@ public:
         --sleepers_;
     }
 
-    void ring() {
+    void notify_all() {
         if (sleepers_ == 0 || process_.in_child()) return;
-        // A sleeper holds the mutex from its last look at the condition until it is asleep.
+        // A sleeper holds the mutex from its last test of the condition until it is asleep.
         { const std::lock_guard lock(mutex_); }
         wake_.notify_all();
     }
