@@ -6,7 +6,6 @@
 #include <cfenv>
 #include <cstddef>
 #include <cstdint>
-#include <optional>
 #include <system_error>
 #include <vector>
 
@@ -76,14 +75,14 @@ private:
             if (!job_ || posted_ != turn) return;  // The pool has stopped, or this is a forked child.
             // Rounding and flushing to zero are per thread, and they change a row's bits.
             std::fesetenv(&environment_);
-            (*job_)(thread);
+            job_(thread);
             if (++done_ == turn * workers_.size()) finish_.notify_all();
         }
     }
 
     void stop() {
         if (inherited()) return;
-        job_.reset();
+        job_ = {};
         post();
         for (const worker& each : workers_) pthread_join(each.handle, nullptr);
     }
@@ -91,7 +90,7 @@ private:
     event_count start_;
     event_count finish_;
     alignas(interference_size) std::atomic<std::uint64_t> posted_ = 0;
-    std::optional<function_ref<void(std::size_t)>> job_;
+    function_ref<void(std::size_t)> job_;
     std::fenv_t environment_{};
     alignas(interference_size) std::atomic<std::uint64_t> done_ = 0;
     std::vector<worker> workers_;
