@@ -6,7 +6,7 @@
 #include <tuple>
 #include <type_traits>
 
-#include <xloss/cuda/job.hpp>
+#include <xloss/cuda/device/operands.hpp>
 #include <xloss/loss/arguments.hpp>
 
 // From staged arguments to a job. Only their addresses are used: the host never reads an element.
@@ -70,25 +70,25 @@ auto make_job(const geometry& batch, mp::mp_list<Inputs...> /*inputs*/, const St
         fail("a call on a GPU takes at most ", max_extent, " rows or columns, and this has ", batch.rows,
              " rows of ", batch.width);
     }
-    job<staged_element<key::weight, Staged...>, staged_element<key::mask, Staged...>,
-        staged_element<key::class_weight, Staged...>, staged_element<key::out, Staged...>,
-        port_for<Types, Inputs>...>
+    operands<staged_element<key::weight, Staged...>, staged_element<key::mask, Staged...>,
+             staged_element<key::class_weight, Staged...>, staged_element<key::out, Staged...>,
+             port_for<Types, Inputs>...>
         call{};
     const std::size_t leading = batch.leading.rank();
     const auto bind_port = [&]<class Input>(std::type_identity<Input>) {
         auto& input = get<static_cast<int>(mp::mp_find<mp::mp_list<Inputs...>, Input>::value)>(call.ports);
         bind<Input>(input.values, leading, args...);
-        bind<typename Types::template gradient_key<Input>>(input.slopes, leading, args...);
-        if constexpr (decltype(input.slopes)::given)
-            call.in_place |= static_cast<const void*>(input.values.data) == input.slopes.data;
+        bind<typename Types::template gradient_key<Input>>(input.gradients, leading, args...);
+        if constexpr (decltype(input.gradients)::given)
+            call.in_place |= static_cast<const void*>(input.values.data) == input.gradients.data;
     };
     (bind_port(std::type_identity<Inputs>{}), ...);
     bind<key::weight>(call.weights, leading, args...);
-    bind<key::mask>(call.marks, leading, args...);
+    bind<key::mask>(call.mask, leading, args...);
     bind<key::class_weight>(call.class_weights, 1, args...);
-    bind<key::out>(call.values, leading, args...);
+    bind<key::out>(call.losses, leading, args...);
     call.weights.repeat = repeat_of<key::weight>(batch, args...);
-    call.marks.repeat = repeat_of<key::mask>(batch, args...);
+    call.mask.repeat = repeat_of<key::mask>(batch, args...);
 
     const auto ignored = optional_value<key::ignore_label, std::int64_t>(args...);
     call.ignores = ignored.has_value();

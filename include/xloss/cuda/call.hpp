@@ -5,9 +5,9 @@
 #include <type_traits>
 
 #include <xloss/cuda/bind.hpp>
-#include <xloss/cuda/exchange.hpp>
 #include <xloss/cuda/future.hpp>
 #include <xloss/cuda/launch.hpp>
+#include <xloss/cuda/replicas.hpp>
 #include <xloss/cuda/signature.hpp>
 #include <xloss/loss/loss.hpp>
 
@@ -29,9 +29,9 @@ normaliser normaliser_for(const accounting& terms, const geometry& batch, const 
 }
 
 /// Enqueues what a replica's rows need before their loss, and tells the loss's kernel where its divisor is.
-template <class Needs, class Job, class Replica>
-division divide(const Job& call, const accounting& terms, const normaliser& step, const Replica& replica,
-                const queue_state& on) {
+template <class Needs, class Operands, class Replica>
+divisor_source divide(const Operands& call, const accounting& terms, const normaliser& step,
+                      const Replica& replica, const queue_state& on) {
     const double factor = terms.grad_scale * replica.gradient_factor();
     if constexpr (Needs::device_counts) launch_count(call, terms.by == divisor::weight, on);
     if constexpr (!Needs::device_divides) {
@@ -49,7 +49,7 @@ division divide(const Job& call, const accounting& terms, const normaliser& step
 template <class Reduction, class F, class Place, class... Staged>
 auto call_staged(const F& row_loss, Place& where, std::span<cuda::queue> queues, Staged... args) {
     using types = device_types<F, Staged...>;
-    using lines = listed<typename types::program>;
+    using lines = serialised<typename types::program>;
     using needs = counting<Reduction, std::remove_const_t<Place>, Staged...>;
     using result =
         std::conditional_t<one_of<Reduction, reduction::NONE>, void,
@@ -73,7 +73,7 @@ auto call_staged(const F& row_loss, Place& where, std::span<cuda::queue> queues,
             auto call = whole;
             call.begin = static_cast<unsigned>(mine.begin() * batch.rows_per_entry());
             call.end = static_cast<unsigned>(mine.end() * batch.rows_per_entry());
-            const division by = divide<needs>(call, terms, step, replica, state_of(q));
+            const divisor_source by = divide<needs>(call, terms, step, replica, state_of(q));
             launch_loss(typename lines::type{}, call, row_loss.numbers, by, state_of(q));
         };
         if constexpr (shards<Place>) {

@@ -42,11 +42,11 @@ public:
         exact_accumulator counted;
         normaliser step = call_.step;
         for (cuda::queue& q : queues_) {
-            const report found = download(state_of(q));
-            if (const auto bad = found.result.latest().first_fault()) raise(*bad);
+            const call_results found = download(state_of(q));
+            if (const auto bad = found.result.latest().first_error()) raise(*bad);
             found.result.latest().add_to(part.sum);
             found.count.latest().add_to(counted);
-            step.divisor = std::bit_cast<double>(found.result.latest().marks[page::divisor]);
+            step.divisor = std::bit_cast<double>(found.result.latest().maxima[binned_accumulator::divisor]);
         }
         part.counted = call_.counted_on_device ? counted.value() : static_cast<double>(call_.batch.rows);
         part.rows = call_.batch.rows;
@@ -63,25 +63,25 @@ private:
     }
 
     /// Through the first queue's stream, which the others have joined.
-    report download(const queue_state& source) const {
+    call_results download(const queue_state& source) const {
         const queue_state& first = state_of(queues_.front());
         const device_scope here(first.device);
-        report copy;
+        call_results copy;
         check(cudaMemcpyAsync(&copy, &source.memory->own, sizeof copy, cudaMemcpyDefault, first.stream),
               "reading a result");
         check(cudaStreamSynchronize(first.stream), "waiting for a result");
         return copy;
     }
 
-    [[noreturn]] void raise(const fault& bad) const {
+    [[noreturn]] void raise(const input_error& bad) const {
         const row_of row{call_.batch, bad.row};
         const char* const input = call_.inputs[bad.input].name;
         const float number = std::bit_cast<float>(static_cast<std::uint32_t>(bad.bits));
         switch (bad.what) {
-            case fault::cause::class_weight: fail_class_weight(number, bad.row);
-            case fault::cause::weight: fail_weight("weight", number, row);
-            case fault::cause::product: fail_weight("weight times class_weight", number, row);
-            case fault::cause::label:
+            case input_error::cause::class_weight: fail_class_weight(number, bad.row);
+            case input_error::cause::weight: fail_weight("weight", number, row);
+            case input_error::cause::product: fail_weight("weight times class_weight", number, row);
+            case input_error::cause::label:
                 fail_label(input, std::to_string(static_cast<std::int64_t>(bad.bits)), row);
             default: fail_probability(input, number, row);
         }

@@ -5,12 +5,11 @@
 #include <cstddef>
 #include <type_traits>
 
-#include <xloss/cuda/hardware.hpp>
-#include <xloss/cuda/kernel.hpp>
-#include <xloss/cuda/listing.hpp>
+#include <xloss/cuda/device/kernel.hpp>
+#include <xloss/cuda/program.hpp>
 #include <xloss/cuda/queue.hpp>
 
-// From a job to kernels on a stream. The queue's device must be current.
+// Enqueues kernels on a stream. The queue's device must be current.
 
 namespace xloss::detail::gpu {
 
@@ -21,8 +20,8 @@ inline constexpr unsigned shared_reserve = 16 * 1024;
 inline constexpr unsigned shared_default = 48 * 1024;
 
 /// Asks what a kernel can do on a device, and lets it use all the shared memory there is.
-template <class Orders>
-capacity open_up(void (*kernel)(Orders), int device) {
+template <class Parameters>
+device_limits raise_shared_limit(void (*kernel)(Parameters), int device) {
     cudaFuncAttributes compiled_for;
     int most = 0;
     check(cudaFuncGetAttributes(&compiled_for, kernel), "loading a kernel");
@@ -38,62 +37,64 @@ capacity open_up(void (*kernel)(Orders), int device) {
 }
 
 /// Launches a loss's kernel. With no rows it still runs, to leave an empty result.
-template <class Orders>
-void launch_rows(void (*kernel)(Orders), const Orders& given, const queue_state& on) {
-    const formation& form = given.form;
-    const unsigned tile_bytes = given.map.bytes, rows = given.call.end - given.call.begin;
-    const bool shared_row = form.warps > 1;
+template <class Parameters>
+void launch_rows(void (*kernel)(Parameters), const Parameters& given, const queue_state& on) {
+    const launch_config& config = given.config;
+    const unsigned tile_bytes = given.layout.bytes, rows = given.call.end - given.call.begin;
+    const bool shared_row = config.warps > 1;
     constexpr unsigned modest = shared_default - shared_reserve;
     const unsigned warps =
-        shared_row ? form.warps : std::clamp(2 * modest / std::max(tile_bytes, 1U), 1U, block_warps);
-    const unsigned groups = std::max(ceil_div(rows, shared_row ? 1 : warps * form.rows_per_warp()), 1U);
+        shared_row ? config.warps : std::clamp(2 * modest / std::max(tile_bytes, 1U), 1U, block_warps);
+    const unsigned groups = std::max(ceil_div(rows, shared_row ? 1 : warps * config.rows_per_warp()), 1U);
     const unsigned turns = ceil_div(groups, max_grid_height);
 
     cudaLaunchAttribute cluster{};
     cluster.id = cudaLaunchAttributeClusterDimension;
-    cluster.val.clusterDim = {form.blocks, 1, 1};
-    const cudaLaunchConfig_t config{.gridDim = {form.blocks, ceil_div(groups, turns)},
+    cluster.val.clusterDim = {config.blocks, 1, 1};
+    const cudaLaunchConfig_t launch{.gridDim = {config.blocks, ceil_div(groups, turns)},
                                     .blockDim = {warps * warp_size},
                                     .dynamicSmemBytes = warps * tile_bytes,
                                     .stream = on.stream,
                                     .attrs = &cluster,
-                                    .numAttrs = form.blocks > 1 ? 1U : 0U};
-    if (config.dynamicSmemBytes > modest) open_up(kernel, on.device);
-    check(cudaLaunchKernelEx(&config, kernel, given), "launching a loss");
+                                    .numAttrs = config.blocks > 1 ? 1U : 0U};
+    if (launch.dynamicSmemBytes > modest) raise_shared_limit(kernel, on.device);
+    check(cudaLaunchKernelEx(&launch, kernel, given), "launching a loss");
 }
 
-/// Enqueues a program on a job. The result goes to the queue's ledger.
-template <class Outputs, class Literals, line... Lines, class Job, std::size_t Parameters>
-void launch_loss(listing<Outputs, Literals, Lines...> /*program*/, const Job& call,
-                 const std::array<double, Parameters>& parameters, const division& by, queue_state& on) {
-    // The listing is spelt afresh, or nvcc would name the kernel after the alias that it came by, formula and
-    // all.
-    const auto kernel_for = []<class Team>(std::type_identity<Team> /*team*/) {
-        return &run_rows<listing<Outputs, Literals, Lines...>, Team, Job, Parameters>;
+/// Enqueues a program's kernel, whose result goes to the queue's buffer.
+template <class Outputs, class Literals, encoded... Code, class Operands, std::size_t Numbers>
+void launch_loss(device_program<Outputs, Literals, Code...> /*program*/, const Operands& call,
+                 const std::array<double, Numbers>& parameters, const divisor_source& by, queue_state& on) {
+    // The program's type is spelt afresh, or nvcc would name the kernel after the alias that it came by,
+    // formula and all.
+    const auto kernel_for = []<class Threads>(std::type_identity<Threads> /*threads*/) {
+        return &run_rows<device_program<Outputs, Literals, Code...>, Threads, Operands, Numbers>;
     };
-    const auto wide = kernel_for(std::type_identity<wide_team>{});
-    const formation form(call.width, Job::column_bytes, [&] { return open_up(wide, on.device); });
+    const auto wide = kernel_for(std::type_identity<multiwarp>{});
+    const launch_config config(call.width, Operands::column_bytes,
+                               [&] { return raise_shared_limit(wide, on.device); });
 
-    orders<Job, Parameters> given{call, form, {form, Job::tile_sizes}, {}, &on.memory->own.result, by};
-    std::transform(parameters.begin(), parameters.end(), given.parameters,
+    kernel_parameters<Operands, Numbers> given{
+        call, config, {config, Operands::tile_sizes}, {}, &on.memory->own.result, by};
+    std::transform(parameters.begin(), parameters.end(), given.numbers,
                    [](double x) { return static_cast<float>(x); });
-    const auto kernel = form.lanes == warp_size ? wide
-                        : form.lanes > 1        ? kernel_for(std::type_identity<narrow_team<false>>{})
-                                                : kernel_for(std::type_identity<narrow_team<true>>{});
+    const auto kernel = config.lanes == warp_size ? wide
+                        : config.lanes > 1        ? kernel_for(std::type_identity<subwarp<false>>{})
+                                                  : kernel_for(std::type_identity<subwarp<true>>{});
     ++on.calls;
     launch_rows(kernel, given, on);
 }
 
-/// Enqueues the count of a job's rows or weights, into the queue's `count`.
-template <class Job>
-void launch_count(const Job& call, bool by_weight, const queue_state& on) {
+/// Enqueues the count of a call's rows or weights, into the queue's `count`.
+template <class Operands>
+void launch_count(const Operands& call, bool by_weight, const queue_state& on) {
     constexpr unsigned threads = 256;
     const unsigned blocks = std::clamp(ceil_div(call.end - call.begin, threads), 1U, 512U);
-    cudaLaunchConfig_t config{};
-    config.gridDim = blocks;
-    config.blockDim = threads;
-    config.stream = on.stream;
-    check(cudaLaunchKernelEx(&config, count_rows<Job>, call, by_weight, &on.memory->own.count),
+    cudaLaunchConfig_t launch{};
+    launch.gridDim = blocks;
+    launch.blockDim = threads;
+    launch.stream = on.stream;
+    check(cudaLaunchKernelEx(&launch, count_rows<Operands>, call, by_weight, &on.memory->own.count),
           "launching a count");
 }
 

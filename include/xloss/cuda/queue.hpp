@@ -4,28 +4,55 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <stdexcept>
 #include <type_traits>
 
-#include <xloss/cuda/ledger.hpp>
-#include <xloss/cuda/runtime.hpp>
+#include <cuda_runtime.h>
+
+#include <xloss/cuda/device/result.hpp>
 #include <xloss/formula/argument.hpp>
+#include <xloss/support/fail.hpp>
 
 namespace xloss {
 
 namespace detail::gpu {
 
+/// Throws `std::runtime_error` if a call of the CUDA runtime failed.
+inline void check(cudaError_t status, const char* doing) {
+    if (status == cudaSuccess) return;
+    cudaGetLastError();  // or the caller's next check would report it again
+    fail<std::runtime_error>("CUDA failed while ", doing, ": ", cudaGetErrorString(status));
+}
+
+/// Makes a device current for as long as it lives.
+class device_scope {
+public:
+    explicit device_scope(int device) : device_(device) {
+        check(cudaGetDevice(&before_), "asking for the current device");
+        if (before_ != device_) check(cudaSetDevice(device_), "selecting a device");
+    }
+    ~device_scope() {
+        if (before_ != device_) cudaSetDevice(before_);
+    }
+    device_scope(const device_scope&) = delete;
+    device_scope& operator=(const device_scope&) = delete;
+
+private:
+    int device_, before_ = 0;
+};
+
 inline constexpr std::size_t max_replicas = 64;
 
 /// What a call leaves for the host to read.
-struct report {
-    ledger result;
-    ledger count;  ///< this replica's part of the divisor
+struct call_results {
+    result_buffer result;
+    result_buffer count;  ///< this replica's part of the divisor
 };
 
 /// The device memory of a queue.
 struct workspace {
-    report own;
-    ledger counts[max_replicas];  ///< a copy of each replica's
+    call_results own;
+    result_buffer counts[max_replicas];  ///< a copy of each replica's
 };
 
 template <auto Destroy>
@@ -36,7 +63,6 @@ struct destroy_with {
 template <class Handle, auto Destroy>
 using owned = std::unique_ptr<std::remove_pointer_t<Handle>, destroy_with<Destroy>>;
 
-/// What a queue is made of.
 struct queue_state {
     int device = 0;
     cudaStream_t stream = nullptr;
@@ -45,13 +71,13 @@ struct queue_state {
     owned<workspace*, cudaFree> memory;
     std::atomic<std::uint64_t> calls = 0;
 
-    /// Marks all that the stream holds so far.
-    void signal() const {
+    /// Records the event after all the work that the stream has so far.
+    void record() const {
         const device_scope here(device);
         check(cudaEventRecord(event.get(), stream), "recording an event");
     }
 
-    /// Holds the stream, and not the host, until `other` has passed its latest `signal`.
+    /// Makes the stream, and not the host, wait for the event that `other` last recorded.
     void await(const queue_state& other) const {
         const device_scope here(device);
         check(cudaStreamWaitEvent(stream, other.event.get()), "waiting for another replica's stream");

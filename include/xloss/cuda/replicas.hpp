@@ -28,7 +28,7 @@ template <class Replica>
 roster meet(const Replica& replica, const queue_state& mine) {
     roster own;
     own.queues[replica.index()] = &mine;
-    mine.signal();
+    mine.record();
     const roster all = replica.sum(own);
     for (std::size_t other = 0; other < replica.count(); ++other) {
         if (other == replica.index()) continue;
@@ -48,7 +48,7 @@ void exchange_counts(const Replica& replica, const queue_state& mine) {
     const roster all = meet(replica, mine);
     for (std::size_t other = 0; other < replica.count(); ++other) {
         check(cudaMemcpyAsync(&mine.memory->counts[other], &all.queues[other]->memory->own.count,
-                              sizeof(ledger), cudaMemcpyDefault, mine.stream),
+                              sizeof(result_buffer), cudaMemcpyDefault, mine.stream),
               "copying a replica's count");
     }
     meet(replica, mine);  // no count is overwritten until all have copied it
@@ -63,11 +63,11 @@ void run_joined(strategy::mirrored& replicas, std::span<cuda::queue> queues, Ste
              " replicas: each needs its own");
     }
     const queue_state& first = state_of(queues.front());
-    first.signal();
+    first.record();
     for (cuda::queue& other : queues.subspan(1)) state_of(other).await(first);
     replicas.run([&](auto& replica) { step(replica, queues[replica.index()]); });
     for (cuda::queue& other : queues.subspan(1)) {
-        state_of(other).signal();
+        state_of(other).record();
         first.await(state_of(other));
     }
 }

@@ -5,10 +5,9 @@
 #include <type_traits>
 #include <utility>
 
-#include <xloss/cuda/ledger.hpp>
-#include <xloss/cuda/scalar.hpp>
+#include <xloss/cuda/device/scalar.hpp>
 
-// What kernels are called with. None of it depends on the formula.
+// A call's arrays, as a kernel sees them. Nothing here depends on the formula.
 
 namespace xloss::detail::gpu {
 
@@ -35,7 +34,7 @@ template <class S>
 struct repeated : strided<S> {
     unsigned repeat = 1;
 
-    XLOSS_DEVICE auto serving(unsigned row) const { return *(*this)[repeat == 1 ? row : row / repeat]; }
+    XLOSS_DEVICE auto of_row(unsigned row) const { return *(*this)[repeat == 1 ? row : row / repeat]; }
 };
 
 /// An input of the formula, and its gradient.
@@ -50,17 +49,17 @@ struct port {
     static constexpr unsigned tile_size = per_element ? sizeof(Element) : 0;
 
     strided<const Element> values;
-    strided<Gradient> slopes;
+    strided<Gradient> gradients;
 
-    XLOSS_DEVICE void write(unsigned row, unsigned column, scalar slope) const {
-        Gradient* const target = slopes[row] + column;
-        *target = narrow<Gradient>((Adds ? scalar(widen(*target)) + slope : slope).value);
+    XLOSS_DEVICE void write(unsigned row, unsigned column, scalar value) const {
+        Gradient* const target = gradients[row] + column;
+        *target = narrow<Gradient>((Adds ? scalar(widen(*target)) + value : value).value);
     }
 };
 
 /// The rows [begin, end) of a call whose shapes have been checked.
 template <class Weight, class Mask, class ClassWeight, class Out, class... Ports>
-struct job {
+struct operands {
     static constexpr int input_count = sizeof...(Ports);
     using all_inputs = std::make_integer_sequence<int, input_count>;
 
@@ -83,9 +82,9 @@ struct job {
 
     port_cells<all_inputs> ports;
     repeated<const Weight> weights;
-    repeated<const Mask> marks;
+    repeated<const Mask> mask;
     strided<const ClassWeight> class_weights;
-    strided<Out> values;  ///< takes the rows' losses, which are otherwise added up
+    strided<Out> losses;  ///< takes the rows' losses, which are otherwise added up
 
     std::int64_t ignored_label;
     bool ignores;
@@ -98,20 +97,6 @@ struct job {
     template <class F>
     XLOSS_DEVICE void each_port(F&& f) const {
         each(all_inputs{}, [&]<int Input>(index<Input> input) { f(input, get<Input>(ports)); });
-    }
-};
-
-/// What a loss is divided by: the total of `counts` if there are any, and otherwise a number that the host
-/// knew.
-struct division {
-    double grad_scale = 1;
-    double known = 1;
-    float known_scale = 1;
-    const ledger* counts = nullptr;
-    unsigned replicas = 0;
-
-    static XLOSS_PORTABLE float scale(double factor, double by) {
-        return by == 0 ? 0 : static_cast<float>(factor / by);
     }
 };
 

@@ -6,16 +6,16 @@
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 
-#include <xloss/cuda/hardware.hpp>
+#include <xloss/cuda/device/ptx.hpp>
 #include <xloss/program/evaluate.hpp>
 #include <xloss/support/half.hpp>
 
 namespace xloss::detail::gpu {
 
-/// The value that one thread computes with: the opcodes on a float.
+/// The number that a thread computes with: a float with the program's opcodes.
 ///
-/// The compiler fuses none of its operators. It would do so in a kernel that uses a product once and not in
-/// one that uses it twice, and then asking for a gradient would change the value.
+/// Its operators are intrinsics that nvcc never contracts into a fused multiply-add. It would contract a
+/// product that has one use and not one that has two, so asking for a gradient would change the value.
 struct scalar {
     using value_type = float;
     using mask = bool;
@@ -57,19 +57,20 @@ struct scalar {
         return scalar(__fmaf_rn(a.value, b.value, c.value));
     }
 
-    /// The rounding error of the sum, by Dekker's Fast2Sum, enters through the derivative.
+    /// log(a + b), corrected to first order for the sum's rounding error, which Dekker's Fast2Sum finds.
     friend XLOSS_DEVICE scalar log_sum(scalar a, scalar b) {
         const scalar sum = a + b, rounded = log(sum);
         const scalar error = smaller(a, b) - (sum - larger(a, b));
         return select(isfinite(rounded.value), rounded + error / sum, rounded);
     }
 
-    /// Two instructions, within 2.5 + 1.2 |x| ulp: the error grows only as the result vanishes beside 1.
+    /// e^x for x <= 0 in two instructions, within 2.5 + 1.2 |x| ulp. The error is large only in results that
+    /// are negligible beside 1.
     friend XLOSS_DEVICE scalar exp_nonpositive(scalar x) {
         return scalar(exp2_approximate((x * scalar(std::numbers::log2e_v<float>)).value));
     }
 
-    /// x + x^2 P(x), within 2 ulp.
+    /// log(1 + x) on [0, 1] as x + x^2 P(x), by Horner's rule. Within 2 ulp.
     friend XLOSS_DEVICE scalar log1p_unit(scalar x) {
         constexpr float fit[] = {-0.499996483f, 0.33321321f,   -0.248571515f,  0.191536069f,
                                  -0.137537003f, 0.0792033151f, -0.0300650392f, 0.00536463596f};
@@ -82,7 +83,7 @@ struct scalar {
 
 using detail::execute;
 
-/// A running peak is never NaN, so one instruction does for the general comparison and choice.
+/// A running maximum is never NaN, so one instruction replaces the general comparison and select.
 template <op Code>
 requires(Code == op::nanmax) XLOSS_DEVICE scalar execute(const scalar& total, const scalar& more) {
     return scalar(fmaxf(total.value, more.value));
@@ -100,8 +101,7 @@ XLOSS_DEVICE float widen(S stored) {
     }
 }
 
-/// A float as it is stored, rounded to nearest even. Halves are converted as a pair, which is the faster
-/// form.
+/// A float as it is stored, rounded to nearest even. The instruction for a pair of halves is the faster.
 template <class S>
 XLOSS_DEVICE S narrow(float x) {
     if constexpr (std::same_as<S, float16>) {
