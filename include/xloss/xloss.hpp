@@ -9,7 +9,8 @@
 #include <xloss/formula/formula.hpp>
 #include <xloss/loss/place.hpp>
 
-#include <xloss/batch/batch.hpp>
+#include <xloss/batch/plan.hpp>
+#include <xloss/batch/stream.hpp>
 #include <xloss/catalogue/catalogue.hpp>
 #include <xloss/loss/check_gradient.hpp>
 #include <xloss/loss/explain.hpp>

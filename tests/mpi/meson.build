@@ -44,7 +44,7 @@ foreach scenario, pattern : {
   'other_collective': 'rank 1 is in reduce',
   'other_type': 'all_reduce of another type',
   'other_size': 'replica 2 has shape \\[0\\] and that of replica 0 has \\[4\\]',
-  'no_threads': 'caught: .*at least 1 replica, not 0',
+  'no_threads': 'caught: .*replicas is 0, but it must be at least 1',
   'single_thread': 'caught: .*MPI_THREAD_FUNNELED',
 }
   test('MPI failure ' + scenario, check, args: ['ends_with', pattern, failures_path, scenario], kwargs: job)

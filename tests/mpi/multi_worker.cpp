@@ -165,7 +165,8 @@ TEST_CASE("a strategy keeps to its communicator, and out of the program's messag
 
 TEST_CASE("multi_worker needs a communicator and a thread") {
     CHECK_THROWS_WITH(multi_worker{MPI_COMM_NULL}, Catch::Contains("intracommunicator"));
-    CHECK_THROWS_WITH(multi_worker(MPI_COMM_WORLD, 0), Catch::Contains("at least 1 replica, not 0"));
+    CHECK_THROWS_WITH(multi_worker(MPI_COMM_WORLD, 0),
+                      Catch::Contains("replicas is 0, but it must be at least 1"));
     [](auto threads) {
         // Only where a communicator is an integer, as in MPICH, does this mistake compile.
         if constexpr (std::is_constructible_v<multi_worker, decltype(threads)>)

@@ -59,8 +59,8 @@ TEST_CASE("replicas are persistent threads, and the caller is the first") {
 }
 
 TEST_CASE("mirrored needs a replica") {
-    CHECK_THROWS_WITH(mirrored{0}, Contains("at least 1 replica, not 0"));
-    CHECK_THROWS_WITH(mirrored{-1}, Contains("not -1"));
+    CHECK_THROWS_WITH(mirrored{0}, Contains("replicas is 0, but it must be at least 1"));
+    CHECK_THROWS_WITH(mirrored{-1}, Contains("replicas is -1"));
 }
 
 TEST_CASE("each replica gets its own shard") {

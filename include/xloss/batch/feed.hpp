@@ -10,14 +10,15 @@
 #include <xloss/batch/topology.hpp>
 
 namespace xloss {
-namespace detail {
-struct feeds;
-}
 
 /// What an input function is told: which host or replica it loads for, and how much.
 template <class Size>
 class feed {
 public:
+    /// Programs get their feeds from `per_host`, `per_replica` and `feed_for`.
+    constexpr feed(global_batch_size global, const topology& where, std::size_t replica)
+        : global_(global), where_(where), replica_(replica) {}
+
     /// This feed's part of a full batch. With fewer entries than replicas it may be 0.
     constexpr Size batch_size() const { return Size(shard(global_.entries()).size()); }
     constexpr global_batch_size global_size() const { return global_; }
@@ -33,10 +34,6 @@ public:
 
 private:
     static constexpr bool per_host = std::same_as<Size, host_batch_size>;
-
-    friend detail::feeds;
-    constexpr feed(global_batch_size global, const topology& where, std::size_t replica)
-        : global_(global), where_(where), replica_(replica) {}
 
     global_batch_size global_;
     topology where_;
@@ -54,13 +51,6 @@ concept topology_source = std::constructible_from<topology, const Where&>;
 template <class Input, class Feed>
 concept input_for = requires(Input& input, const Feed& given) {
     input(given);
-};
-
-struct feeds {
-    template <class Feed>
-    static constexpr Feed make(global_batch_size global, const topology& where, std::size_t replica = 0) {
-        return {global, where, replica};
-    }
 };
 
 template <class Feed, class Where, class Input>
@@ -81,7 +71,7 @@ constexpr bool can_feed() {
 template <detail::topology_source Where, class Input>
 auto per_host(global_batch_size global, const Where& where, Input&& input) {
     if constexpr (detail::can_feed<host_feed, Where, Input>()) {
-        const auto given = detail::feeds::make<host_feed>(global, where);
+        const host_feed given(global, where, 0);
         return input(given);
     }
 }
@@ -93,7 +83,7 @@ auto per_replica(global_batch_size global, const Where& where, Input&& input) {
     if constexpr (detail::can_feed<replica_feed, Where, Input>()) {
         const topology ours = where;
         const auto call = [&](std::size_t local) {
-            const auto given = detail::feeds::make<replica_feed>(global, ours, ours.first_replica() + local);
+            const replica_feed given(global, ours, ours.first_replica() + local);
             return input(given);
         };
         if constexpr (std::is_void_v<decltype(call(0))>) {
@@ -109,7 +99,7 @@ auto per_replica(global_batch_size global, const Where& where, Input&& input) {
 
 /// A replica's own feed, to call an input function on its thread.
 replica_feed feed_for(global_batch_size global, const detail::numbered_replica auto& replica) {
-    return detail::feeds::make<replica_feed>(global, topology(replica), replica.index());
+    return {global, topology(replica), replica.index()};
 }
 
 }  // namespace xloss

@@ -6,7 +6,7 @@
 #include <limits>
 #include <string_view>
 
-#include <xloss/batch/part.hpp>
+#include <xloss/batch/plan.hpp>
 #include <xloss/support/draw.hpp>
 
 namespace xloss {

@@ -7,7 +7,7 @@
 #include <type_traits>
 
 #include <xloss/array/array.hpp>
-#include <xloss/batch/split.hpp>
+#include <xloss/batch/shard.hpp>
 #include <xloss/loss/bind.hpp>
 #include <xloss/loss/place.hpp>
 #include <xloss/support/float_environment.hpp>

@@ -6,7 +6,7 @@
 #include <cstring>
 #include <type_traits>
 
-#include <xloss/batch/split.hpp>
+#include <xloss/batch/shard.hpp>
 #include <xloss/support/float_environment.hpp>
 #include <xloss/support/isa.hpp>
 

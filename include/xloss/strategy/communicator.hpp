@@ -87,8 +87,7 @@ public:
     template <transmissible T>
     XLOSS_PER_ISA T sum(const T& term, const char* name = sum_name<T>) const {
         T total = term;
-        sum_in_place({name, type_id<T>}, std::as_writable_bytes(std::span(&total, 1)), sizeof(T),
-                     add_values<T>);
+        sum_in_place({name, type_id<T>}, bytes_of(total), sizeof(T), add_values<T>);
         return total;
     }
 
@@ -185,7 +184,8 @@ protected:
     }
 
 private:
-    friend class thread_communicator;  // which calls the primitives of its process group
+    template <class Strategy, class Processes>
+    friend class thread_replica;  // It calls the primitives of its process group.
 
     void check_offsets(std::size_t size, std::span<const std::size_t> offsets) const {
         bool valid = offsets.size() == count() + 1 && offsets.front() == 0 && offsets.back() == size;

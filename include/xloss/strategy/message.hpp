@@ -52,6 +52,8 @@ struct collective {
 
 inline constexpr std::size_t max_payload = 1024;
 
+std::span<std::byte> bytes_of(auto& value) { return std::as_writable_bytes(std::span(&value, 1)); }
+
 /// Like `memcpy`, but an empty span may be null.
 inline void copy_bytes(std::span<const std::byte> from, std::byte* to) {
     if (!from.empty()) std::memcpy(to, from.data(), from.size());

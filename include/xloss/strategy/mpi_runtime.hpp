@@ -16,8 +16,8 @@
 #include <exception>
 #include <stdexcept>
 
-#include <xloss/strategy/fork_detector.hpp>
 #include <xloss/strategy/replica.hpp>
+#include <xloss/strategy/thread_pool.hpp>
 #include <xloss/support/fail.hpp>
 
 // Starting and ending an MPI job.
@@ -59,27 +59,6 @@ inline void check_thread_level(std::size_t threads) {
     }
 }
 
-/// While it lives, an error on a communicator is returned, and does not end the job.
-class errors_return_scope {
-public:
-    explicit errors_return_scope(MPI_Comm communicator) : communicator_(communicator) {
-        MPI_Comm_get_errhandler(communicator_, &previous_);
-        MPI_Comm_set_errhandler(communicator_, MPI_ERRORS_RETURN);
-    }
-
-    ~errors_return_scope() {
-        MPI_Comm_set_errhandler(communicator_, previous_);
-        MPI_Errhandler_free(&previous_);
-    }
-
-    errors_return_scope(const errors_return_scope&) = delete;
-    errors_return_scope& operator=(const errors_return_scope&) = delete;
-
-private:
-    MPI_Comm communicator_;
-    MPI_Errhandler previous_ = MPI_ERRHANDLER_NULL;
-};
-
 [[noreturn]] inline void end_job(const char* cause) noexcept {
     std::fflush(nullptr);
     std::fprintf(stderr, "multi_worker: rank %d ends the job: %s\n", ask(MPI_Comm_rank, MPI_COMM_WORLD),
@@ -98,6 +77,25 @@ auto or_end_job(std::invocable auto work) noexcept {
     } catch (...) {
         end_job("an exception that is not a std::exception");
     }
+}
+
+/// MPICH's communicators are integers, so there any number compiles as one.
+inline bool is_intracommunicator(MPI_Comm handle) {
+    // A bad handle is reported to `MPI_COMM_WORLD`, or since MPI 4 to `MPI_COMM_SELF`, and must not end the
+    // job.
+    const MPI_Comm reported_to[]{MPI_COMM_WORLD, MPI_COMM_SELF};
+    MPI_Errhandler previous[2];
+    for (int i = 0; i < 2; ++i) {
+        MPI_Comm_get_errhandler(reported_to[i], &previous[i]);
+        MPI_Comm_set_errhandler(reported_to[i], MPI_ERRORS_RETURN);
+    }
+    int inter = 0;
+    const bool valid = handle != MPI_COMM_NULL && MPI_Comm_test_inter(handle, &inter) == MPI_SUCCESS;
+    for (int i = 0; i < 2; ++i) {
+        MPI_Comm_set_errhandler(reported_to[i], previous[i]);
+        MPI_Errhandler_free(&previous[i]);
+    }
+    return valid && inter == 0;
 }
 
 }  // namespace xloss::detail::mpi

@@ -2,13 +2,76 @@
 
 #include <concepts>
 #include <cstddef>
+#include <cstdio>
+#include <exception>
 #include <memory>
+#include <stdexcept>
 #include <utility>
 #include <vector>
 
+#include <xloss/strategy/mirrored.hpp>
 #include <xloss/strategy/mpi_ranks.hpp>
-#include <xloss/strategy/thread_replica.hpp>
-#include <xloss/strategy/thread_strategy.hpp>
+#include <xloss/support/fail.hpp>
+
+namespace xloss::detail::mpi {
+
+/// This rank's part in a private copy of a communicator. Leaving is a collective, so a rank that leaves while
+/// others wait for it ends the job.
+///
+/// It leaves when it is destroyed or at `MPI_Finalize`, whichever is first. If an exception destroys it, it
+/// stays until `MPI_Finalize`, so that a handler can print the cause before the job ends. A forked child is
+/// no rank, and has nothing to leave.
+class membership {
+public:
+    explicit membership(MPI_Comm parent) : group_(duplicate(parent)) {
+        // MPI_Finalize begins by deleting the attributes of MPI_COMM_SELF.
+        MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, leave, &key_, nullptr);
+        MPI_Comm_set_attr(MPI_COMM_SELF, key_, new MPI_Comm(group_.handle()));
+    }
+
+    ~membership() {
+        if (process_.in_child() || std::uncaught_exceptions() > exceptions_ || ask(MPI_Finalized)) return;
+        MPI_Comm_delete_attr(MPI_COMM_SELF, key_);
+        MPI_Comm_free_keyval(&key_);
+    }
+
+    membership(const membership&) = delete;
+    membership& operator=(const membership&) = delete;
+
+    /// Throws in a forked child.
+    const ranks& group() const {
+        if (!process_.in_child()) return group_;
+        fail<std::logic_error>(
+            "multi_worker cannot run in a forked child, which is no MPI rank: use mirrored there");
+    }
+
+private:
+    static MPI_Comm duplicate(MPI_Comm parent) {
+        start();
+        if (!is_intracommunicator(parent)) {
+            fail("multi_worker takes an intracommunicator that this rank belongs to, and then its threads, ",
+                 "as in multi_worker{MPI_COMM_WORLD, 4}");
+        }
+        MPI_Comm copy = MPI_COMM_NULL;
+        if (MPI_Comm_dup(parent, &copy) != MPI_SUCCESS) end_job("MPI_Comm_dup failed");
+        MPI_Comm_set_errhandler(copy, MPI_ERRORS_ARE_FATAL);  // No later call needs a check.
+        return copy;
+    }
+
+    static int leave(MPI_Comm /*self*/, int /*key*/, void* attribute, void* /*state*/) {
+        const std::unique_ptr<MPI_Comm> copy(static_cast<MPI_Comm*>(attribute));
+        std::fflush(nullptr);  // The job may end here, and this rank's output may say why.
+        ranks(*copy).barrier<membership>("multi_worker's destructor or MPI_Finalize");
+        return MPI_Comm_free(copy.get());
+    }
+
+    ranks group_;
+    int key_ = MPI_KEYVAL_INVALID;
+    int exceptions_ = std::uncaught_exceptions();
+    fork_detector process_;
+};
+
+}  // namespace xloss::detail::mpi
 
 namespace xloss::strategy {
 
@@ -27,7 +90,7 @@ public:
     /// Where `mirrored` would throw, this prints the message and ends the job.
     template <detail::step_for<replica> Step>
     void run(Step&& step) {
-        const detail::process_group& ranks = peers();
+        const detail::mpi::ranks& ranks = membership_->group();
         detail::mpi::or_end_job([&] {
             detail::mpi::check_thread_level(local_count());
             run_threads<replica>(step, ranks);
@@ -41,14 +104,15 @@ public:
 private:
     // The rank joins before anything can throw, so that the others learn of its leaving.
     multi_worker(std::unique_ptr<detail::mpi::membership> joined, std::integral auto threads)
-        : thread_strategy(gather_threads(joined->group(), at_least_one("each rank of multi_worker", threads)),
-                          joined->group().index()),
+        : thread_strategy(gather_threads(joined->group(), threads), joined->group().index()),
           membership_(std::move(joined)) {}
 
-    static std::vector<std::size_t> gather_threads(const detail::process_group& ranks, std::size_t threads) {
-        detail::mpi::check_thread_level(threads);
+    static std::vector<std::size_t> gather_threads(const detail::process_group& ranks,
+                                                   std::integral auto threads) {
+        const std::size_t mine = detail::positive_count("the number of this rank's replicas", threads);
+        detail::mpi::check_thread_level(mine);
         ranks.barrier<detail::thread_strategy>("multi_worker's constructor");
-        return ranks.all_gather(threads);
+        return ranks.all_gather(mine);
     }
 
     std::unique_ptr<detail::mpi::membership> membership_;

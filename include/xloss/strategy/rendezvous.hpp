@@ -10,8 +10,8 @@
 #include <utility>
 #include <vector>
 
-#include <xloss/strategy/event_count.hpp>
 #include <xloss/strategy/message.hpp>
+#include <xloss/strategy/thread_pool.hpp>
 #include <xloss/support/fail.hpp>
 #include <xloss/support/function_ref.hpp>
 #include <xloss/support/isa.hpp>

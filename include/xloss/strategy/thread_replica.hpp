@@ -1,22 +1,23 @@
 #pragma once
 
+#include <concepts>
 #include <cstddef>
 #include <span>
 #include <utility>
 
 #include <xloss/array/array.hpp>
 #include <xloss/strategy/add_buffers.hpp>
-#include <xloss/strategy/find_overlaps.hpp>
-#include <xloss/strategy/thread_communicator.hpp>
+#include <xloss/strategy/communicator.hpp>
+#include <xloss/strategy/rendezvous.hpp>
 #include <xloss/support/fail.hpp>
+#include <xloss/support/function_ref.hpp>
 
 namespace xloss::detail {
 
-/// What a thread tells the others of its buffer.
-template <class T>
+/// What a thread tells the others of its buffer. It begins with an address, as every later post does.
 struct posted_buffer {
+    void* origin;
     footprint memory;
-    T* elements;  ///< contiguous, in an order that all replicas share
 };
 
 /// What the buffers of some replicas have in common, from `replica` on.
@@ -35,13 +36,24 @@ struct common_layout {
     }
 };
 
-/// The replica of a strategy whose replicas are threads: a communicator with `all_reduce` for any array.
-/// `Processes` is the type of the strategy's process group.
+/// One thread's handle on a run: a communicator, with `all_reduce` for any array. Its collectives are
+/// hierarchical. The threads of a process combine their data in shared memory, thread 0 combines that with
+/// the other `Processes`, and the rest copy its result.
 template <class Strategy, class Processes>
-class thread_replica final : public thread_communicator {
+class thread_replica final : public communicator {
 public:
     using strategy_type = Strategy;
-    using thread_communicator::thread_communicator;
+
+    /// Host h has the replicas from `host_offsets[h]` up to `host_offsets[h + 1]`.
+    thread_replica(const topology& where, std::size_t thread, rendezvous& threads, const Processes& processes,
+                   const std::size_t* host_offsets)
+        : communicator(where, thread),
+          threads_(threads),
+          processes_(processes),
+          host_offsets_(host_offsets) {}
+
+    thread_replica(const thread_replica&) = delete;
+    thread_replica& operator=(const thread_replica&) = delete;
 
     /// Replaces each replica's `buffer` by the sum of them all. A process adds its own in their order.
     /// Fails, before writing, if their shapes or element types differ or two replicas pass one buffer.
@@ -59,49 +71,115 @@ public:
     }
 
 private:
+    using bytes = std::span<std::byte>;
+
+    /// A barrier of this process's threads, at which each posts an address.
+    void post(const collective& call, void* address) const {
+        threads_.gather(local_index(), call, bytes_of(address), {}, [] {});
+    }
+
+    /// What a thread posted at the last barrier.
+    template <class T>
+    const T& posted(std::size_t thread) const {
+        return *reinterpret_cast<const T*>(threads_.received(local_index(), thread));
+    }
+
+    /// Sets `total` to the sum of what the first `terms` threads pass in it.
+    void sum_threads(const collective& call, bytes total, adder add, std::size_t terms) const {
+        threads_.gather(local_index(), call, total, total, [&] {
+            copy_bytes({threads_.received(local_index(), 0), total.size()}, total.data());
+            for (std::size_t t = 1; t < terms; ++t) add(total, threads_.received(local_index(), t));
+        });
+    }
+
+    /// Replaces `total`, which all threads of this process hold, by its sum over the processes.
+    void sum_hosts(const collective& call, bytes total, adder add) const {
+        if (hosts() == 1) return;
+        if (local_index() == 0) group().sum_bytes(call, total, add);
+        sum_threads(call, total, add, 1);
+    }
+
+    void sum_bytes(const collective& call, bytes total, adder add) const override {
+        sum_threads(call, total, add, local_count());
+        sum_hosts(call, total, add);
+    }
+
+    void all_gather_bytes(const collective& call, const partition& parts) const override {
+        const auto collect = [&](std::byte* first) {
+            if (local_index() != 0) copy_bytes(parts[index()], first + parts.offset(index()));
+        };
+        through_first_thread(call, parts, collect, 0, parts.bytes.size(),
+                             [&](const partition& by_host) { group().all_gather_bytes(call, by_host); });
+    }
+
+    void reduce_scatter_bytes(const collective& call, const partition& parts, adder add) const override {
+        const auto collect = [&](std::byte* first) {
+            const split mine(parts.bytes.size() / parts.element_size, local_index(), local_count());
+            const std::size_t offset = mine.begin() * parts.element_size;
+            for (std::size_t t = 1; t < local_count(); ++t)
+                add({first + offset, mine.size() * parts.element_size},
+                    static_cast<std::byte*>(posted<void*>(t)) + offset);
+        };
+        through_first_thread(
+            call, parts, collect, parts.offset(index()), parts.offset(index() + 1),
+            [&](const partition& by_host) { group().reduce_scatter_bytes(call, by_host, add); });
+    }
+
+    /// The threads `collect` their data in the buffer of thread 0, which takes it through a collective
+    /// `between_hosts`. Each of the others then copies the bytes [begin, end) of that buffer into its own.
+    void through_first_thread(const collective& call, const partition& parts,
+                              function_ref<void(std::byte*)> collect, std::size_t begin, std::size_t end,
+                              function_ref<void(const partition&)> between_hosts) const {
+        const auto wait_for_all = [&] { post(call, parts.bytes.data()); };
+        wait_for_all();
+        auto* const first = static_cast<std::byte*>(posted<void*>(0));
+        collect(first);
+        wait_for_all();
+        if (hosts() > 1) {
+            const auto first_element = [&](std::size_t h) { return parts.first_element(host_offsets_[h]); };
+            if (local_index() == 0) between_hosts({parts.bytes, parts.element_size, first_element});
+            wait_for_all();
+        }
+        if (local_index() != 0) copy_bytes({first + begin, end - begin}, parts.bytes.data() + begin);
+        wait_for_all();
+    }
+
     /// Each thread sums one stretch of the elements and writes it to all buffers, so all get the same bits.
     /// With several processes the sum goes to the first buffer, is added to theirs, and is copied from there.
     template <class T>
     void all_reduce_staged(staged<T> mine) const {
-        const collective call{"all_reduce", type_id<posted_buffer<T>>};
+        const collective call{"all_reduce", type_id<staged<T>>};
         const std::size_t threads = local_count(), size = mine.shape().count();
-        posted_buffer<T> own{mine.footprint(), static_cast<T*>(const_cast<void*>(mine.footprint().origin))};
-
         common_layout common{};
-        const auto bytes = std::as_writable_bytes(std::span(&common, 1));
-        post(call, own, bytes, [&] {
-            common =
-                check_buffers([&](std::size_t t) -> auto& { return posted<posted_buffer<T>>(t).memory; });
-        });
-        sum_over_hosts(call, bytes, add_values<common_layout>);
+        posted_buffer own{const_cast<void*>(mine.footprint().origin), mine.footprint()};
+        threads_.gather(local_index(), call, bytes_of(own), bytes_of(common),
+                        [&] { common = check_buffers(); });
+        sum_hosts(call, bytes_of(common), add_values<common_layout>);
         if (size == 0) return;
 
         // Dense buffers that are laid out alike, column-major ones too, are summed where they lie.
         const bool in_place = common.same_strides && is_dense(common.first);
-        if (!in_place) own.elements = mine.as_matrix(mine.shape().rank()).data;
-        if (!in_place || hosts() > 1) post(call, own);
-
-        const auto buffer = [&](std::size_t t) { return posted<posted_buffer<T>>(t).elements; };
+        T* const elements = in_place ? static_cast<T*>(own.origin) : mine.as_matrix(mine.shape().rank()).data;
+        const auto buffer = [&](std::size_t t) { return static_cast<T*>(posted<void*>(t)); };
         const auto add = [&](std::size_t sources, std::size_t targets) {
+            if (!in_place || hosts() > 1) post(call, elements);
             if (threads > 1)
                 buffer_sum<T, decltype(buffer)>{buffer, sources, targets}.add(size, local_index(), threads);
-            post(call, own);
+            post(call, elements);
         };
         if (hosts() == 1) {
             add(threads, threads);
         } else if constexpr (!std::same_as<Processes, single_process>) {
             add(threads, 1);
-            if (local_index() == 0)
-                static_cast<const Processes&>(processes()).all_reduce(std::span(own.elements, size));
-            post(call, own);
+            if (local_index() == 0) processes_.all_reduce(std::span(elements, size));
             add(1, threads);
         }
         mine.commit();
     }
 
-    /// Throws unless the threads' buffers have one shape and no element in common. All reach the same
-    /// verdict.
-    common_layout check_buffers(function_ref<const footprint&(std::size_t)> memory) const {
+    /// Throws unless the posted buffers have one shape and no element in common. All reach the same verdict.
+    common_layout check_buffers() const {
+        const auto memory = [&](std::size_t t) -> auto& { return posted<posted_buffer>(t).memory; };
         const std::size_t first = first_replica();
         common_layout common{first, memory(0).layout};
         for (std::size_t t = 0; t < local_count(); ++t) {
@@ -115,6 +193,13 @@ private:
         });
         return common;
     }
+
+    /// Only the base class has granted access to the primitives.
+    const communicator& group() const { return processes_; }
+
+    rendezvous& threads_;
+    const Processes& processes_;
+    const std::size_t* host_offsets_;
 };
 
 }  // namespace xloss::detail

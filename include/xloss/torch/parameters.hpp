@@ -14,7 +14,7 @@
 #include <utility>
 #include <vector>
 
-#include <xloss/strategy/find_overlaps.hpp>
+#include <xloss/array/overlap.hpp>
 #include <xloss/strategy/replica.hpp>
 #include <xloss/torch/tensor.hpp>
 

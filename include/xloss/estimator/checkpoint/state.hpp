@@ -15,7 +15,7 @@
 #include <utility>
 #include <vector>
 
-#include <xloss/batch/position.hpp>
+#include <xloss/batch/sampler.hpp>
 #include <xloss/estimator/checkpoint/weights_file.hpp>
 #include <xloss/estimator/config.hpp>
 #include <xloss/estimator/named_values.hpp>

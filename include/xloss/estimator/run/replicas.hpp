@@ -18,8 +18,8 @@
 #include <xloss/batch/topology.hpp>
 #include <xloss/loss/place.hpp>
 #include <xloss/storage/damaged_file.hpp>
+#include <xloss/strategy/mirrored.hpp>
 #include <xloss/strategy/one_device.hpp>
-#include <xloss/strategy/thread_strategy.hpp>
 
 namespace xloss {
 

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <vector>
 
-#include <xloss/batch/part.hpp>
+#include <xloss/batch/plan.hpp>
 #include <xloss/estimator/context.hpp>
 #include <xloss/estimator/term.hpp>
 

@@ -5,7 +5,7 @@
 #include <optional>
 #include <vector>
 
-#include <xloss/batch/step.hpp>
+#include <xloss/batch/plan.hpp>
 #include <xloss/estimator/config.hpp>
 #include <xloss/estimator/dataset.hpp>
 #include <xloss/estimator/run/replicas.hpp>

@@ -1,4 +1,4 @@
-#include <xloss/batch/permutation.hpp>
+#include <xloss/batch/sampler.hpp>
 
 #include <algorithm>
 #include <cmath>
