@@ -13,18 +13,17 @@ using Catch::Contains;
 /// The order of additions, as text, when the leaves are cut into runs that each add their own first.
 std::string order_of_sums(const std::vector<std::size_t>& runs, std::size_t leaves) {
     std::vector<std::string> text(leaves);
-    const auto add = [&](std::size_t left, std::size_t right) {
-        text[left] = '(' + text[left] + '+' + text[right] + ')';
-    };
-    xl::detail::partial_sums<std::size_t> whole(leaves);
+    std::vector<xl::detail::sum_tree::addition> additions;
+    xl::detail::sum_tree whole(leaves);
     for (std::size_t leaf = 0; const std::size_t length : runs) {
-        xl::detail::partial_sums<std::size_t> own(leaves);
+        xl::detail::sum_tree own(leaves);
         for (const std::size_t end = leaf + length; leaf < end; ++leaf) {
             text[leaf] = std::to_string(leaf);
-            own.push({leaf, 1, leaf}, add);
+            own.push({leaf, 1, leaf}, additions);
         }
-        for (const auto& sum : own.subtrees()) whole.push(sum, add);
+        for (const auto& sum : own.subtrees()) whole.push(sum, additions);
     }
+    for (const auto& [left, right] : additions) text[left] = '(' + text[left] + '+' + text[right] + ')';
     REQUIRE(whole.subtrees().size() == 1);
     return text[0];
 }
@@ -71,9 +70,9 @@ TEST_CASE("a tensor is read and written in row-major order from any offset") {
     xt::xarray<std::int16_t, xt::layout_type::column_major> transposed = in_order,
                                                             copy = xt::zeros_like(in_order);
     const auto ref = [](auto& array) {
-        return xl::detail::tensor_ref{"", xl::detail::dtype::i16,
-                                      xl::detail::stage_input(array).footprint().layout,
-                                      reinterpret_cast<std::byte*>(array.data())};
+        return xl::detail::named_tensor{"", xl::detail::dtype::i16,
+                                        xl::detail::stage_input(array).footprint().layout,
+                                        reinterpret_cast<std::byte*>(array.data())};
     };
     for (std::size_t first = 0; first < 24; first += 5) {
         std::vector<std::int16_t> piece(std::min<std::size_t>(5, 24 - first));
@@ -91,7 +90,7 @@ struct any_model {
 TEST_CASE("variables that could not be trained or saved are refused") {
     std::vector<float> a(4), b(4);
     std::vector<int> counts(2);
-    const auto check = [](any_model model) { return xl::detail::variables_of(model); };
+    const auto check = [](any_model model) { return xl::detail::variable_list(model); };
     CHECK_THROWS_WITH(check({[&](auto& visit) { visit("a", a), visit("a", b); }}), Contains("named twice"));
     CHECK_THROWS_WITH(check({[&](auto& visit) { visit("a", a), visit("b", a); }}),
                       Contains("same array as \"a\""));

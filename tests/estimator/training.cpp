@@ -174,11 +174,10 @@ TEST_CASE("a step that is not finite stops training, or is skipped whole on all 
         const xl::detail::weights_file file(t.checkpoint(step));
         std::vector<std::byte> all;
         for (const xl::detail::tensor_header& header : file.tensors()) {
-            xl::detail::owned_tensor tensor(header);
-            file.read(tensor.ref());
-            const std::span<std::byte> bytes = tensor.ref().bytes();
+            const xl::detail::named_tensor tensor = file.load(header);
+            const std::span<std::byte> bytes = tensor.bytes();
             if (header.name.starts_with("xloss.value/")) {
-                CHECK(std::isfinite(*reinterpret_cast<const double*>(bytes.data())));
+                CHECK(std::isfinite(tensor.scalar<double>()));
             } else {
                 all.insert(all.end(), bytes.begin(), bytes.end());
             }
@@ -233,6 +232,14 @@ TEST_CASE("weights that overflow are not saved") {
     t.top = {.learning_rate = 1e39};
     CHECK_THROWS_WITH(t->train({.steps = 1}), Contains("after step 1") && Contains("top/bias"));
     CHECK(t.checkpoints().empty());
+}
+
+TEST_CASE("after backward has resized a gradient, the step before is saved") {
+    trial t;
+    t.fault = {fault::wrong_shape, 2};
+    auto watcher = xl::stop_if_no_decrease("loss", 100);  // with which a save runs backward once more
+    CHECK_THROWS_WITH(t->train({.steps = 3}, {&watcher}), Contains("\"top/bias\" has shape [3]"));
+    CHECK(t.checkpoints() == std::vector<std::uint64_t>{1});
 }
 
 TEST_CASE("wrong settings and a wrong backward are named") {

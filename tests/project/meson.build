@@ -30,7 +30,7 @@ foreach base : [
   'kernel/pass',
   'estimator/variables',
   'loss/call',
-  'estimator/run/settings',
+  'estimator/run/rank_settings',
 ]
   name = base.underscorify()
   header = f'xloss/@base@.hpp'

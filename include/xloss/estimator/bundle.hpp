@@ -20,7 +20,7 @@ class bundle {
 public:
     using keys = detail::mp::mp_list<typename Arguments::key...>;
 
-    /// Whether it holds a value of this name. It can stand in `if constexpr`.
+    /// Whether it holds a value of this name. The answer is a constant, for use in `if constexpr`.
     template <class Key>
     static constexpr bool has(detail::keyword<Key> /*name*/) {
         return detail::mp::mp_contains<keys, Key>::value;
@@ -62,12 +62,7 @@ bundle(argument<Keys, Values>...) -> bundle<argument<Keys, std::remove_cvref_t<V
 namespace detail {
 
 template <class T>
-inline constexpr bool is_bundle = false;
-template <class... Arguments>
-inline constexpr bool is_bundle<bundle<Arguments...>> = true;
-
-template <class T>
-concept any_bundle = is_bundle<T>;
+concept any_bundle = mp::mp_similar<T, bundle<>>::value;
 
 template <any_bundle Bundle, class Key>
 inline constexpr bool holds = Bundle::has(keyword<Key>{});

@@ -7,6 +7,7 @@
 #include <iostream>
 #include <limits>
 #include <optional>
+#include <stdexcept>
 #include <string>
 #include <utility>
 
@@ -22,7 +23,7 @@ struct objective {
     /// The value that any other finite one improves on.
     double worst() const { return (rising ? -1 : 1) * std::numeric_limits<double>::max(); }
 
-    /// False for a tie, and for NaN.
+    /// Whether `value` is better than `on` by more than `by`. A tie or a NaN is not.
     bool improves(double value, double on, double by = 0) const {
         return rising ? value > on + by : value < on - by;
     }
@@ -34,6 +35,12 @@ inline objective highest(std::string name) { return {std::move(name), true}; }
 /// What becomes of a step whose loss or gradient is infinite or NaN. It never reaches the weights.
 enum class on_non_finite { stop, skip };
 
+/// Training met a loss, a gradient or a weight that is infinite or NaN. The message names the step.
+/// The type is exported, as `damaged_file` is.
+struct [[gnu::visibility("default")]] non_finite_error : std::runtime_error {
+    using runtime_error::runtime_error;
+};
+
 /// A count that may be left out. It is signed so that a negative one can be refused.
 using optional_count = std::optional<std::int64_t>;
 
@@ -41,7 +48,7 @@ struct run_config {
     /// Holds the checkpoints and summaries. It is all that an estimator knows of earlier training.
     std::filesystem::path model_dir{};
 
-    /// Keys the order of the examples, and `context::random`.
+    /// Seeds the order of the examples, and `context::random`.
     std::uint64_t seed = 0;
 
     /// How many pieces a step is cut into: by default one for each replica. With a fixed number, the weights
@@ -125,11 +132,12 @@ inline void check_length(const train_length& length) {
     }
 }
 
-/// Whether a period that starts at 0 is over at `step`.
+/// Whether there is a period, and `step` is a multiple of it.
 inline bool falls_on(const optional_count& period, std::uint64_t step) {
     return period && step % static_cast<std::uint64_t>(*period) == 0;
 }
 
+/// Writes a line to the log, if there is one.
 void notify(const run_config& config, const auto&... parts) {
     if (config.log) (*config.log << ... << parts) << std::endl;
 }

@@ -13,7 +13,7 @@ namespace xloss {
 
 enum class mode { train, eval, predict };
 
-/// A generator for the distributions of <random>. Its numbers depend on its key alone.
+/// A counter-based generator (SplitMix64) for the distributions of <random>. Its key alone sets its numbers.
 class keyed_random {
 public:
     using result_type = std::uint64_t;
@@ -33,7 +33,7 @@ private:
 /// What a model or an input function is told about one micro-batch. None of it depends on the replica.
 struct context {
     xloss::mode mode;
-    std::string_view phase;  ///< empty but in a named phase of a training step
+    std::string_view phase;  ///< empty, except in a named phase of a training step
     std::uint64_t step;      ///< the training steps that the weights have had
     const batch_part& part;
 
@@ -44,11 +44,11 @@ struct context {
 
 namespace detail {
 
-/// Throws unless the array that `giver` made for a part has that part's entries along its first axis.
-inline void check_entries(const char* giver, const char* array_name, const shape& lengths,
+/// Throws unless the first axis of the array that `source` returned has a micro-batch's `entries`.
+inline void check_entries(const char* source, const char* array_name, const shape& lengths,
                           std::size_t entries) {
     if (lengths.rank() != 0 && lengths[0] == entries) return;
-    fail(giver, " gave ", array_name, " the shape ", lengths, " for a part of ", entries,
+    fail(source, " gave ", array_name, " the shape ", lengths, " for a part of ", entries,
          " examples. The first axis must have part.size() entries");
 }
 
@@ -56,7 +56,7 @@ inline void check_entries(const char* giver, const char* array_name, const shape
 struct step_contexts {
     xloss::mode mode;
     std::uint64_t seed, batch;
-    std::uint64_t step = batch;  ///< differs outside training
+    std::uint64_t step = batch;  ///< of the weights, which outside training is not the number of the batch
 
     context for_input(const batch_part& part) const { return make(part, 0, {}); }
 

@@ -37,7 +37,7 @@ template <class Load>
 concept input_function =
     loads_with_context<Load> || any_bundle<std::invoke_result_t<const Load&, const batch_part&>>;
 
-/// What stands for an input function after its compile error.
+/// Replaces an input function that has had its compile error, so that no second error follows.
 struct refused_load {};
 
 }  // namespace detail
@@ -68,7 +68,7 @@ public:
             examples_, batch_, {.remainder = options_.remainder, .epochs = epochs, .shuffle_seed = order}};
     }
 
-    /// Each example once, in order.
+    /// The plan of an evaluation or a prediction: each example once, in order.
     batch_plan single_pass() const {
         const bool pads = options_.remainder == remainder::pad;
         return {examples_, batch_, {.remainder = pads ? remainder::pad : remainder::keep}};
@@ -93,9 +93,6 @@ namespace detail {
 
 template <class Load>
 using batch_of = decltype(std::declval<const dataset<Load>&>().load(std::declval<context>()));
-
-}  // namespace detail
-namespace detail {
 
 /// An array whose first axis numbers the examples. `A` is a reference, or the type of a temporary to keep.
 template <class Key, class A>
@@ -128,7 +125,7 @@ private:
     matrix<const element> rows_{};
 };
 
-/// A number, such as `ignore_label`, which each batch has.
+/// A number, such as `ignore_label`, which is copied into each batch.
 template <class Key, arithmetic A>
 class example_array<Key, A> {
 public:

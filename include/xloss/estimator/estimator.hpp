@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
-#include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -17,14 +17,14 @@
 #include <xloss/estimator/run/evaluation.hpp>
 #include <xloss/estimator/run/loop.hpp>
 #include <xloss/estimator/run/prediction.hpp>
-#include <xloss/estimator/run/step.hpp>
+#include <xloss/estimator/run/typed_step.hpp>
 
 namespace xloss::detail {
 
 template <class T>
 concept hook_or_metric = any_hook<T> || any_metric<std::remove_cvref_t<T>>;
 
-/// A tuple of the hook to call, or an empty one.
+/// These two sort the extra arguments of `train_and_evaluate`. Each returns a tuple of one, or an empty one.
 auto if_hook(hook_or_metric auto& extra) {
     if constexpr (any_hook<decltype(extra)>) {
         return std::tuple<decltype(callable(extra))>(extra);
@@ -51,12 +51,11 @@ namespace xloss::XLOSS_ISA {
 template <class Model, class Strategy, class... Phases>
 class estimator {
     using terms = detail::mp::mp_append<typename Phases::term_types...>;
-    using training_state = detail::training_state<Model, Strategy>;
     using none = detail::mp::mp_list<>;
-    static constexpr bool sound = passes(decltype(detail::check_estimator<Model, Strategy>(terms{})){});
+    static constexpr bool is_valid = passes(decltype(detail::check_estimator<Model, Strategy>(terms{})){});
 
     template <class Load, class Measures, class Trained = none>
-    using check = decltype(detail::check_call<sound, Model, Load>(Measures{}, Trained{}));
+    using check = decltype(detail::check_call<is_valid, Model, Load>(Measures{}, Trained{}));
     template <class Load>
     using check_training = check<Load, terms, detail::mp::mp_list<Phases...>>;
     template <class Load, class Metrics>
@@ -65,20 +64,20 @@ class estimator {
 public:
     /// It refers to `replicas`. Each step runs the phases in their order.
     estimator(Strategy& replicas, Model model, run_config config, Phases... phases)
-        : estimator(detail::team<Strategy>(replicas), std::move(model), std::move(config),
+        : estimator(detail::replica_group(replicas), std::move(model), std::move(config),
                     std::move(phases)...) {}
 
-    /// On one device.
+    /// An estimator on one device.
     estimator(Model model, run_config config, Phases... phases) requires(!Strategy::replicated)
-        : estimator(detail::team<Strategy>(), std::move(model), std::move(config), std::move(phases)...) {}
+        : estimator(detail::replica_group(), std::move(model), std::move(config), std::move(phases)...) {}
 
     /// Goes on from the newest checkpoint, and returns the steps done over all calls.
     template <class Load, detail::any_hook... Hooks>
     std::uint64_t train(const dataset<Load>& data, const train_length& length = {}, Hooks&&... hooks) const {
         if constexpr (passes(check_training<Load>{})) {
-            training_state place(crew_, config_, initial_);
+            Model model = *initial_;
             const auto run = [&](auto&&... each) {
-                return run_loop(place, data, length, {&each...}, nullptr, {});
+                return run_loop(model, state_of(model), data, length, {&each...});
             };
             return run(detail::callable(hooks)...).step;
         }
@@ -92,7 +91,7 @@ public:
         return 0;
     }
 
-    /// For one epoch.
+    /// Trains for one epoch.
     template <class Load, detail::any_hook... Hooks>
     requires(sizeof...(Hooks) > 0) std::uint64_t train(const dataset<Load>& data, Hooks&&... hooks)
     const { return train(data, {}, hooks...); }
@@ -105,13 +104,15 @@ public:
         auto hooks = std::tuple_cat(detail::if_hook(extras)...);
         const auto metrics = std::tuple_cat(detail::if_metric(extras)...);
         using of_evaluation = check_evaluation<EvalLoad, std::remove_const_t<decltype(metrics)>>;
-        if constexpr (passes(detail::first_flaw<check_training<Load>, of_evaluation>{})) {
-            training_state place(crew_, config_, initial_);
-            detail::evaluator measure(place, held_out, phases_, metrics);
+        if constexpr (passes(detail::first_error<check_training<Load>, of_evaluation>{})) {
+            Model model = *initial_;
+            detail::training_state state = state_of(model);
+            check_ranks_evaluate(held_out, metrics);
+            detail::evaluator measure(state, model, held_out, phases_, metrics);
             const auto all = std::apply([](auto&... each) { return std::vector<hook*>{&each...}; }, hooks);
-            auto result = run_loop(place, data, length, all, std::ref(measure), measure.values()).metrics;
-            if (result) return std::move(*result);
-            return measure(restore(place, latest).value_or(0));
+            auto result =
+                run_loop(model, state, data, length, all, {std::ref(measure), measure.values()}).metrics;
+            return result ? std::move(*result) : measure(state.restore(latest).value_or(0));
         }
         return {};
     }
@@ -121,13 +122,15 @@ public:
     named_values evaluate(const saved_weights& weights, const dataset<Load>& data,
                           const Metrics&... metrics) const {
         if constexpr (passes(check_evaluation<Load, std::tuple<Metrics...>>{})) {
-            training_state place(crew_, config_, initial_);
-            const std::optional<std::uint64_t> step = restore(place, weights);
-            named_values result =
-                detail::evaluator(place, data, phases_, std::tuple<Metrics...>(metrics...))(step.value_or(0));
-            if (step && weights.chosen == saved_weights::choice::latest && crew_.hosts().is_chief()) {
-                detail::summarise_apart(config_, *step, result);
-            }
+            Model model = *initial_;
+            detail::training_state state = state_of(model);
+            const std::tuple<Metrics...> all(metrics...);
+            check_ranks_evaluate(data, all);
+            const std::optional<std::uint64_t> step = state.restore(weights);
+            named_values result = detail::evaluator(state, model, data, phases_, all)(step.value_or(0));
+            if (step && weights.chosen == saved_weights::choice::latest &&
+                detail::is_chief(replicas_.ranks()))
+                detail::summarise_evaluation(config_, *step, result);
             return result;
         }
         return {};
@@ -143,12 +146,14 @@ public:
     template <class Load, class Wanted>
     auto predict(const saved_weights& weights, const dataset<Load>& data, Wanted wanted) const {
         if constexpr (passes(check<Load, none>{})) {
-            training_state place(crew_, config_, initial_);
-            place.trained_steps = restore(place, weights).value_or(0);
+            Model model = *initial_;
+            detail::training_state state = state_of(model);
+            check_ranks([&](auto& all) { all.add_plan("the data", data.single_pass()); });
+            state.restore(weights);
             if constexpr (detail::is_input<Wanted>) {
-                return detail::predict_all(place, data, wanted);
+                return detail::predict_all(state, model, data, wanted);
             } else {
-                detail::predict_each(place, data, wanted);
+                detail::predict_each(state, model, data, wanted);
             }
         }
     }
@@ -160,23 +165,24 @@ public:
 
     /// The model with saved weights, to use without the estimator.
     Model trained_model(const saved_weights& weights = latest) const {
-        training_state place(crew_, config_, initial_);
-        restore(place, weights);
-        return std::move(place.model);
+        Model model = *initial_;
+        check_ranks([](auto& /*all*/) {});
+        state_of(model).restore(weights);
+        return model;
     }
 
-    /// In the model's order.
-    const std::vector<std::string>& variable_names() const { return names_; }
+    /// The names are in the model's order.
+    const std::vector<std::string>& variable_names() const { return variables_.names(); }
 
     /// A saved variable, as an `xt::xarray<T>`. Throws if it holds another type.
     template <class T = float>
     detail::tensor<T> variable_value(std::string_view name, const saved_weights& weights = latest) const {
-        training_state place(crew_, config_, initial_);
-        const detail::variable_index by_name(place.variables);
-        const detail::variable& found = by_name.at(name);
+        const detail::variable& found = variables_.at(name);
         detail::tensor<T> value = detail::make_tensor<T>(detail::view_of<T>(found).shape());
-        restore(place, weights);
-        found.read(0, std::as_writable_bytes(std::span(value.data(), value.size())));
+        const detail::named_tensor into{found.name, found.type, detail::row_major(found.where.shape),
+                                        reinterpret_cast<std::byte*>(value.data())};
+        check_ranks([](auto& /*all*/) {});
+        detail::training_state{replicas_, config_, variables_}.restore(weights, std::span(&into, 1));
         return value;
     }
 
@@ -185,12 +191,9 @@ public:
     std::filesystem::path export_weights(const saved_weights& weights = latest,
                                          const std::filesystem::path& to = {}) const {
         std::string target;
-        crew_.hosts().on_chief([&] {
-            const training_state place(crew_, config_, initial_);
-            target = detail::export_path(config_, to);
-            detail::write_export(detail::find_weights(config_, weights), place.variables, target);
-        });
-        return crew_.hosts().from(0, target);
+        detail::on_chief(replicas_.ranks(),
+                         [&] { target = detail::write_export(config_, variables_, weights, to); });
+        return detail::broadcast(replicas_.ranks(), target);
     }
 
     template <std::convertible_to<std::filesystem::path> Path>
@@ -203,16 +206,43 @@ public:
     }
 
 private:
-    estimator(detail::team<Strategy> crew, Model model, run_config config, Phases... phases)
-        : crew_(std::move(crew)), initial_(model), config_(std::move(config)), phases_(std::move(phases)...) {
-        if constexpr (sound) {
-            detail::check_config(config_, crew_.where().replicas());
-            const detail::variable_list all = detail::variables_of(initial_);
-            detail::check_unshared(detail::variables_of(model), all);
-            std::apply([&](const auto&... each) { detail::check_all_trained(all, {&each.scope...}); },
+    estimator(detail::replica_group replicas, Model model, run_config config, Phases... phases)
+        : replicas_(std::move(replicas)), config_(std::move(config)), phases_(std::move(phases)...) {
+        if constexpr (is_valid) {
+            detail::check_config(config_, replicas_.replicas());
+            const auto copy = std::make_shared<Model>(model);
+            initial_ = copy;
+            variables_ = detail::variable_list(*copy);
+            detail::check_unshared(detail::variable_list(model), variables_);
+            std::apply([&](const auto&... each) { detail::check_all_trained(variables_, {&each.scope...}); },
                        phases_);
-            names_ = detail::names_of(all);
         }
+    }
+
+    detail::training_state state_of(Model& model) const {
+        return {replicas_, config_, detail::variable_list(model)};
+    }
+
+    /// Throws unless all ranks agree on the model, the micro-batches and whatever `add_more` adds.
+    void check_ranks(const auto& add_more) const {
+        if constexpr (!detail::one_of<Strategy, strategy::one_device, strategy::mirrored>) {
+            detail::rank_settings all;
+            all.add("micro_batches", config_.micro_batches.value_or(replicas_.replicas()));
+            all.add("seed", config_.seed);
+            all.add_variables(variables_);
+            add_more(all);
+            all.check(replicas_.ranks());
+        }
+    }
+
+    template <class Load>
+    void check_ranks_evaluate(const dataset<Load>& data, const auto& metrics) const {
+        check_ranks([&](auto& all) {
+            auto measures = detail::measures_of(phases_, metrics);
+            all.add_plan("the data to evaluate", data.single_pass());
+            detail::mp::tuple_for_each(measures, [&](const auto& each) { all.add_measure(each); });
+            all.add("the number of losses and metrics", std::tuple_size_v<decltype(measures)>);
+        });
     }
 
     struct outcome {
@@ -221,53 +251,32 @@ private:
     };
 
     template <class Load>
-    outcome run_loop(training_state& place, const dataset<Load>& data, const train_length& length,
-                     const std::vector<hook*>& hooks,
-                     std::function<const named_values&(std::uint64_t)> measure,
-                     const named_values& metric_names) const {
-        place.check_shared([&](auto& all) {
+    outcome run_loop(const Model& model, const detail::training_state& state, const dataset<Load>& data,
+                     const train_length& length, const std::vector<hook*>& hooks,
+                     detail::evaluation measure = {}) const {
+        check_ranks([&](auto& all) {
             all.add_training(config_, length);
             all.add_plan("the training data", data.training_plan(config_.seed, 1));
             detail::mp::tuple_for_each(phases_, [&](const auto& each) { all.add_phase(each); });
             all.add("the number of phases", sizeof...(Phases));
         });
         detail::check_length(length);
-        std::map<std::string, schedule> rates;
-        detail::mp::tuple_for_each(phases_, [&](const auto& each) {
-            rates.emplace(each.scope.report("learning_rate"), each.rule.learning_rate);
-        });
-        detail::stepper step(place, data, phases_);
-        detail::checkpoint_state state{place.variables, step.optimizer_state()};
-        detail::training_loop loop(
-            config_, crew_.hosts(), state, data.training_plan(config_.seed, endless),
-            {std::ref(step), step.values(), [&](const batch_step& batch) { return step.loss_on(batch); },
-             std::move(rates), std::move(measure), metric_names},
-            hooks);
+        detail::typed_step functions(model, data, phases_, state.micro_batches());
+        detail::step_runner steps(state, functions, phases_);
+        detail::training_loop loop(state, steps, std::move(measure),
+                                   data.training_plan(config_.seed, endless), hooks);
         const auto epochs = static_cast<std::size_t>(length.epochs.value_or(1));
         loop(static_cast<std::uint64_t>(length.steps.value_or(0)),
              length.max_steps ? static_cast<std::uint64_t>(*length.max_steps)
                               : data.training_plan(config_.seed, epochs).steps());
-        return {state.at.steps_done, loop.final_metrics()};
+        return {loop.step(), loop.final_metrics()};
     }
 
-    /// Returns the step of the weights, if their file tells it.
-    std::optional<std::uint64_t> restore(const training_state& place, const saved_weights& weights) const {
-        place.check_shared([](auto& /*all*/) {});
-        std::optional<std::uint64_t> step;
-        crew_.hosts().on_chief([&] {
-            const detail::weights_file file = detail::find_weights(config_, weights);
-            file.read_variables(place.variables);
-            step = file.number(detail::step_key);
-        });
-        crew_.hosts().share(place.variables);
-        return crew_.hosts().chiefs(step);
-    }
-
-    detail::team<Strategy> crew_;
-    Model initial_;
+    detail::replica_group replicas_;
     run_config config_;
     std::tuple<Phases...> phases_;
-    std::vector<std::string> names_;
+    std::shared_ptr<const Model> initial_;
+    detail::variable_list variables_;  // of `initial_`, which copies of the estimator therefore share
 };
 
 template <strategy_policy Strategy, class Model, detail::any_phase First, detail::any_phase... Later>

@@ -3,9 +3,9 @@
 #include <concepts>
 #include <cstddef>
 #include <string>
+#include <type_traits>
 #include <utility>
 
-#include <xloss/estimator/run/replicas.hpp>
 #include <xloss/estimator/term.hpp>
 
 namespace xloss {
@@ -13,7 +13,7 @@ namespace xloss {
 /// A metric that is no mean of rows, such as an F1 score. Each replica starts from a copy, and calls
 /// `add(batch, outputs, entry)` once for each example that it evaluates. The copies are then added.
 template <class T>
-concept accumulator = detail::plain_data<T> && !formula<T> && requires(T & total, const T& part) {
+concept accumulator = std::is_trivially_copyable_v<T> && !formula<T> && requires(T & total, const T& part) {
     total += part;
     { part.value() } -> std::convertible_to<double>;
 };
@@ -21,15 +21,15 @@ concept accumulator = detail::plain_data<T> && !formula<T> && requires(T & total
 namespace detail {
 
 template <accumulator Accumulator>
-struct accumulated {
+struct named_accumulator {
     std::string name;
     Accumulator empty;
 };
 
 template <class T>
-inline constexpr bool is_accumulated = false;
+inline constexpr bool is_named_accumulator = false;
 template <class Accumulator>
-inline constexpr bool is_accumulated<accumulated<Accumulator>> = true;
+inline constexpr bool is_named_accumulator<named_accumulator<Accumulator>> = true;
 
 template <class Accumulator, class Batch, class Outputs>
 concept adds_examples = requires(Accumulator& total, const Batch& batch, const Outputs& outputs) {
@@ -37,12 +37,12 @@ concept adds_examples = requires(Accumulator& total, const Batch& batch, const O
 };
 
 template <class T>
-concept any_metric = is_term<T> || is_accumulated<T>;
+concept any_metric = is_term<T> || is_named_accumulator<T>;
 
 }  // namespace detail
 
 template <accumulator Accumulator>
-detail::accumulated<Accumulator> metric(std::string name, const Accumulator& empty) {
+detail::named_accumulator<Accumulator> metric(std::string name, const Accumulator& empty) {
     return {std::move(name), empty};
 }
 
@@ -61,12 +61,13 @@ requires(!accumulator<Formula>) auto metric(std::string name, const Formula& of_
     if constexpr (is_loss) {
         return make_term<reduction::SUM_OVER_GLOBAL_WEIGHT>(std::move(name), of_row, std::move(options)...);
     } else {
+        constexpr bool is_plain = std::is_trivially_copyable_v<Formula>;
         static_assert(
-            plain_data<Formula>,
+            is_plain,
             "a metric's accumulator is sent between processes as bytes, so it must be trivially copyable. "
             "Keep its counts in a std::array, not in a std::vector");
         static_assert(
-            !plain_data<Formula>,
+            !is_plain,
             "a metric is a formula, a loss, or an accumulator with void add(const auto& batch, const auto& "
             "outputs, std::size_t entry), void operator+=(const T& other) and double value() const");
         return refused_term{{}, {}, bundle<>()};

@@ -17,6 +17,9 @@ using outputs_of =
 template <class Model, class Batch>
 concept has_forward = any_bundle<outputs_of<Model, Batch>>;
 
+/// Calls `forward`, which may draw from its context, on a temporary one.
+auto run_forward(const auto& model, const auto& batch, context given) { return model.forward(batch, given); }
+
 template <class Model, class Batch, class Gradients>
 concept has_backward = requires(const Model& model, const Batch& batch, outputs_of<Model, Batch>& outputs,
                                 Gradients& of_outputs, Model& gradient) {

@@ -50,7 +50,7 @@ inline schedule cosine_decay(double first, std::integral auto steps, double last
     };
 }
 
-/// first · factor^(step / steps), without stairs.
+/// first · factor^(step / steps), with a real quotient.
 inline schedule exponential_decay(double first, std::integral auto steps, double factor) {
     return [=, length = static_cast<double>(detail::positive_count("the steps of exponential_decay", steps))](
                std::uint64_t step) { return first * std::pow(factor, static_cast<double>(step) / length); };
@@ -72,8 +72,9 @@ inline schedule warmup(std::integral auto steps, const schedule& then) {
     };
 }
 
-// An optimizer names the slots that it keeps for each variable. Its `direction<V>(updates)` is a function of
-// some gradients and their slots, which says where those weights move at a rate of 1.
+// An optimizer has `slots()`, which checks its fields and names the state that it keeps for each variable,
+// and `direction<V>(updates)`. That returns a function of a vector of gradients and their slots, which
+// updates the slots and returns the step to subtract from the weights at a learning rate of 1.
 
 namespace detail {
 
@@ -106,14 +107,14 @@ struct sgd {
 
     template <class V>
     auto direction(std::uint64_t /*updates*/) const {
-        return [plain = momentum == 0, kept = detail::lanes_of<V>(momentum)](V gradient, V* slot) {
-            return plain ? gradient : slot[0] = fma(kept, slot[0], gradient);
+        return [plain = momentum == 0, decay = detail::lanes_of<V>(momentum)](V gradient, V* slot) {
+            return plain ? gradient : slot[0] = fma(decay, slot[0], gradient);
         };
     }
 };
 
-/// Adam (Kingma and Ba) as in PyTorch: ε is added to the root of the corrected second moment. With
-/// `weight_decay` it is AdamW.
+/// Adam (Kingma and Ba, 2015) as in PyTorch: ε is added to the root of the corrected second moment. With
+/// `weight_decay` it is AdamW (Loshchilov and Hutter, 2019).
 struct adam {
     schedule learning_rate = 0.001;
     double beta1 = 0.9;
@@ -130,18 +131,18 @@ struct adam {
         return {"first_moment", "second_moment"};
     }
 
-    /// `updates` includes this one.
+    /// `updates` includes this one. Both bias corrections are folded into two constants.
     template <class V>
     auto direction(std::uint64_t updates) const {
         const auto lanes = detail::lanes_of<V>;
         const double first_bias = 1 - std::pow(beta1, static_cast<double>(updates));
         const double second_bias = std::sqrt(1 - std::pow(beta2, static_cast<double>(updates)));
-        return [keep1 = lanes(beta1), take1 = lanes(1 - beta1), keep2 = lanes(beta2),
-                take2 = lanes(1 - beta2), floor = lanes(epsilon * second_bias),
+        return [b1 = lanes(beta1), one_minus_b1 = lanes(1 - beta1), b2 = lanes(beta2),
+                one_minus_b2 = lanes(1 - beta2), eps = lanes(epsilon * second_bias),
                 scale = lanes(second_bias / first_bias)](V gradient, V* slot) {
-            slot[0] = fma(keep1, slot[0], take1 * gradient);
-            slot[1] = fma(keep2, slot[1], take2 * gradient * gradient);
-            return scale * slot[0] / (sqrt(slot[1]) + floor);
+            slot[0] = fma(b1, slot[0], one_minus_b1 * gradient);
+            slot[1] = fma(b2, slot[1], one_minus_b2 * gradient * gradient);
+            return scale * slot[0] / (sqrt(slot[1]) + eps);
         };
     }
 };

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstddef>
-#include <set>
 #include <span>
 #include <string>
 #include <tuple>
@@ -20,23 +19,27 @@ struct phase_scope {
     std::string name;
     std::vector<std::string> prefixes;
 
-    /// The name under which it reports a value.
+    /// The name under which the phase reports a value.
     std::string report(const std::string& value) const { return name.empty() ? value : name + '/' + value; }
 
-    /// The variables that it changes, by their place in `all`.
+    /// The positions in `all` of the variables that the phase changes, in ascending order.
     std::vector<std::size_t> choose(const variable_list& all) const {
-        const variable_index by_name(all);
-        std::set<std::size_t> chosen;
+        std::vector<bool> is_chosen(all.size());
         for (const std::string& prefix : prefixes) {
-            std::vector<std::size_t> found = by_name.starting_with(prefix);
-            std::erase_if(found, [&](std::size_t v) { return all[v].role.treatment == variable_role::kept; });
+            std::vector<std::size_t> found = all.starting_with(prefix);
+            std::erase_if(found,
+                          [&](std::size_t v) { return all[v].role.treatment == variable_role::frozen; });
             if (found.empty()) {
                 fail("a phase trains the variables whose names start with \"", prefix,
                      "\", but no trainable one does. The model has: ", list_names(all, &variable::name));
             }
-            chosen.insert(found.begin(), found.end());
+            for (const std::size_t v : found) is_chosen[v] = true;
         }
-        return {chosen.begin(), chosen.end()};
+        std::vector<std::size_t> chosen;
+        for (std::size_t v = 0; v < all.size(); ++v) {
+            if (is_chosen[v]) chosen.push_back(v);
+        }
+        return chosen;
     }
 };
 
@@ -50,11 +53,41 @@ inline void check_all_trained(const variable_list& all, const std::vector<const 
         for (const std::size_t v : each->choose(all)) trained[v] = true;
     }
     for (std::size_t v = 0; v < all.size(); ++v) {
-        if (trained[v] || all[v].role.treatment == variable_role::kept) continue;
+        if (trained[v] || all[v].role.treatment == variable_role::frozen) continue;
         fail("no phase trains the variable \"", all[v].name,
              "\". If that is meant, mark it xl::non_trainable");
     }
 }
+
+/// Reports a phase's losses in a `named_values`: each named head, and their sum if the phase has a name.
+class loss_reporter {
+public:
+    template <class Phase>
+    loss_reporter(named_values& values, const Phase& phase) {
+        if (!phase.scope.name.empty()) sum_ = &add_value(values, phase.scope.report("loss"));
+        const auto add = [&](const std::string& name) {
+            heads_.push_back(name.empty() ? nullptr : &add_value(values, phase.scope.report(name)));
+        };
+        std::apply([&](const auto&... each) { (add(each.name), ...); }, phase.terms);
+    }
+
+    std::size_t size() const { return heads_.size(); }
+
+    /// Reports the first `size()` losses, and returns their sum.
+    double set(std::span<const double> losses) const {
+        double sum = 0;
+        for (std::size_t i = 0; i < heads_.size(); ++i) {
+            if (heads_[i]) *heads_[i] = losses[i];
+            sum += losses[i];
+        }
+        if (sum_) *sum_ = sum;
+        return sum;
+    }
+
+private:
+    double* sum_ = nullptr;
+    std::vector<double*> heads_;
+};
 
 }  // namespace xloss::detail
 
@@ -98,37 +131,3 @@ requires(sizeof...(Losses) > 0) auto phase(Optimizer rule, const Losses&... loss
 }
 
 }  // namespace xloss::XLOSS_ISA
-
-namespace xloss::detail {
-
-/// Where a phase's losses are reported: each named head, and their sum if the phase has a name.
-class loss_values {
-public:
-    template <class Phase>
-    loss_values(named_values& values, const Phase& phase) {
-        if (!phase.scope.name.empty()) sum_ = &add_value(values, phase.scope.report("loss"));
-        const auto add = [&](const std::string& name) {
-            heads_.push_back(name.empty() ? nullptr : &add_value(values, phase.scope.report(name)));
-        };
-        std::apply([&](const auto&... each) { (add(each.name), ...); }, phase.terms);
-    }
-
-    std::size_t size() const { return heads_.size(); }
-
-    /// Reports the first `size()` losses, and returns their sum.
-    double set(std::span<const double> losses) const {
-        double sum = 0;
-        for (std::size_t i = 0; i < heads_.size(); ++i) {
-            if (heads_[i]) *heads_[i] = losses[i];
-            sum += losses[i];
-        }
-        if (sum_) *sum_ = sum;
-        return sum;
-    }
-
-private:
-    double* sum_ = nullptr;
-    std::vector<double*> heads_;
-};
-
-}  // namespace xloss::detail

@@ -7,7 +7,7 @@
 #include <xloss/estimator/bundle.hpp>
 #include <xloss/loss/loss.hpp>
 
-// A loss or a metric, as an estimator holds it.
+// A term is a loss or a metric as an estimator holds it: a named formula, a reduction and some arguments.
 
 namespace xloss::detail {
 
@@ -27,13 +27,11 @@ struct loss_term {
     }
 };
 
-template <class T>
-inline constexpr bool is_term = false;
-template <class Formula, class Reduction, class Options>
-inline constexpr bool is_term<loss_term<Formula, Reduction, Options>> = true;
-
-/// What stands for a term after its compile error.
+/// Replaces a term that has had its compile error, so that no second error follows.
 using refused_term = loss_term<rejected, reduction::SUM, bundle<>>;
+
+template <class T>
+inline constexpr bool is_term = mp::mp_similar<T, refused_term>::value;
 
 template <class Term>
 concept accepted = !std::is_same_v<typename Term::formula_type, rejected>;
@@ -41,6 +39,108 @@ concept accepted = !std::is_same_v<typename Term::formula_type, rejected>;
 template <class T>
 concept made_loss = requires(const T& loss) {
     loss.row_formula();
+};
+
+/// Whether the options give `Key` another name to read, as `label = digit` does.
+template <class Options, class Key>
+concept renames = holds<Options, Key> && is_input<held<Options, Key>>;
+
+/// The name under which the argument `Key` is looked up.
+template <class Options, class Key>
+struct alias : std::type_identity<Key> {};
+template <class Options, class Key>
+requires renames<Options, Key>
+struct alias<Options, Key> : std::type_identity<mp::mp_first<held<Options, Key>>> {
+};
+
+/// The keywords that a batch may hold. They apply to each loss and metric that has a use for them.
+using row_keys = mp::mp_list<key::weight, key::mask, key::ignore_label, key::example_axes>;
+
+template <class Key>
+using is_batch_key = mp::mp_bool<input_key<Key> || listed_in<Key, row_keys>>;
+
+/// Where each argument of a term's call comes from: its own options, the model's outputs, or the batch.
+template <class Term, any_bundle Batch, any_bundle Outputs>
+struct wiring {
+    using options = typename Term::options_type;
+    using inputs = inputs_of<typename Term::formula_type>;
+
+    template <class Key>
+    using name_for = typename alias<options, Key>::type;
+
+    template <class Key>
+    using is_constant = mp::mp_bool<holds<options, Key> && !renames<options, Key>>;
+
+    /// The divisor is counted before the model runs, so labels, masks and weights come from the batch.
+    template <class Key>
+    using is_output = mp::mp_bool<input_key<Key> && !label_key<Key> && !is_constant<Key>::value &&
+                                  holds<Outputs, name_for<Key>>>;
+
+    template <class Key>
+    using is_found =
+        mp::mp_bool<is_constant<Key>::value || is_output<Key>::value || holds<Batch, name_for<Key>>>;
+
+    template <class Key>
+    using is_useful = mp::mp_bool<is_found<Key>::value && (!one_of<Key, key::ignore_label> ||
+                                                           mp::mp_any_of<inputs, is_label>::value)>;
+
+    /// All the arguments except the mask, which is passed separately because it also masks the padding.
+    using keys =
+        mp::mp_remove<mp::mp_set_union<inputs, typename options::keys, mp::mp_copy_if<row_keys, is_useful>>,
+                      key::mask>;
+    using output_keys = mp::mp_copy_if<inputs, is_output>;
+    using counted_keys = mp::mp_remove_if<keys, is_output>;
+
+    /// The names of the outputs that the term has a gradient for.
+    using reads = mp::mp_transform<name_for, output_keys>;
+
+    static constexpr bool has_mask = is_found<key::mask>::value;
+    static constexpr bool reads_only_outputs = std::is_same_v<output_keys, inputs>;
+
+    /// The value of an argument. `outputs` may be null unless the argument is an output.
+    template <class Key>
+    static const auto& find(const Term& loss, const Batch& batch, const Outputs* outputs) {
+        if constexpr (is_constant<Key>::value) {
+            return loss.options[keyword<Key>{}];
+        } else if constexpr (is_output<Key>::value) {
+            return (*outputs)[keyword<name_for<Key>>{}];
+        } else {
+            return batch[keyword<name_for<Key>>{}];
+        }
+    }
+
+    template <class Name>
+    using is_owned = mp::mp_bool<writable<held<Outputs, Name>&> && !outlives_call<held<Outputs, Name>>>;
+
+    static constexpr bool outputs_are_owned = mp::mp_all_of<reads, is_owned>::value;
+
+    template <class Name>
+    using is_float16 = mp::mp_bool<float16_array<held<Outputs, Name>>>;
+
+    /// Whether the term would write the unscaled gradient of a mean in float16.
+    static constexpr bool gradient_underflows = mp::mp_any_of<reads, is_float16>::value &&
+                                                Term::reduction_type::divides_by != divisor::one &&
+                                                !holds<options, key::grad_scale>;
+
+    /// The names that the term needs and that nothing provides.
+    using missing =
+        mp::mp_transform<name_for,
+                         mp::mp_remove_if<mp::mp_set_union<inputs, typename options::keys>, is_found>>;
+};
+
+/// The gradients that a phase with these terms gives to `backward`.
+template <class Batch, class Outputs, class Terms>
+struct output_gradients;
+
+template <class Batch, class Outputs, class... Terms>
+struct output_gradients<Batch, Outputs, mp::mp_list<Terms...>> {
+    template <class... Names>
+    using bundle_of = bundle<argument<Names, held<Outputs, Names>>...>;
+
+    using names = mp::mp_unique<mp::mp_append<typename wiring<Terms, Batch, Outputs>::reads...>>;
+    using type = mp::mp_apply<bundle_of, names>;
+
+    static constexpr bool underflow = (wiring<Terms, Batch, Outputs>::gradient_underflows || ...);
 };
 
 }  // namespace xloss::detail
@@ -88,109 +188,3 @@ auto head(std::string name, const Loss& loss, argument<Keys, Values>... options)
 }
 
 }  // namespace xloss::XLOSS_ISA
-
-// Where each argument of a term's call comes from: its own options, the model's outputs, or the batch.
-
-namespace xloss::detail {
-
-template <class Options, class Key>
-concept renames = holds<Options, Key> && is_input<held<Options, Key>>;
-
-/// The name under which the argument `Key` is looked up.
-template <class Options, class Key>
-struct alias : std::type_identity<Key> {};
-template <class Options, class Key>
-requires renames<Options, Key>
-struct alias<Options, Key> : std::type_identity<mp::mp_first<held<Options, Key>>> {
-};
-
-/// The keywords that a batch may hold. They apply to each loss and metric that has a use for them.
-using row_keys = mp::mp_list<key::weight, key::mask, key::ignore_label, key::example_axes>;
-
-template <class Key>
-using is_batch_key = mp::mp_bool<input_key<Key> || listed_in<Key, row_keys>>;
-
-template <class Term, any_bundle Batch, any_bundle Outputs>
-struct wiring {
-    using options = typename Term::options_type;
-    using inputs = inputs_of<typename Term::formula_type>;
-
-    template <class Key>
-    using name_for = typename alias<options, Key>::type;
-
-    template <class Key>
-    using is_constant = mp::mp_bool<holds<options, Key> && !renames<options, Key>>;
-
-    /// The divisor is counted before the model runs, so labels, masks and weights come from the batch.
-    template <class Key>
-    using is_output = mp::mp_bool<input_key<Key> && !label_key<Key> && !is_constant<Key>::value &&
-                                  holds<Outputs, name_for<Key>>>;
-
-    template <class Key>
-    using is_found =
-        mp::mp_bool<is_constant<Key>::value || is_output<Key>::value || holds<Batch, name_for<Key>>>;
-
-    template <class Key>
-    using is_useful = mp::mp_bool<is_found<Key>::value && (!one_of<Key, key::ignore_label> ||
-                                                           mp::mp_any_of<inputs, is_label>::value)>;
-
-    /// All its arguments but the mask, which the padding joins.
-    using keys =
-        mp::mp_remove<mp::mp_set_union<inputs, typename options::keys, mp::mp_copy_if<row_keys, is_useful>>,
-                      key::mask>;
-    using output_keys = mp::mp_copy_if<inputs, is_output>;
-    using counted_keys = mp::mp_remove_if<keys, is_output>;
-
-    /// The outputs that it has a gradient for.
-    using reads = mp::mp_transform<name_for, output_keys>;
-
-    static constexpr bool has_mask = is_found<key::mask>::value;
-    static constexpr bool reads_only_outputs = std::is_same_v<output_keys, inputs>;
-
-    /// `outputs` may be null for an argument that is not one.
-    template <class Key>
-    static const auto& find(const Term& loss, const Batch& batch, const Outputs* outputs) {
-        if constexpr (is_constant<Key>::value) {
-            return loss.options[keyword<Key>{}];
-        } else if constexpr (is_output<Key>::value) {
-            return (*outputs)[keyword<name_for<Key>>{}];
-        } else {
-            return batch[keyword<name_for<Key>>{}];
-        }
-    }
-
-    template <class Name>
-    using is_owned = mp::mp_bool<writable<held<Outputs, Name>&> && !outlives_call<held<Outputs, Name>>>;
-
-    static constexpr bool outputs_are_owned = mp::mp_all_of<reads, is_owned>::value;
-
-    template <class Name>
-    using is_float16 = mp::mp_bool<float16_array<held<Outputs, Name>>>;
-
-    /// Whether it would write the unscaled gradient of a mean in float16.
-    static constexpr bool gradient_underflows = mp::mp_any_of<reads, is_float16>::value &&
-                                                Term::reduction_type::divides_by != divisor::one &&
-                                                !holds<options, key::grad_scale>;
-
-    /// The names that it looks up in vain.
-    using missing =
-        mp::mp_transform<name_for,
-                         mp::mp_remove_if<mp::mp_set_union<inputs, typename options::keys>, is_found>>;
-};
-
-/// The gradients that a phase with these terms gives to `backward`.
-template <class Batch, class Outputs, class Terms>
-struct output_gradients;
-
-template <class Batch, class Outputs, class... Terms>
-struct output_gradients<Batch, Outputs, mp::mp_list<Terms...>> {
-    template <class... Names>
-    using bundle_of = bundle<argument<Names, held<Outputs, Names>>...>;
-
-    using names = mp::mp_unique<mp::mp_append<typename wiring<Terms, Batch, Outputs>::reads...>>;
-    using type = mp::mp_apply<bundle_of, names>;
-
-    static constexpr bool underflow = (wiring<Terms, Batch, Outputs>::gradient_underflows || ...);
-};
-
-}  // namespace xloss::detail

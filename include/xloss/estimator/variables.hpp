@@ -9,13 +9,11 @@
 #include <string>
 #include <string_view>
 #include <type_traits>
-#include <unordered_map>
-#include <unordered_set>
 #include <utility>
 #include <vector>
 
 #include <xloss/array/array.hpp>
-#include <xloss/estimator/checkpoint/tensor_ref.hpp>
+#include <xloss/estimator/named_tensor.hpp>
 #include <xloss/formula/node.hpp>
 #include <xloss/storage/safetensors_format.hpp>
 #include <xloss/storage/utf8.hpp>
@@ -25,12 +23,12 @@ namespace xloss {
 
 /// What a training step does to a variable. By default an optimizer trains it.
 struct variable_role {
-    enum { trained, kept, averaged } treatment = trained;
+    enum { trained, frozen, averaged } treatment = trained;
     double momentum = 0;
 };
 
-/// It is saved and restored, and only hooks change it.
-inline constexpr variable_role non_trainable{variable_role::kept};
+/// The variable is saved and restored, and only hooks change it.
+inline constexpr variable_role non_trainable{variable_role::frozen};
 
 /// A running statistic, as of batch normalisation. In place of a gradient, `backward` writes a sum over its
 /// micro-batch's examples. The variable then moves to their mean over the step, by `1 - momentum` of the way.
@@ -76,11 +74,9 @@ namespace detail {
 /// The tensors of a file that are not variables have names that start with this.
 inline constexpr std::string_view reserved_prefix = "xloss.";
 
-struct variable : tensor_ref {
+struct variable : named_tensor {
     variable_role role;
 };
-
-using variable_list = std::vector<variable>;
 
 template <class Model>
 concept has_variables = requires(Model& model, variable_visitor& visit) {
@@ -96,37 +92,64 @@ inline void check_variable(const variable& added) {
     if (added.name == safetensors::metadata_key) refuse("has a name that safetensors reserves");
     if (added.count() != 0 && !is_dense(added.where))
         refuse("has gaps between its elements: pass a whole array");
-    if (added.role.treatment != variable_role::kept && added.type != dtype_of<float> &&
+    if (added.role.treatment != variable_role::frozen && added.type != dtype_of<float> &&
         added.type != dtype_of<double>) {
         refuse("holds ", name_of(added.type),
                ", but only float and double are trained: mark it xl::non_trainable");
     }
 }
 
-inline void check_variables(const variable_list& all) {
-    std::unordered_set<std::string_view> names;
-    std::unordered_map<const std::byte*, const variable*> by_address;
-    for (const variable& each : all) {
-        check_variable(each);
-        if (!names.insert(each.name).second) fail("the variable \"", each.name, "\" is named twice");
-        const auto [other, is_new] = by_address.emplace(each.data, &each);
-        if (is_new || each.data == nullptr) continue;
-        fail("the variable \"", each.name, "\" is the same array as \"", other->second->name, '"');
-    }
-}
+/// A model's variables, in its order, with an index by name.
+class variable_list : public std::vector<variable> {
+public:
+    variable_list() = default;
 
-/// A model's variables, in its order. Throws unless they can be trained and saved.
-template <has_variables Model>
-variable_list variables_of(Model& model) {
-    variable_list all;
-    variable_visitor visit(
-        [&](std::string_view name, dtype type, const layout& where, std::byte* data, variable_role role) {
-            all.push_back({{std::string(name), type, where, data}, role});
+    /// Throws unless the variables can be trained and saved.
+    template <has_variables Model>
+    explicit variable_list(Model& model) {
+        variable_visitor visit([this](std::string_view name, dtype type, const layout& where,
+                                      std::byte* first, variable_role role) {
+            push_back({{std::string(name), type, where, first}, role});
         });
-    model.variables(visit);
-    check_variables(all);
-    return all;
-}
+        model.variables(visit);
+        check_and_index();
+    }
+
+    const std::vector<std::string>& names() const { return names_; }
+
+    const variable& at(std::string_view name) const {
+        const auto found = positions_.find(name);
+        if (found == positions_.end())
+            fail("there is no variable \"", name, "\". The model has: ", list_names(*this, &variable::name));
+        return (*this)[found->second];
+    }
+
+    /// The positions of the variables whose names start with `prefix`.
+    std::vector<std::size_t> starting_with(std::string_view prefix) const {
+        std::vector<std::size_t> found;
+        for (auto next = positions_.lower_bound(prefix);
+             next != positions_.end() && next->first.starts_with(prefix); ++next)
+            found.push_back(next->second);
+        return found;
+    }
+
+private:
+    void check_and_index() {
+        std::map<const std::byte*, const variable*> by_address;
+        for (const variable& each : *this) {
+            check_variable(each);
+            if (!positions_.emplace(each.name, names_.size()).second)
+                fail("the variable \"", each.name, "\" is named twice");
+            names_.push_back(each.name);
+            const auto [other, is_new] = by_address.emplace(each.data, &each);
+            if (is_new || each.data == nullptr) continue;
+            fail("the variable \"", each.name, "\" is the same array as \"", other->second->name, '"');
+        }
+    }
+
+    std::vector<std::string> names_;
+    std::map<std::string, std::size_t, std::less<>> positions_;
+};
 
 /// Throws unless a model and its copy have variables of their own.
 inline void check_unshared(const variable_list& original, const variable_list& copy) {
@@ -137,41 +160,6 @@ inline void check_unshared(const variable_list& original, const variable_list& c
              "do not visit it");
     }
 }
-
-inline std::vector<std::string> names_of(const variable_list& all) {
-    std::vector<std::string> names;
-    for (const variable& each : all) names.push_back(each.name);
-    return names;
-}
-
-/// A model's variables by name.
-class variable_index {
-public:
-    explicit variable_index(const variable_list& all) : all_(all) {
-        for (std::size_t v = 0; v < all.size(); ++v) places_.emplace(all[v].name, v);
-    }
-
-    const variable& at(std::string_view name) const {
-        const auto found = places_.find(name);
-        if (found == places_.end())
-            fail("there is no variable \"", name, "\". The model has: ", list_names(all_, &variable::name));
-        return all_[found->second];
-    }
-
-    /// The places in the model of those whose names start with `prefix`.
-    std::vector<std::size_t> starting_with(std::string_view prefix) const {
-        std::vector<std::size_t> found;
-        for (auto at = places_.lower_bound(prefix); at != places_.end() && at->first.starts_with(prefix);
-             ++at) {
-            found.push_back(at->second);
-        }
-        return found;
-    }
-
-private:
-    const variable_list& all_;
-    std::map<std::string_view, std::size_t> places_;
-};
 
 /// A variable's elements. Throws unless they are `T`s.
 template <class T>

@@ -13,8 +13,9 @@ namespace xloss::detail {
 
 inline constexpr std::string_view temporary_prefix = ".xloss-partial-";
 
-/// A file that takes its name only once it is whole and on the disk. Until `commit` it is a temporary in the
-/// same folder, which the destructor removes. The temporary is locked, to tell it from an abandoned one.
+/// Replaces a file atomically and durably: it writes a temporary in the same folder, syncs it and renames it.
+/// Without a `commit`, the destructor removes the temporary. The temporary is locked, which tells it from one
+/// whose writer has died.
 class atomic_file {
 public:
     explicit atomic_file(const std::filesystem::path& path) : file_(create_temporary(path)) {}
@@ -41,10 +42,9 @@ private:
         const std::string stem = std::string(temporary_prefix) + std::to_string(::getpid()) + '-';
         for (std::size_t attempt = 0;; ++attempt) {
             temporary_ = folder / (stem + std::to_string(attempt));
-            auto created = file::try_open(temporary_, O_WRONLY | O_CREAT | O_EXCL, path);
-            if (!created && errno == EEXIST) continue;
-            if (!created) fail_to("write", path);
-            // Until it is locked, `remove_abandoned_temporaries` may take it.
+            auto created = file::try_create(temporary_, path);
+            if (!created) continue;
+            // Until it is locked, `remove_abandoned_temporaries` may delete it.
             const bool taken = !created->try_lock() && errno == EWOULDBLOCK;
             if (!taken && created->status().st_nlink != 0) return std::move(*created);
         }
@@ -55,8 +55,8 @@ private:
 };
 
 /// Removes the temporaries of writers that were killed, in `folder` and `depth` levels of folders below it.
-/// It follows no links, and passes over what it may not touch. Where there are no locks, it goes by the
-/// process number in the name.
+/// It follows no links, and skips what it may not touch. On a file system without locks, it checks the
+/// process ID in the name.
 inline void remove_abandoned_temporaries(const std::filesystem::path& folder, int depth) {
     std::error_code error, ignored;
     for (std::filesystem::directory_iterator at(folder, error), end; at != end; at.increment(error)) {

@@ -27,8 +27,8 @@
 
 namespace xloss::detail {
 
-/// The safetensors files that a folder's trainers wrote, which alone they may replace or delete. It is a log
-/// with a line for each: the name, and the checksum. A line is written before its file takes the name.
+/// A write-ahead log of the safetensors files that training wrote in a folder, which are the only ones that
+/// it may replace or delete. Each line has a name and a checksum, and is synced before the file appears.
 class manifest {
 public:
     /// If the folder has no manifest, this starts one with the files that `adopted()` returns.
@@ -40,7 +40,7 @@ public:
     /// Whether a file of this name was ever written.
     bool lists(const std::filesystem::path& path) const { return checksums_.contains(path.filename()); }
 
-    /// Whether the file that now has this name is one that was written.
+    /// Whether the file that now has this name has a checksum that the log lists for it.
     bool owns(const std::filesystem::path& path) const {
         return lists(path) &&
                checksums_.at(path.filename()).contains(safetensors_reader::stated_checksum(path));
@@ -85,21 +85,21 @@ inline std::string checkpoint_name(std::uint64_t step) {
     return "checkpoint-" + std::to_string(step) + ".safetensors";
 }
 
-/// Nothing unless the file is named as a checkpoint.
+/// The step in a checkpoint's file name, or nothing for any other name.
 inline std::optional<std::uint64_t> step_of_checkpoint(const std::filesystem::path& path) {
     const std::string stem = path.stem();
     const auto step = parse_decimal(std::string_view(stem).substr(stem.find('-') + 1));
     return step && path.filename() == checkpoint_name(*step) ? step : std::nullopt;
 }
 
-/// The steps and paths of the files that are named as checkpoints, newest first. Nothing if there is no such
-/// folder. It needs no lock, but then a trainer may delete a file before it is opened.
+/// The steps and paths of the files that are named as checkpoints, newest first. It takes no lock, so a
+/// trainer may delete a file before the caller opens it.
 inline std::vector<std::pair<std::uint64_t, std::filesystem::path>> checkpoints_in(
     const std::filesystem::path& folder) {
     std::vector<std::pair<std::uint64_t, std::filesystem::path>> found;
-    for (const auto& path : entries_of(folder)) {
+    for (const auto& path : list_folder(folder)) {
         const auto step = step_of_checkpoint(path);
-        // One that cannot be examined is listed, so that opening it reports why.
+        // A file that cannot be examined is listed, so that opening it reports why.
         std::error_code ignored;
         if (step && !is_directory(path, ignored)) found.emplace_back(*step, path);
     }
@@ -107,11 +107,11 @@ inline std::vector<std::pair<std::uint64_t, std::filesystem::path>> checkpoints_
     return found;
 }
 
-/// The sole right to change the checkpoints in a folder. It ends with this object, or with its process.
+/// An exclusive lock on the checkpoints in a folder. It is released with this object, or with its process.
 class checkpoint_folder {
 public:
     /// Creates the folder, and clears away what a killed writer left in it and two levels below.
-    /// Throws `std::runtime_error` if another holds the folder, in this process or any other.
+    /// Throws `std::runtime_error` if another trainer holds the folder, in this process or any other.
     explicit checkpoint_folder(std::filesystem::path folder)
         : folder_(std::move(folder)),
           was_used_(::access((folder_ / lock_name).c_str(), F_OK) == 0),
@@ -142,7 +142,7 @@ public:
         return aside;
     }
 
-    /// Of the checkpoints that are ours, deletes those that are not among the newest `count`.
+    /// Deletes the checkpoints for which `is_ours` holds, except the newest `count` of them.
     void keep_newest(std::size_t count, std::predicate<const std::filesystem::path&> auto is_ours) const {
         for (std::size_t seen = 0; const auto& [step, path] : checkpoints_in(folder_)) {
             if (!is_ours(path) || ++seen <= count) continue;

@@ -32,7 +32,7 @@ inline double seconds_since_epoch() {
     return std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count();
 }
 
-/// The bytes, and then their masked CRC-32C.
+/// The bytes, and then their CRC-32C, masked as the TFRecord format prescribes.
 inline std::string with_crc(std::string_view bytes) {
     boost::crc_optimal<32, 0x1EDC6F41, 0xFFFFFFFF, 0xFFFFFFFF, true, true> crc;
     crc.process_bytes(bytes.data(), bytes.size());
@@ -40,7 +40,7 @@ inline std::string with_crc(std::string_view bytes) {
     return std::string(bytes).append(reinterpret_cast<const char*>(&masked), sizeof masked);
 }
 
-/// The record of an event that happens now, with the fields that `fill` adds.
+/// The TFRecord of an event that happens now, with the fields that `fill` adds.
 std::string record(std::uint64_t at_step, auto fill) {
     std::string bytes;
     protozero::pbf_writer event(bytes);
@@ -91,7 +91,7 @@ public:
         try {
             append(records);
         } catch (const std::system_error&) {
-            ::unlink(file_.path().c_str());  // or each try on a full disk would leave an empty file
+            ::unlink(file_.path().c_str());  // otherwise each try on a full disk would leave an empty file
             throw;
         }
     }
@@ -101,14 +101,14 @@ public:
         if (!values.empty()) append(events::scalars_record(step, values));
     }
 
-    /// Makes the points so far survive a power cut.
+    /// Makes the points so far durable.
     void sync() const {
         file_.sync();
         sync_folder(folder_of(file_.path()));
     }
 
 private:
-    /// Readers go by name. So the time in the name is later than any in the folder, whatever the clock says.
+    /// Readers sort the files by name, so the time in the new name exceeds all others, whatever the clock.
     static file create_last_in(const std::filesystem::path& folder) {
         const std::string prefix = "events.out.tfevents.";
         constexpr std::size_t digits = 10;
@@ -117,16 +117,14 @@ private:
         create_folder(folder);
         auto time =
             std::max(first_with_all_digits, static_cast<std::uint64_t>(events::seconds_since_epoch()));
-        for (const auto& path : entries_of(folder)) {
+        for (const auto& path : list_folder(folder)) {
             const std::string name = path.filename();
             if (!name.starts_with(prefix)) continue;
             time = std::max(time, parse_decimal(name.substr(prefix.size(), digits)).value_or(0) + 1);
         }
         for (;; ++time) {
             const auto path = folder / (prefix + std::to_string(time) + ".xloss");
-            auto created = file::try_open(path, O_WRONLY | O_CREAT | O_EXCL, path);
-            if (created) return std::move(*created);
-            if (errno != EEXIST) fail_to("write", path);
+            if (auto created = file::try_create(path, path)) return std::move(*created);
         }
     }
 

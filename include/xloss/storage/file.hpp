@@ -28,22 +28,22 @@ static_assert(std::endian::native == std::endian::little,
                             std::string("xloss: cannot ") + action + " \"" + path.string() + '"');
 }
 
-/// Calls a system function again for as long as signals interrupt it.
-auto uninterrupted(auto call) {
+/// Repeats a system call for as long as it fails with EINTR.
+auto retry_on_eintr(auto call) {
     for (;;) {
         const auto result = call();
         if (result != -1 || errno != EINTR) return result;
     }
 }
 
-/// An open descriptor, which `exec` closes. Failures throw a `std::system_error` that names the path.
+/// An open file descriptor, with O_CLOEXEC. Failures throw a `std::system_error` that names the path.
 class file {
 public:
-    /// Nothing if `open` fails, and then `errno` says why. Errors call the file `shown_as`.
+    /// Returns nothing if `open` fails, and then `errno` says why. Later errors name the file `shown_as`.
     static std::optional<file> try_open(const std::filesystem::path& path, int flags,
                                         const std::filesystem::path& shown_as) {
         file result(shown_as);
-        result.descriptor_ = uninterrupted([&] { return ::open(path.c_str(), flags | O_CLOEXEC, 0666); });
+        result.descriptor_ = retry_on_eintr([&] { return ::open(path.c_str(), flags | O_CLOEXEC, 0666); });
         if (result.descriptor_ < 0) return std::nullopt;
         return result;
     }
@@ -52,6 +52,14 @@ public:
         auto result = try_open(path, flags, path);
         if (!result) fail_to("open", path);
         return std::move(*result);
+    }
+
+    /// Creates a file for writing, or returns nothing if the name is taken.
+    static std::optional<file> try_create(const std::filesystem::path& path,
+                                          const std::filesystem::path& shown_as) {
+        auto result = try_open(path, O_WRONLY | O_CREAT | O_EXCL, shown_as);
+        if (!result && errno != EEXIST) fail_to("write", shown_as);
+        return result;
     }
 
     file(file&& other) noexcept
@@ -73,10 +81,10 @@ public:
         return result;
     }
 
-    /// False if the file ends before `into` is full.
+    /// Returns false if the file ends before `into` is full.
     [[nodiscard]] bool read_at(std::uint64_t offset, std::span<std::byte> into) const {
         while (!into.empty()) {
-            const auto count = uninterrupted(
+            const auto count = retry_on_eintr(
                 [&] { return ::pread(descriptor_, into.data(), into.size(), static_cast<off_t>(offset)); });
             if (count < 0) fail_to("read", path_);
             if (count == 0) return false;
@@ -88,7 +96,7 @@ public:
 
     void write_at(std::uint64_t offset, std::span<const std::byte> bytes) const {
         while (!bytes.empty()) {
-            const auto count = uninterrupted([&] {
+            const auto count = retry_on_eintr([&] {
                 return ::pwrite(descriptor_, bytes.data(), bytes.size(), static_cast<off_t>(offset));
             });
             if (count < 0) fail_to("write", path_);
@@ -97,7 +105,7 @@ public:
         }
     }
 
-    /// A hint, which only Linux takes, to set the disk to work without waiting. `sync` reports any failure.
+    /// On Linux, starts write-back without waiting for it. A later `sync` reports any failure.
     void start_sync() const {
 #ifdef __linux__
         ::sync_file_range(descriptor_, 0, 0, SYNC_FILE_RANGE_WRITE);
@@ -110,7 +118,7 @@ public:
         if (::fcntl(descriptor_, F_FULLFSYNC) == 0) return;
 #endif
         // EINVAL says that there is nothing to sync, as with folders on some network file systems.
-        if (uninterrupted([&] { return ::fsync(descriptor_); }) != 0 && errno != EINVAL) {
+        if (retry_on_eintr([&] { return ::fsync(descriptor_); }) != 0 && errno != EINVAL) {
             fail_to("sync", path_);
         }
     }
@@ -132,12 +140,12 @@ inline std::filesystem::path folder_of(const std::filesystem::path& path) {
     return path.has_parent_path() ? path.parent_path() : ".";
 }
 
-/// Makes the names in a folder survive a power cut.
+/// Makes a folder's entries durable, which an `fsync` of the files themselves does not.
 inline void sync_folder(const std::filesystem::path& folder) {
     file::open(folder, O_RDONLY | O_DIRECTORY).sync();
 }
 
-/// Creates a folder and any parents that it lacks, so that they survive a power cut.
+/// Creates a folder and any parents that it lacks, durably.
 inline void create_folder(const std::filesystem::path& folder) {
     std::error_code ignored;
     if (std::filesystem::is_directory(folder, ignored)) return;
@@ -148,8 +156,8 @@ inline void create_folder(const std::filesystem::path& folder) {
     sync_folder(parent);
 }
 
-/// What a folder holds, in no order. Nothing if it does not exist.
-inline std::vector<std::filesystem::path> entries_of(const std::filesystem::path& folder) {
+/// The paths in a folder, in no order. A folder that does not exist counts as empty.
+inline std::vector<std::filesystem::path> list_folder(const std::filesystem::path& folder) {
     std::vector<std::filesystem::path> entries;
     std::error_code error;
     for (std::filesystem::directory_iterator at(folder, error), end; at != end; at.increment(error)) {

@@ -36,7 +36,7 @@ constexpr std::optional<dtype> dtype_named(std::string_view name) {
     return std::nullopt;
 }
 
-/// An empty shape is a scalar.
+/// A tensor's name, element type and shape. The shape of a scalar is empty.
 struct tensor_header {
     std::string name;
     dtype type;
@@ -45,7 +45,7 @@ struct tensor_header {
     friend bool operator==(const tensor_header&, const tensor_header&) = default;
 };
 
-/// The bytes that a tensor takes. Nothing if they would overflow, with or without its axes of size 0.
+/// The bytes that a tensor takes, or nothing if the product of its axes other than those of size 0 overflows.
 inline std::optional<std::size_t> byte_count(const tensor_header& tensor) {
     std::size_t bytes = size_of(tensor.type);
     bool empty = false;
@@ -69,7 +69,7 @@ inline std::string joined_extents(const tensor_header& tensor) {
     return text;
 }
 
-/// Such as "F32[2,3]".
+/// The type and the shape, such as "F32[2,3]".
 inline std::string describe(const tensor_header& tensor) {
     return std::string(name_of(tensor.type)) + '[' + joined_extents(tensor) + ']';
 }
@@ -79,7 +79,7 @@ struct stored_tensor {
     tensor_header header;
     std::span<const std::byte> bytes;
 
-    /// Unless they are in row-major order: fills `into` with the bytes of that order from `offset` on.
+    /// It is set if `bytes` is not in row-major order, and fills `into` with that order from `offset` on.
     std::function<void(std::size_t offset, std::span<std::byte> into)> reorder = nullptr;
 };
 
@@ -98,14 +98,15 @@ inline constexpr std::uint64_t format = 1;
 inline constexpr std::size_t max_header_bytes = 100'000'000;
 inline constexpr std::size_t max_axes = 64;
 
-/// How our JSON ends. A program that saves the file again may pass the metadata on, but not this tab.
+/// The end of a JSON header that xloss wrote. Another program that saves the file again may keep the
+/// metadata, but will not keep this tab, so the reader can tell an edited file from a damaged one.
 inline constexpr std::string_view signature = "\t}";
 
 /// Tensors pass through the checksum in pieces of this size, which stay in the cache.
 inline constexpr std::size_t piece_bytes = std::size_t{256} << 10;
 
-/// The CRC-32 of what a file means, whatever its layout. Give it the tensors in order of name, each as
-/// `begin` and then `add` for its bytes.
+/// The CRC-32 of a file's metadata and tensors, whatever their layout. Give it the tensors in order of name,
+/// each as `begin` and then `add` for its bytes.
 class checksum {
 public:
     explicit checksum(const metadata& meta) {
@@ -130,7 +131,7 @@ public:
             crc_ = ::crc32_z(crc_, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size());
     }
 
-    /// Always of the same length.
+    /// The text has a fixed length, so a header can be sized before the checksum is known.
     std::string text() const {
         char text[32];
         std::snprintf(text, sizeof text, "crc32:%08lx", crc_);

@@ -14,30 +14,45 @@
 
 #include <nlohmann/json.hpp>
 
-#include <xloss/storage/damaged_file.hpp>
 #include <xloss/storage/decimal.hpp>
 #include <xloss/storage/file.hpp>
 #include <xloss/storage/safetensors_format.hpp>
 #include <xloss/storage/utf8.hpp>
 #include <xloss/support/fail.hpp>
 
-namespace xloss::detail::safetensors {
+namespace xloss {
 
-/// What a header says of a tensor, which may be incomplete or untrue.
-struct claim {
+/// A file is truncated, malformed or absurd in size, or fails its checksum. Trying again will not help.
+/// A file that is missing, forbidden or of a later format is not damaged.
+/// It is exported, so that it can be caught across shared libraries, even under `-fvisibility=hidden`.
+struct [[gnu::visibility("default")]] damaged_file : std::runtime_error {
+    using std::runtime_error::runtime_error;
+};
+
+}  // namespace xloss
+
+namespace xloss::detail {
+namespace safetensors {
+
+[[noreturn]] void fail_damaged(const std::filesystem::path& path, const auto&... cause) {
+    fail<damaged_file>(path, " is damaged: ", cause...);
+}
+
+/// The fields that a header gives for a tensor, before they are validated.
+struct tensor_fields {
     std::optional<std::string> type;
     std::optional<std::vector<std::size_t>> shape, offsets;
 };
 
 struct parsed_header {
-    std::map<std::string, claim> tensors;
+    std::map<std::string, tensor_fields> tensors;
     metadata meta;
     bool is_ours = false;  // no other program has saved the file since
 };
 
-/// Takes the JSON token by token, and stops at the first that has no place in a header. A whole document
-/// would hide repeated keys, and would be built in full however deep it was. Like the reference reader, it
-/// skips a tensor's unknown fields.
+/// A SAX parser, which stops at the first token that has no place in a header. A DOM would hide repeated
+/// keys, and would be built in full however deeply it nests. Like the reference reader, it skips a tensor's
+/// unknown fields.
 class header_parser final : nlohmann::json::json_sax_t {
 public:
     /// Throws `damaged_file`, naming `path`.
@@ -45,7 +60,7 @@ public:
         const std::size_t start = text.find_first_not_of(" \t\n\r");
         if (start == text.npos || text[start] != '{')
             fail_damaged(path, "its header does not start with '{'");
-        // The JSON library would take one for the end of the text.
+        // The JSON library would take a zero byte for the end of the text.
         if (text.find('\0') != text.npos) fail_damaged(path, "its header holds a zero byte");
         header_parser parser(path);
         nlohmann::json::sax_parse(text, static_cast<nlohmann::json::json_sax_t*>(&parser));
@@ -170,36 +185,34 @@ private:
     std::string name_, field_;       // the latest keys, at the first level and the second
     std::size_t skipped_depth_ = 0;  // the objects and lists that are open within an unknown field
     bool has_meta_ = false;
-    claim* tensor_ = nullptr;
+    tensor_fields* tensor_ = nullptr;
     std::vector<std::size_t>* list_ = nullptr;
 };
 
-}  // namespace xloss::detail::safetensors
-
-namespace xloss::detail {
+}  // namespace safetensors
 
 /// A safetensors file that has been checked in full. It stays readable if it is deleted or replaced by a
 /// rename. Threads may share it.
 class safetensors_reader {
 public:
     /// Checks the header, and the checksum if there is one. Throws `damaged_file`; `std::system_error` if the
-    /// file cannot be read; or `std::runtime_error` if it is sound and of no use: it has a later format or a
+    /// file cannot be read; or `std::runtime_error` if it is intact but unusable: it has a later format or a
     /// dtype of under a byte, or another program changed it and kept the old checksum.
     explicit safetensors_reader(const std::filesystem::path& path) : safetensors_reader(path, unchecked{}) {
         auto header = read_header();
         meta_ = std::move(header.meta);
         check_format();
-        for (const auto& [name, claim] : header.tensors) add_tensor(name, claim);
+        for (const auto& [name, fields] : header.tensors) add_tensor(name, fields);
         check_coverage(size_ - data_start_);
         check_contents(header.is_ours);
     }
 
     const std::filesystem::path& path() const { return file_.path(); }
 
-    /// In order of name.
+    /// They are sorted by name.
     const std::vector<tensor_header>& tensors() const { return tensors_; }
 
-    /// With the format and the checksum, if the file has them.
+    /// It includes the format and the checksum, if the file has them.
     const metadata& meta() const { return meta_; }
 
     /// Throws `std::invalid_argument` unless there is such a tensor and `into` has exactly its size.
@@ -207,17 +220,17 @@ public:
         const auto found = std::partition_point(tensors_.begin(), tensors_.end(),
                                                 [&](const auto& tensor) { return name > tensor.name; });
         if (found == tensors_.end() || found->name != name) {
-            fail(file_.path(), " has no tensor ", excerpt(std::string(name)));
+            fail(path(), " has no tensor ", excerpt(std::string(name)));
         }
         const auto [begin, end] = extents_[static_cast<std::size_t>(found - tensors_.begin())];
         if (into.size() != end - begin) {
-            fail("tensor ", excerpt(found->name), " of ", file_.path(), " has ", end - begin,
+            fail("tensor ", excerpt(found->name), " of ", path(), " has ", end - begin,
                  " bytes, and cannot be read into ", into.size());
         }
         read_at(data_start_ + begin, into);
     }
 
-    /// The checksum in a file's header, without a look at the rest. Empty if it has none or cannot be read.
+    /// The checksum in a file's header, unverified. It is empty if the file has none or cannot be read.
     static std::string stated_checksum(const std::filesystem::path& path) try {
         return safetensors_reader(path, unchecked{}).read_header().meta[safetensors::checksum_key];
     } catch (const std::runtime_error&) {
@@ -228,16 +241,13 @@ private:
     struct unchecked {};
 
     safetensors_reader(const std::filesystem::path& path, unchecked /*tag*/)
-        : file_(file::open(path, O_RDONLY | O_NONBLOCK)) {  // a pipe must not keep it waiting
+        : file_(file::open(path, O_RDONLY | O_NONBLOCK)) {  // opening a FIFO must not block
         const struct stat status = file_.status();
         if (!S_ISREG(status.st_mode)) fail_to("read", path, S_ISDIR(status.st_mode) ? EISDIR : ESPIPE);
         size_ = static_cast<std::uint64_t>(status.st_size);
     }
 
-    template <class... Parts>
-    [[noreturn]] void damaged(const Parts&... cause) const {
-        fail_damaged(file_.path(), cause...);
-    }
+    [[noreturn]] void damaged(const auto&... cause) const { safetensors::fail_damaged(path(), cause...); }
 
     void read_at(std::uint64_t offset, std::span<std::byte> into) const {
         if (!file_.read_at(offset, into)) damaged("it was truncated while it was open");
@@ -255,7 +265,7 @@ private:
         if (size_ < data_start_) damaged("it is truncated, to ", size_, " bytes, within its header");
         std::string text(length, ' ');
         read_at(sizeof length, std::as_writable_bytes(std::span(text)));
-        return safetensors::header_parser::parse(text, file_.path());
+        return safetensors::header_parser::parse(text, path());
     }
 
     void check_format() const {
@@ -264,34 +274,34 @@ private:
         const std::uint64_t format = parse_decimal(stated->second).value_or(0);
         if (format == 0) damaged("there is no format ", excerpt(stated->second));
         if (format > safetensors::format) {
-            fail<std::runtime_error>(file_.path(), " has format ", format, ", and this xloss reads format ",
+            fail<std::runtime_error>(path(), " has format ", format, ", and this xloss reads format ",
                                      safetensors::format, ". Open it with a later version of xloss");
         }
     }
 
-    void add_tensor(const std::string& name, const safetensors::claim& claim) {
-        if (!claim.type || !claim.shape || !claim.offsets || claim.offsets->size() != 2) {
+    void add_tensor(const std::string& name, const safetensors::tensor_fields& fields) {
+        if (!fields.type || !fields.shape || !fields.offsets || fields.offsets->size() != 2) {
             damaged("tensor ", excerpt(name), " lacks a dtype, a shape or a pair of offsets");
         }
-        const std::string& type_name = *claim.type;
+        const std::string& type_name = *fields.type;
         if (type_name == "F4" || type_name == "F6_E2M3" || type_name == "F6_E3M2") {
-            fail<std::runtime_error>("tensor ", excerpt(name), " of ", file_.path(), " has the dtype ",
-                                     type_name,
+            fail<std::runtime_error>("tensor ", excerpt(name), " of ", path(), " has the dtype ", type_name,
                                      ", and xloss reads only whole bytes. Save it in a wider type");
         }
         const auto type = dtype_named(type_name);
         if (!type) damaged("tensor ", excerpt(name), " has the unknown dtype ", excerpt(type_name));
 
-        const tensor_header tensor{name, *type, *claim.shape};
-        const std::uint64_t begin = claim.offsets->front(), end = claim.offsets->back();
+        const tensor_header tensor{name, *type, *fields.shape};
+        const std::uint64_t begin = fields.offsets->front(), end = fields.offsets->back();
         if (begin > end || byte_count(tensor) != end - begin) {
             damaged("tensor ", excerpt(name), " lies from byte ", begin, " to ", end,
-                    ", which is not the size of ", type_name, '[', joined_extents(tensor), ']');
+                    ", which is not the size of ", describe(tensor));
         }
         tensors_.push_back(tensor);
         extents_.emplace_back(begin, end);
     }
 
+    /// The tensors must tile the data, with no gap and no overlap.
     void check_coverage(std::uint64_t data_size) const {
         auto in_order = extents_;
         std::sort(in_order.begin(), in_order.end());
@@ -318,7 +328,7 @@ private:
         const std::string found = checksum_of_contents();
         if (found == stated->second) return;
         if (is_ours) damaged("its checksum is ", found, " and should be ", excerpt(stated->second));
-        fail<std::runtime_error>(file_.path(), " was changed and saved by another program, with its old ",
+        fail<std::runtime_error>(path(), " was changed and saved by another program, with its old ",
                                  "checksum. If that was meant, save it without the metadata key \"",
                                  checksum_key, '"');
     }

@@ -35,11 +35,11 @@ inline void check_writable(const stored_tensor& tensor) {
     }
     if (byte_count(tensor.header) != tensor.bytes.size()) {
         fail("tensor ", excerpt(name), " has ", tensor.bytes.size(), " bytes, which is not the size of ",
-             name_of(type), '[', joined_extents(tensor.header), ']');
+             describe(tensor.header));
     }
 }
 
-/// The widest elements go first, so that each tensor is aligned for those who map the file.
+/// The widest elements go first, so that each tensor is aligned if the file is memory-mapped.
 inline tensor_places place(std::span<const stored_tensor> tensors) {
     tensor_places result;
     for (const stored_tensor& tensor : tensors) {
@@ -101,7 +101,7 @@ inline void write_safetensors(const std::filesystem::path& path, std::span<const
     }
     meta[safetensors::format_key] = std::to_string(safetensors::format);
     safetensors::checksum sum(meta);
-    meta[checksum_key] = sum.text();  // holds the place of the final one
+    meta[checksum_key] = sum.text();  // a placeholder of the final length
     const std::uint64_t data_start = preamble(layout, meta).size();
 
     atomic_file output(path);
@@ -119,7 +119,7 @@ inline void write_safetensors(const std::filesystem::path& path, std::span<const
             }
             sum.add(piece);
             output.contents().write_at(data_start + placed.offset + done, piece);
-            // With the disk at work meanwhile, the checksum takes no time of its own.
+            // Early write-back overlaps the disk with the checksum.
             if ((unsynced += piece.size()) >= sync_every_bytes) {
                 output.contents().start_sync();
                 unsynced = 0;

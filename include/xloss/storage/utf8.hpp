@@ -15,7 +15,7 @@ inline std::string excerpt(const std::string& text) {
     return shown.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
 }
 
-/// JSON and protobuf hold no other text. `what` names it in the error.
+/// Throws unless the text is UTF-8, which JSON and protobuf require. `what` names it in the error.
 inline void check_utf8(const char* what, const std::string& text) {
     if (std::all_of(text.begin(), text.end(), [](unsigned char byte) { return byte < 0x80; })) return;
     try {

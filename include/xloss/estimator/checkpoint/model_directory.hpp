@@ -18,20 +18,21 @@
 #include <xloss/storage/checkpoint_folder.hpp>
 #include <xloss/storage/event_writer.hpp>
 
-// TensorBoard summaries. One that cannot be written is no reason to lose training or a result.
+// The files of the model directory. A summary that cannot be written is logged, and never stops training.
 
 namespace xloss::detail {
 
 /// Records a call of `evaluate`. It has a folder of its own, because TensorBoard follows one writer in each
 /// and a trainer may be at work.
-inline void summarise_apart(const run_config& config, std::uint64_t step, const named_values& metrics) try {
+inline void summarise_evaluation(const run_config& config, std::uint64_t step,
+                                 const named_values& metrics) try {
     if (config.summary_steps)
         event_writer(config.model_dir / "evaluate", std::nullopt).scalars(step, metrics);
 } catch (const std::system_error& error) {
     notify(config, error.what(), ". The evaluation has no summary");
 }
 
-/// The summaries of one call of `train`. A run of failures is logged once.
+/// The TensorBoard summaries of one call of `train`. Consecutive failures are logged once.
 class training_summaries {
 public:
     training_summaries(const run_config& config, std::uint64_t first_step)
@@ -45,7 +46,7 @@ public:
 
     void sync() {
         for (stream* each : {&of_steps_, &of_evaluations_}) {
-            if (each->writer) attempt(*each, [&] { each->writer->sync(); });
+            if (each->writer) log_failure(*each, [&] { each->writer->sync(); });
         }
     }
 
@@ -57,14 +58,16 @@ private:
 
     void add(stream& to, const char* folder, std::uint64_t step, const named_values& values) {
         if (!config_.summary_steps) return;
-        attempt(to, [&] {
+        log_failure(to, [&] {
             if (!to.writer) to.writer.emplace(config_.model_dir / folder, first_step_);
             to.writer->scalars(step, values);
             to.is_failing = false;
         });
     }
 
-    void attempt(stream& on, const auto& work) const try { work(); } catch (const std::system_error& error) {
+    void log_failure(stream& on, const auto& work) const try {
+        work();
+    } catch (const std::system_error& error) {
         if (!std::exchange(on.is_failing, true))
             notify(config_, error.what(), ". Training goes on, with a gap in its summaries");
     }
@@ -74,80 +77,91 @@ private:
     stream of_steps_, of_evaluations_;
 };
 
-/// The chief's hold on the model directory, for the length of one call of `train`. It replaces and deletes
+/// The model directory, which the chief locks for one call of `train`. It replaces and deletes
 /// only the files in the directory's manifest.
 class model_directory {
 public:
-    /// Locks it, and restores `state` from the newest sound checkpoint if there is one.
+    /// Restores `state` from the newest intact checkpoint if there is one.
     model_directory(const run_config& config, checkpoint_state& state)
         : config_(config),
           state_(state),
           folder_(config.model_dir),
           resumed_(restore()),
-          ours_(config.model_dir, [this] { return written_before_manifest(); }),
+          manifest_(config.model_dir, [this] { return written_before_manifest(); }),
           best_path_(choose_best_path()),
-          best_is_stale_(!resumed_ && ours_.owns(best_path_)),
+          best_is_stale_(!resumed_ && manifest_.owns(best_path_)),
           summaries_(config, state.at.steps_done + 1) {}
 
     training_summaries& summaries() { return summaries_; }
 
     void save_checkpoint() {
-        summaries_.sync();  // a resume rewrites only those after its checkpoint
+        summaries_.sync();  // a resume writes only the summaries after its checkpoint again
         set_aside_stale_best();
-        write(folder_.path_of(state_.at.steps_done), checkpoint_of(state_));
+        write(folder_.path_of(state_.at.steps_done), state_.contents());
     }
 
     void prune() const try {
         folder_.keep_newest(static_cast<std::size_t>(config_.keep_checkpoints),
-                            [&](const std::filesystem::path& path) { return ours_.owns(path); });
+                            [&](const std::filesystem::path& path) { return manifest_.owns(path); });
     } catch (const std::system_error& error) {
         notify(config_, error.what(), ". Training goes on");
     }
 
-    /// The best checkpoint of this run, if there is a sound one. The file is its own record, since it may be
-    /// newer than the checkpoint that a run resumes from.
+    /// The best checkpoint of this run, if there is an intact one. The best value is read from this file,
+    /// since it may be newer than the checkpoint that the run resumes from.
     std::optional<weights_file> open_best() {
         if (best_is_stale_ || !exists(best_path_)) return std::nullopt;
-        std::optional<weights_file> file = open_if_sound(best_path_, setting_aside());
-        if (!file || !ours_.owns(best_path_)) return std::nullopt;
+        std::optional<weights_file> file = open_if_intact(best_path_, set_aside_damaged());
+        if (!file || !manifest_.owns(best_path_)) return std::nullopt;
         best_is_stale_ = !file->holds_variables(state_.variables);
         if (best_is_stale_) return std::nullopt;
-        best_ = read_metric(*file, config_.best.name).value_or(best_);
+        const named_values metrics = file->scalars(metric_prefix);
+        if (metrics.contains(config_.best.name)) best_ = metrics.at(config_.best.name);
         return file;
     }
 
     /// Gives the best checkpoint the metrics that its weights have now. `save_best` writes it.
-    void rescore_best(const weights_file& file, named_values metrics) {
+    void rescore_best(const weights_file& file, const named_values& metrics) {
         const double value = metrics.at(config_.best.name);
         best_ = std::isfinite(value) ? value : config_.best.worst();
-        unsaved_best_.emplace(file, std::move(metrics));
+        file_contents rescored{{}, file.meta()};
+        for (const tensor_header& each : file.tensors()) {
+            if (!each.name.starts_with(metric_prefix)) rescored.tensors.push_back(file.load(each));
+        }
+        append_finite(rescored.tensors, metric_prefix, metrics);
+        unsaved_best_ = std::move(rescored);
     }
 
-    /// If the disk fails, the checkpoint waits in memory for `save_best`.
+    /// Saves the state as the best checkpoint if its metrics are the best so far. If the disk fails, a copy
+    /// waits in memory for `save_best`.
     void keep_if_best() {
         const double value = state_.metrics.at(config_.best.name);
         if (!config_.best.improves(value, best_)) return;
-        const file_contents checkpoint = checkpoint_of(state_);
+        file_contents checkpoint = state_.contents();
         best_ = value;
         unsaved_best_.reset();
         try {
             write_best(checkpoint);
         } catch (const std::system_error& error) {
             notify(config_, error.what(), ". Training goes on, and tries again at the next checkpoint");
-            unsaved_best_.emplace(checkpoint);
+            for (named_tensor& each : checkpoint.tensors) {
+                const named_tensor live = std::exchange(each, allocate_tensor(each.header()));
+                live.read(0, each.bytes());
+            }
+            unsaved_best_ = std::move(checkpoint);
         }
     }
 
     void save_best() {
-        if (unsaved_best_) write_best(unsaved_best_->contents());
+        if (unsaved_best_) write_best(*unsaved_best_);
         unsaved_best_.reset();
     }
 
 private:
     bool restore() {
-        const auto newest = newest_sound(config_.model_dir, setting_aside());
+        const auto newest = newest_intact(config_.model_dir, set_aside_damaged());
         if (!newest) return false;
-        read_checkpoint(*newest, state_);
+        state_.read(*newest);
         if (newest->path().filename() != checkpoint_name(state_.at.steps_done)) {
             fail<std::runtime_error>(newest->path(), " holds step ", state_.at.steps_done, ". Rename it ",
                                      checkpoint_name(state_.at.steps_done), ", or move it away");
@@ -155,15 +169,14 @@ private:
         return true;
     }
 
-    /// In a directory without a manifest, as after a copy of its visible files, the run's own files are told
-    /// by their contents.
+    /// In a directory without a manifest, as after a copy of its visible files, the run's own files are
+    /// recognised by their contents.
     std::vector<std::filesystem::path> written_before_manifest() const {
         std::vector<std::filesystem::path> found;
         for (const auto& [step, path] : checkpoints_in(config_.model_dir)) {
             if (const auto at = progress_if_ours(path); at && at->steps_done == step) found.push_back(path);
         }
-        // An evaluation comes before the end of its call, so a finished checkpoint is a copy that a user
-        // made.
+        // Training writes the best checkpoint before its call ends, so one marked finished is a user's copy.
         const std::filesystem::path best = best_in(config_.model_dir);
         if (const auto at = progress_if_ours(best);
             at && at->finished == 0 && (resumed_ || folder_.was_used()))
@@ -171,23 +184,30 @@ private:
         return found;
     }
 
-    /// Nothing unless the file is a sound checkpoint, with the model and the plan of any resumed one.
+    /// A file's progress, if it is an intact checkpoint with the model and the plan of any resumed one.
     std::optional<progress> progress_if_ours(const std::filesystem::path& path) const try {
         const weights_file file(path);
         const progress theirs = read_progress(file);
         plan_position ours = state_.at;
         ours.steps_done = theirs.steps_done;
         const bool matches = !resumed_ || (ours == theirs && file.holds_variables(state_.variables));
-        return matches && file.has_checksum() ? std::optional(theirs) : std::nullopt;
+        return matches && file.meta().contains(safetensors::checksum_key) ? std::optional(theirs)
+                                                                          : std::nullopt;
     } catch (const std::runtime_error&) {
         return std::nullopt;
+    }
+
+    static bool is_damaged(const std::filesystem::path& path) try {
+        return !open_if_intact(path, [](const auto&...) {});
+    } catch (const std::runtime_error&) {
+        return false;
     }
 
     /// A damaged file with a name in the manifest counts as ours, and will be set aside.
     std::filesystem::path choose_best_path() const {
         const std::filesystem::path usual = best_in(config_.model_dir);
-        const bool is_foreign =
-            exists(symlink_status(usual)) && !ours_.owns(usual) && !(ours_.lists(usual) && is_damaged(usual));
+        const bool is_foreign = exists(symlink_status(usual)) && !manifest_.owns(usual) &&
+                                !(manifest_.lists(usual) && is_damaged(usual));
         return is_foreign ? config_.model_dir / spare_best_name : usual;
     }
 
@@ -213,14 +233,15 @@ private:
 
     void write(const std::filesystem::path& path, const file_contents& contents) {
         folder_.check_held();
-        if (is_regular_file(path) && !ours_.owns(path)) {
+        if (is_regular_file(path) && !manifest_.owns(path)) {
             const std::filesystem::path aside = folder_.set_aside(path, ".foreign");
             notify(config_, "xloss: training did not write ", path, ". It is kept as ", aside);
         }
-        write_tensors(path, contents, [&](const std::string& checksum) { ours_.add(path, checksum); });
+        write_safetensors(path, contents.stored(), contents.meta,
+                          [&](const std::string& checksum) { manifest_.add(path, checksum); });
     }
 
-    damage_handler setting_aside() const {
+    damage_handler set_aside_damaged() const {
         return [this](const std::filesystem::path& path, const damaged_file& damage) {
             const std::filesystem::path aside = folder_.set_aside(path);
             notify(config_, damage.what(), ". It is kept as ", aside, ", and passed over");
@@ -231,11 +252,11 @@ private:
     checkpoint_state& state_;
     checkpoint_folder folder_;
     bool resumed_;
-    manifest ours_;
+    manifest manifest_;
     std::filesystem::path best_path_;
     bool best_is_stale_;
     double best_ = config_.best.worst();
-    std::optional<checkpoint_copy> unsaved_best_;
+    std::optional<file_contents> unsaved_best_;
     training_summaries summaries_;
 };
 

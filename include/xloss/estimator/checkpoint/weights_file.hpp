@@ -14,24 +14,26 @@
 #include <vector>
 
 #include <xloss/estimator/config.hpp>
+#include <xloss/estimator/named_values.hpp>
 #include <xloss/estimator/variables.hpp>
 #include <xloss/storage/checkpoint_folder.hpp>
 #include <xloss/storage/decimal.hpp>
 #include <xloss/storage/safetensors_reader.hpp>
 #include <xloss/storage/safetensors_writer.hpp>
 
-namespace xloss::detail {
+namespace xloss {
+namespace detail {
 
 inline constexpr char step_key[] = "xloss.step";
 
 /// What a file is to hold.
 struct file_contents {
-    std::vector<tensor_ref> tensors;
+    std::vector<named_tensor> tensors;
     metadata meta;
 
     std::vector<stored_tensor> stored() const {
         std::vector<stored_tensor> all;
-        for (const tensor_ref& each : tensors) {
+        for (const named_tensor& each : tensors) {
             all.push_back({each.header(), each.bytes()});
             if (each.is_row_major()) continue;
             all.back().reorder = [&each](std::size_t offset, std::span<std::byte> into) {
@@ -42,30 +44,29 @@ struct file_contents {
     }
 };
 
-inline void write_tensors(const std::filesystem::path& path, const file_contents& contents,
-                          const std::function<void(const std::string&)>& before_commit = {}) {
-    write_safetensors(path, contents.stored(), contents.meta, before_commit);
-}
-
-/// A checkpoint or an export, found to be sound.
-class weights_file {
+/// A checkpoint or an export whose structure and checksum have been verified.
+class weights_file : public safetensors_reader {
 public:
-    explicit weights_file(const std::filesystem::path& where) : reader_(where) {}
-
-    const std::filesystem::path& path() const { return reader_.path(); }
-    const std::vector<tensor_header>& tensors() const { return reader_.tensors(); }
-
-    const metadata& meta() const { return reader_.meta(); }
-    bool has_checksum() const { return meta().contains(safetensors::checksum_key); }
+    explicit weights_file(const std::filesystem::path& where) : safetensors_reader(where) {}
 
     /// A number in the metadata.
     std::optional<std::uint64_t> number(const std::string& key) const {
-        const auto found = reader_.meta().find(key);
-        return found == reader_.meta().end() ? std::nullopt : parse_decimal(found->second);
+        const auto found = meta().find(key);
+        return found == meta().end() ? std::nullopt : parse_decimal(found->second);
+    }
+
+    /// The F64 scalars whose names start with `prefix`, by the rest of their names.
+    named_values scalars(std::string_view prefix) const {
+        named_values found;
+        for (const tensor_header& each : tensors()) {
+            if (each.name.starts_with(prefix) && each.type == dtype_of<double> && each.shape.empty())
+                found.emplace(each.name.substr(prefix.size()), load(each).scalar<double>());
+        }
+        return found;
     }
 
     /// Throws unless the tensors that `belongs` picks by name are exactly `wanted`, in type and shape too.
-    template <std::derived_from<tensor_ref> Tensor>
+    template <std::derived_from<named_tensor> Tensor>
     void check_holds(const std::vector<Tensor>& wanted, const char* owner, auto belongs) const {
         const auto refuse = [&](const auto&... why) {
             fail<std::runtime_error>(path(), " is from another ", owner, ": ", why...,
@@ -75,7 +76,7 @@ public:
         for (const tensor_header& each : tensors()) {
             if (belongs(each.name)) unused.emplace(each.name, &each);
         }
-        for (const tensor_ref& each : wanted) {
+        for (const named_tensor& each : wanted) {
             const auto found = unused.extract(each.name);
             if (!found) refuse("it has no \"", each.name, '"');
             if (*found.mapped() == each.header()) continue;
@@ -97,83 +98,56 @@ public:
         return false;
     }
 
-    /// `into` must have the header of one of the tensors.
-    void read(const tensor_ref& into) const {
-        if (into.is_row_major()) return reader_.read(into.name, into.bytes());
-        owned_tensor in_order(into.header());
-        reader_.read(into.name, in_order.ref().bytes());
-        into.write(0, in_order.ref().bytes());
+    /// A copy of one of the file's tensors.
+    named_tensor load(const tensor_header& header) const {
+        named_tensor copy = allocate_tensor(header);
+        read(header.name, copy.bytes());
+        return copy;
+    }
+
+    /// Fills a tensor that has the header of one of the file's.
+    void read_into(const named_tensor& tensor) const {
+        if (tensor.is_row_major()) return read(tensor.name, tensor.bytes());
+        tensor.write(0, load(tensor.header()).bytes());
     }
 
     /// Changes nothing unless the file is of this model.
     void read_variables(const variable_list& variables) const {
         check_variables(variables);
-        for (const variable& each : variables) read(each);
+        for (const variable& each : variables) read_into(each);
     }
-
-private:
-    safetensors_reader reader_;
 };
-
-/// Writes the variables of `source`, which pass through `variables`, and their step.
-inline void write_export(const weights_file& source, const variable_list& variables,
-                         const std::filesystem::path& to) {
-    source.read_variables(variables);
-    metadata meta;
-    if (const auto step = source.number(step_key)) meta[step_key] = std::to_string(*step);
-    write_tensors(to, {{variables.begin(), variables.end()}, std::move(meta)});
-}
-
-}  // namespace xloss::detail
-
-namespace xloss {
-namespace detail {
 
 inline constexpr char best_name[] = "best.safetensors";
 inline constexpr char export_name[] = "model.safetensors";
 
-/// Holds the best checkpoint if the usual name was taken by a file that training did not write.
+/// The name of the best checkpoint if the usual one is taken by a file that training did not write.
 inline constexpr char spare_best_name[] = "best.xloss.safetensors";
 
 inline std::filesystem::path best_in(const std::filesystem::path& folder) {
     return folder / (exists(folder / spare_best_name) ? spare_best_name : best_name);
 }
 
-inline bool is_best_name(const std::filesystem::path& path) {
-    return path.filename() == best_name || path.filename() == spare_best_name;
-}
-
-inline bool is_damaged(const std::filesystem::path& path) try {
-    const weights_file sound(path);
-    return false;
-} catch (const damaged_file&) {
-    return true;
-} catch (const std::runtime_error&) {
-    return false;
-}
-
 using damage_handler = std::function<void(const std::filesystem::path&, const damaged_file&)>;
 
-/// Nothing if the file is damaged.
-inline std::optional<weights_file> open_if_sound(const std::filesystem::path& path,
-                                                 const damage_handler& pass_over) {
-    try {
-        return weights_file(path);
-    } catch (const damaged_file& damage) {
-        pass_over(path, damage);
-        return std::nullopt;
-    }
+/// Opens a file. If it is damaged, this calls `on_damage` and returns nothing.
+inline std::optional<weights_file> open_if_intact(const std::filesystem::path& path,
+                                                  const damage_handler& on_damage) try {
+    return weights_file(path);
+} catch (const damaged_file& damage) {
+    on_damage(path, damage);
+    return std::nullopt;
 }
 
-inline std::optional<weights_file> newest_sound(const std::filesystem::path& folder,
-                                                const damage_handler& pass_over) {
+inline std::optional<weights_file> newest_intact(const std::filesystem::path& folder,
+                                                 const damage_handler& on_damage) {
     for (const auto& [step, path] : checkpoints_in(folder)) {
-        if (auto file = open_if_sound(path, pass_over)) return file;
+        if (auto file = open_if_intact(path, on_damage)) return file;
     }
     return std::nullopt;
 }
 
-/// Throws if there are none.
+/// Opens the wanted weights, and throws if there are none.
 inline weights_file find_weights(const run_config& config, const saved_weights& wanted) {
     using choice = saved_weights::choice;
     const std::filesystem::path& where = wanted.chosen == choice::path ? wanted.path : config.model_dir;
@@ -182,7 +156,7 @@ inline weights_file find_weights(const run_config& config, const saved_weights& 
         fail<std::runtime_error>(where, " holds no best weights: only train_and_evaluate finds them");
     }
     if (wanted.chosen == choice::path && !is_directory(where)) return weights_file(where);
-    auto file = newest_sound(where, [&](const auto&, const damaged_file& damage) {
+    auto file = newest_intact(where, [&](const auto&, const damaged_file& damage) {
         notify(config, damage.what(), ". It is passed over");
     });
     if (file) return std::move(*file);
@@ -206,20 +180,34 @@ inline std::filesystem::path export_path(const run_config& config, const std::fi
         return file;
     }
     const bool beside_checkpoints = !checkpoints_in(folder_of(to)).empty();
-    if (beside_checkpoints && (is_best_name(to) || step_of_checkpoint(to))) {
+    if (beside_checkpoints &&
+        (to.filename() == best_name || to.filename() == spare_best_name || step_of_checkpoint(to))) {
         fail(to,
              " is the name of a checkpoint, and an export has no optimizer to resume with. Choose another");
     }
     return to;
 }
 
+/// Writes the wanted weights' variables and step to a file of their own, and returns its path.
+inline std::filesystem::path write_export(const run_config& config, const variable_list& variables,
+                                          const saved_weights& wanted, const std::filesystem::path& to) {
+    std::filesystem::path target = export_path(config, to);
+    const weights_file source = find_weights(config, wanted);
+    source.check_variables(variables);
+    file_contents contents;
+    for (const variable& each : variables) contents.tensors.push_back(source.load(each.header()));
+    if (const auto step = source.number(step_key)) contents.meta[step_key] = std::to_string(*step);
+    write_safetensors(target, contents.stored(), contents.meta);
+    return target;
+}
+
 }  // namespace detail
 
 /// Fills a model's variables from a checkpoint, an export, or a folder of either. It throws, and changes
-/// nothing, unless the file is sound and has exactly these variables.
+/// nothing, unless the file is intact and has exactly these variables.
 template <detail::has_variables Model>
 void load_weights(Model& model, const std::filesystem::path& path) {
-    detail::find_weights({}, path).read_variables(detail::variables_of(model));
+    detail::find_weights({}, path).read_variables(detail::variable_list(model));
 }
 
 }  // namespace xloss

@@ -14,15 +14,19 @@
 #include <xloss/estimator/config.hpp>
 #include <xloss/estimator/hooks/hook.hpp>
 
-// A record is the best value so far of a metric, or of a value of the training steps. It is comparable with
-// new values only until the loss or the data changes. The loop detects such a change, and remembers its step.
-// Early stopping then drops a record that has not been updated since that step.
+// Hooks that end training. Each watches a metric of the evaluation or, if that has none of the name, a value
+// of the training steps. A run that one has stopped stays so until the hook, the loss or the data changes.
+//
+// A hook's "record" is its best value so far, which the checkpoints keep. It is comparable with new values
+// only until the loss or the data changes. The training loop detects such a change, and remembers its step.
+// The hook then drops a record that has not been updated since that step.
 
 namespace xloss::detail {
 
 /// The part of a record's key that says where its values come from.
 inline const char* record_source(bool of_evaluation) { return of_evaluation ? ",evaluation," : ",training,"; }
 
+/// Whether any early stopping has a record of a metric, or of a training value.
 inline bool has_records(const checkpoint_state& state, bool of_evaluation) {
     return std::any_of(state.of_hooks.begin(), state.of_hooks.end(), [&](const auto& each) {
         return each.first.find(record_source(of_evaluation)) != std::string::npos;
@@ -33,9 +37,9 @@ inline bool has_records(const checkpoint_state& state, bool of_evaluation) {
 inline constexpr char training_change_key[] = "changed(training)";
 inline std::string metric_change_key(const std::string& name) { return "changed(evaluation:" + name + ')'; }
 
-/// Whether a measured value differs from the recorded one by no more than rounding, as on another processor
-/// or replica count. Failing that, `repeat()` measures again. That shows any noise, as from an input function
-/// with random numbers of its own, and ten times as much is allowed.
+/// Whether a measured value equals the recorded one up to rounding, as on another processor or replica count.
+/// If not, `repeat()` measures it again to estimate its noise, as from an input function with random numbers
+/// of its own, and a difference of ten times that noise is allowed.
 bool reproduces(double recorded, double measured, std::invocable auto repeat) {
     if (!std::isfinite(recorded) || !std::isfinite(measured))
         return std::isfinite(recorded) == std::isfinite(measured);
@@ -44,10 +48,6 @@ bool reproduces(double recorded, double measured, std::invocable auto repeat) {
 }
 
 }  // namespace xloss::detail
-
-// Hooks that end training. Each watches a metric of the evaluation or, if that has none of the name, a value
-// of the training steps. A run that one has stopped stays stopped, until the hook, the loss or the
-// data is changed.
 
 namespace xloss {
 
@@ -76,18 +76,18 @@ public:
 
     void begin(training& run) override {
         watches_evaluation_ = run.metrics().contains(goal_.name);
-        // All that shapes the record is in its key, so hooks share a record only if they would keep the same.
+        // The key has every option that affects the record, so hooks share one only if theirs would be equal.
         std::ostringstream key;
         key.imbue(std::locale::classic());
         key << (goal_.rising ? "highest(" : "lowest(") << goal_.name
-            << detail::record_source(watches_evaluation_) << options_.min_steps << ',' << least_gain() << ','
-            << options_.restore_best << ')';
+            << detail::record_source(watches_evaluation_) << options_.min_steps << ',' << min_improvement()
+            << ',' << options_.restore_best << ')';
         key_ = key.str();
         if (is_stale(run)) {
             best_value(run) = goal_.worst();
-            best_step(run) = seen_step(run) = never;
+            best_step(run) = seen_step(run) = no_step;
         }
-        judge(run);
+        stop_if_due(run);
     }
 
     void after_step(training& run) override {
@@ -104,59 +104,59 @@ public:
         if (watches_evaluation_) watch(run);
     }
 
-    /// If another hook has cut the run short, it may yet go on, and so keeps its variables.
+    /// A run that another hook has stopped may be resumed, so its variables are not restored.
     void end(training& run) override {
         if (!options_.restore_best || best_value(run) == goal_.worst()) return;
-        if (judge(run) || run.step() == run.last_step()) run.restore_variables(key_);
+        if (stop_if_due(run) || run.step() == run.last_step()) run.restore_variables(key_);
     }
 
 private:
-    static constexpr double never = -1;
+    static constexpr double no_step = -1;
 
-    double least_gain() const { return patience_ ? options_.min_delta : 0; }
+    double min_improvement() const { return patience_ ? options_.min_delta : 0; }
 
     double& best_value(training& run) const { return run.remember(key_ + ":value", goal_.worst()); }
-    double& best_step(training& run) const { return run.remember(key_ + ":step", never); }
-    double& seen_step(training& run) const { return run.remember(key_ + ":seen", never); }
+    double& best_step(training& run) const { return run.remember(key_ + ":step", no_step); }
+    double& seen_step(training& run) const { return run.remember(key_ + ":seen", no_step); }
 
     void watch(training& run) const {
         const auto step = static_cast<double>(run.step());
         if (step < static_cast<double>(options_.min_steps)) return;
 
         seen_step(run) = step;
-        if (best_step(run) == never) best_step(run) = step;  // patience runs out on NaNs too
+        if (best_step(run) == no_step) best_step(run) = step;  // so that patience also runs out on NaNs
         const double value = run.values().at(goal_.name);
-        if (goal_.improves(value, best_value(run), least_gain())) {
+        if (goal_.improves(value, best_value(run), min_improvement())) {
             best_value(run) = value;
             best_step(run) = step;
             if (options_.restore_best) run.keep_variables(key_);
         }
-        judge(run);
+        stop_if_due(run);
     }
 
     bool has_stalled(training& run) const {
         return patience_ && seen_step(run) - best_step(run) >= static_cast<double>(*patience_);
     }
 
-    bool calls_for_stop(training& run) const {
-        if (seen_step(run) == never) return false;
+    bool is_stop_due(training& run) const {
+        if (seen_step(run) == no_step) return false;
         return has_stalled(run) ||
                (threshold_ && goal_.improves(best_value(run), *threshold_, options_.min_delta));
     }
 
-    /// Whether the record is from before a change to the loss or the data. One that stopped a call still
-    /// stands once a later call has trained on without it, or a program of several stages could not be run
-    /// again.
+    /// Whether the record is from before a change to the loss or the data. The exception is a record that
+    /// stopped a call, after which a later call trained on without this hook: that stop must stand, so that a
+    /// program of several stages can be run again.
     bool is_stale(training& run) const {
         const std::string change =
             watches_evaluation_ ? detail::metric_change_key(goal_.name) : detail::training_change_key;
         if (!run.remembers(change) || seen_step(run) > run.remember(change)) return false;
-        return !calls_for_stop(run) || seen_step(run) == static_cast<double>(run.step());
+        return !is_stop_due(run) || seen_step(run) == static_cast<double>(run.step());
     }
 
-    /// Asks to stop if what has been seen calls for it, and says whether it did.
-    bool judge(training& run) const {
-        if (!calls_for_stop(run)) return false;
+    /// Requests a stop if the record calls for one, and returns whether it did.
+    bool stop_if_due(training& run) const {
+        if (!is_stop_due(run)) return false;
         std::ostringstream reason;
         reason << '"' << goal_.name << "\" was " << best_value(run) << " at step "
                << static_cast<std::uint64_t>(best_step(run))

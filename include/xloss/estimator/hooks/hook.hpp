@@ -14,13 +14,14 @@
 
 #include <xloss/batch/plan.hpp>
 #include <xloss/estimator/checkpoint/state.hpp>
-#include <xloss/estimator/hooks/undo_log.hpp>
 #include <xloss/estimator/named_values.hpp>
+#include <xloss/estimator/run/undo_log.hpp>
 
-namespace xloss {
-namespace detail {
+namespace xloss::detail::XLOSS_ISA {
 class training_loop;
 }
+
+namespace xloss {
 
 /// A call of `train`, as its hooks see it. Hooks run between steps, on the calling thread of each process.
 class training {
@@ -39,7 +40,7 @@ public:
     /// Whether this is the process that writes the files.
     bool is_chief() const { return chief_; }
 
-    /// In `after_evaluation`, the metrics. Elsewhere, the values of the last step.
+    /// The metrics in `after_evaluation`, and elsewhere the values of the last step.
     const named_values& values() const { return *shown_; }
 
     /// Adds to `values()`, for the later hooks and the summaries.
@@ -48,16 +49,16 @@ public:
         shown_->insert_or_assign(name, value);
     }
 
-    /// The last evaluation, with NaN before the first. Empty under plain `train`.
+    /// The last evaluation, with NaN before the first. It is empty under plain `train`.
     const named_values& metrics() const { return state_.metrics; }
 
-    std::vector<std::string> variable_names() const { return detail::names_of(state_.variables); }
+    std::vector<std::string> variable_names() const { return state_.variables.names(); }
 
     /// A variable, as `variable<const float>("weights")`. Without the const it may be changed, until this
     /// call of the hook returns. All processes then take the chief's variables.
     template <class T>
     view<T> variable(std::string_view name) {
-        const detail::variable& found = by_name_.at(name);
+        const detail::variable& found = state_.variables.at(name);
         if (!std::is_const_v<T>) will_change(found);
         return detail::view_of<T>(found);
     }
@@ -66,7 +67,7 @@ public:
     double& remember(const std::string& key, double initial = 0) {
         const std::string name = detail::hook_prefix + key;
         const bool is_new = !state_.of_hooks.contains(name);
-        double& number = *reinterpret_cast<double*>(memory({name, detail::dtype_of<double>, {}}).data);
+        double& number = saved_tensor({name, detail::dtype_of<double>, {}}).scalar<double>();
         if (is_new) number = initial;
         committed_numbers_.try_emplace(&number, number);
         return number;
@@ -82,22 +83,22 @@ public:
         const std::size_t before = state_.of_hooks.size();
         for (const detail::variable& v : state_.variables) {
             const std::size_t kept = state_.of_hooks.size();
-            const std::span<std::byte> copy = memory(copy_of(v, key)).bytes();
+            const std::span<std::byte> copy = saved_tensor(header_of_copy(v, key)).bytes();
             if (kept == state_.of_hooks.size()) undo_.keep(copy);
             v.read(0, copy);
         }
-        if (before != state_.of_hooks.size()) detail::check_storable(state_);
+        if (before != state_.of_hooks.size()) state_.check_storable();
     }
 
     /// Goes back to the copy under `key`, if there is one, and says whether there was.
     bool restore_variables(const std::string& key) {
         const auto is_kept = [&](const detail::variable& v) {
-            return state_.of_hooks.contains(copy_of(v, key).name);
+            return state_.of_hooks.contains(header_of_copy(v, key).name);
         };
         if (!std::all_of(state_.variables.begin(), state_.variables.end(), is_kept)) return false;
         for (const detail::variable& v : state_.variables) {
             will_change(v);
-            v.write(0, memory(copy_of(v, key)).bytes());
+            v.write(0, saved_tensor(header_of_copy(v, key)).bytes());
         }
         return true;
     }
@@ -111,7 +112,7 @@ private:
     friend detail::training_loop;
 
     training(detail::checkpoint_state& state, const batch_plan& steps, bool chief)
-        : state_(state), by_name_(state.variables), plan_(steps), chief_(chief) {}
+        : state_(state), plan_(steps), chief_(chief) {}
 
     void will_change(const detail::variable& v) {
         undo_.keep(v.bytes());
@@ -133,30 +134,33 @@ private:
         for (auto& [number, committed] : committed_numbers_) committed = *number;
     }
 
-    /// Undoes what they have changed since. No hook may run after it.
+    /// Undoes what the hooks have changed since the last commit. No hook may run after it.
     void roll_back() {
         undo_.roll_back();
         for (const auto& [number, committed] : committed_numbers_) *number = committed;
         for (const std::string& name : added_) state_.of_hooks.erase(name);
     }
 
-    static detail::tensor_header copy_of(const detail::variable& v, const std::string& key) {
+    static detail::tensor_header header_of_copy(const detail::variable& v, const std::string& key) {
         detail::tensor_header header = v.header();
         header.name = detail::hook_prefix + key + '/' + v.name;
         return header;
     }
 
-    detail::tensor_ref memory(const detail::tensor_header& header) {
-        detail::check_utf8("the key", header.name);
-        const auto [place, is_new] = state_.of_hooks.try_emplace(header.name, header);
-        if (is_new) added_.push_back(header.name);
-        detail::tensor_ref found = place->second.ref();
-        if (found.header() != header) detail::fail("hooks keep two different things as \"", header.name, '"');
-        return found;
+    /// The hooks' tensor of this name, which is created if there is none.
+    const detail::named_tensor& saved_tensor(const detail::tensor_header& header) {
+        auto found = state_.of_hooks.find(header.name);
+        if (found == state_.of_hooks.end()) {
+            detail::check_utf8("the key", header.name);
+            found = state_.of_hooks.emplace(header.name, detail::allocate_tensor(header)).first;
+            added_.push_back(header.name);
+        }
+        if (found->second.header() != header)
+            detail::fail("hooks keep two different things as \"", header.name, '"');
+        return found->second;
     }
 
     detail::checkpoint_state& state_;
-    detail::variable_index by_name_;
     batch_plan plan_;
     bool chief_;
     named_values* shown_ = &state_.values;
@@ -164,8 +168,8 @@ private:
     bool stopping_ = false;
     std::string stop_reason_;
     detail::undo_log undo_;
-    std::vector<std::string> added_;               // to the state since the last commit
-    std::map<double*, double> committed_numbers_;  // not in the undo log, since a hook may hold on to them
+    std::vector<std::string> added_;               // the tensors created since the last commit
+    std::map<double*, double> committed_numbers_;  // not in the undo log, as a hook may keep a reference
 };
 
 /// Derive from it, and pass the object to `train`. At each point the hooks are called in the order given.
@@ -188,7 +192,7 @@ namespace detail {
 template <class T>
 concept any_hook = std::derived_from<std::remove_cvref_t<T>, hook>;
 
-/// A hook to call: itself, or a copy if it is const.
+/// The hook itself, or a copy if it is const, since its members are not.
 template <any_hook Hook>
 std::conditional_t<std::is_const_v<Hook>, std::remove_const_t<Hook>, Hook&> callable(Hook& given) {
     return given;

@@ -30,12 +30,13 @@ public:
 
     bool is_terminal() const { return terminal_; }
 
-    /// A line that stays.
+    /// Prints a line, in the place of any status line.
     void line(const std::string& text) const {
         *out_ << (terminal_ ? erase : "") + text + '\n' << std::flush;
     }
 
-    /// On a terminal, a line that the next one replaces. It is cut off at the edge rather than wrapped.
+    /// Prints a line that, on a terminal, the next one replaces. Auto-wrap (DECAWM) is off meanwhile, so that
+    /// it takes one row.
     void status(const std::string& text) const {
         if (!terminal_) return line(text);
         *out_ << erase + ("\x1b[?7l" + text) + "\x1b[?7h\r" << std::flush;
@@ -125,7 +126,7 @@ public:
     }
 
 private:
-    /// As "epoch 2 [#####...............] 1200/4690  loss 0.4123  950.1 steps/s  0:00:04 left".
+    /// Such as "epoch 2 [#####...............] 1200/4690  loss 0.4123  950.1 steps/s  0:00:04 left".
     std::string text(const training& run) const {
         const std::uint64_t step = run.step();
         constexpr std::size_t cells = 20;

@@ -5,7 +5,6 @@
 #include <cmath>
 #include <cstddef>
 #include <cstring>
-#include <functional>
 #include <span>
 #include <vector>
 
@@ -13,12 +12,12 @@
 #include <xloss/simd/fold.hpp>
 #include <xloss/simd/lanes.hpp>
 
-// Arithmetic on whole variables goes block by block. The blocks depend on the model alone, so no result
-// depends on which thread takes which.
+// Arithmetic on whole variables goes in blocks of 32 KiB, which threads and ranks divide between them. The
+// blocks depend on the model alone, so no result depends on who takes which.
 
-namespace xloss::detail {
+namespace xloss::detail::XLOSS_ISA {
 
-/// A stretch of one variable's memory, which holds floats or doubles.
+/// A contiguous range of one variable's memory, which holds floats or doubles.
 struct block {
     std::size_t variable;
     dtype type;
@@ -37,23 +36,17 @@ inline std::vector<block> blocks_of(const variable_list& all, std::span<const st
     return blocks;
 }
 
-/// Calls `visit` with a reference to each element. It is for the rare steps that overflow.
+/// Calls `visit` with a reference to each element. It is slow, and only serves steps that overflow.
 void for_each_element(const block& b, std::byte* data, auto visit) {
     const auto walk = [&]<class T>(T* first) { std::for_each(first, first + b.size / sizeof(T), visit); };
     b.type == dtype_of<float> ? walk(reinterpret_cast<float*>(data)) : walk(reinterpret_cast<double*>(data));
 }
 
-/// Infinite if an element is not finite.
-inline double largest_magnitude(const block& b, std::byte* data) {
-    double largest = 0;
-    for_each_element(b, data,
-                     [&](double x) { largest = std::isnan(x) ? HUGE_VAL : std::max(largest, std::abs(x)); });
-    return largest;
+inline bool is_finite(const block& b, std::byte* data) {
+    bool finite = true;
+    for_each_element(b, data, [&](double x) { finite &= std::isfinite(x); });
+    return finite;
 }
-
-}  // namespace xloss::detail
-
-namespace xloss::detail::XLOSS_ISA {
 
 /// Calls `work` with a zero of the lanes that hold the block's type.
 auto with_lanes(const block& b, auto work) {
@@ -61,7 +54,8 @@ auto with_lanes(const block& b, auto work) {
     return work(simd::lanes<double, 4>(0.0));
 }
 
-/// Calls `visit(pointers)` for each `V` of `size` bytes of some arrays. Their tails are padded with zeros.
+/// Walks `size` bytes of some arrays one `V` at a time, and calls `visit` with a pointer into each. The tails
+/// are padded with zeros.
 template <simd::any_lanes V, std::size_t N>
 XLOSS_INLINE void for_each_lanes(const std::array<std::byte*, N>& arrays, std::size_t size, auto visit) {
     using T = typename V::value_type;
@@ -78,15 +72,15 @@ XLOSS_INLINE void for_each_lanes(const std::array<std::byte*, N>& arrays, std::s
     for (std::size_t a = 0; a < N; ++a) std::memcpy(arrays[a] + whole, at[a], size - whole);
 }
 
-/// `total += term`, for memory of the block's type and size.
-inline void add_block(const block& b, std::byte* total, std::byte* term) {
+/// `total += addend`, for memory of the block's type and size.
+inline void add_block(const block& b, std::byte* total, std::byte* addend) {
     with_lanes(b, [&]<class V>(V) {
-        for_each_lanes<V>(std::array{total, term}, b.size,
+        for_each_lanes<V>(std::array{total, addend}, b.size,
                           [](const auto& at) { (V::load(at[0]) + V::load(at[1])).store(at[0]); });
     });
 }
 
-/// Not finite if an element is not, or if it overflows the block's type.
+/// The result is not finite if an element is not, or if the sum overflows the block's type.
 inline double sum_of_squares(const block& b, std::byte* data) {
     return with_lanes(b, [&]<class V>(V total) {
         for_each_lanes<V>(std::array{data}, b.size, [&](const auto& at) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <exception>
@@ -12,17 +13,16 @@
 #include <boost/mp11/tuple.hpp>
 
 #include <xloss/estimator/metrics.hpp>
-#include <xloss/estimator/model.hpp>
 #include <xloss/estimator/phase.hpp>
 #include <xloss/estimator/run/term_call.hpp>
 #include <xloss/estimator/run/training_state.hpp>
 
 namespace xloss::detail::XLOSS_ISA {
 
-/// A term over many micro-batches, as if they were one batch.
-template <divisor By>
+/// A term's exact sums over many micro-batches, which give the value that it would have on them as one batch.
 struct term_total {
-    exact_accumulator sum, counted;
+    bool is_mean;
+    exact_accumulator sum{}, counted{};
 
     void operator+=(const term_total& other) {
         sum += other.sum;
@@ -31,40 +31,42 @@ struct term_total {
 
     /// The mean of no rows is NaN, so that it is never the best.
     double value() const {
-        if (By == divisor::one) return sum.value();
+        if (!is_mean) return sum.value();
         return counted.value() == 0 ? std::numeric_limits<double>::quiet_NaN()
                                     : sum.value() / counted.value();
     }
 };
 
-/// A tuple of the phases' terms, and then the metrics.
+/// The value of the sum of all ranks' totals. They travel as bytes, as an accumulator may have any alignment.
+template <class Total>
+double value_over_ranks(const process_group& ranks, const Total& ours) {
+    const auto all = ranks.all_gather(std::bit_cast<std::array<std::byte, sizeof(Total)>>(ours));
+    auto sum = std::bit_cast<Total>(all[0]);
+    for (std::size_t rank = 1; rank < all.size(); ++rank) sum += std::bit_cast<Total>(all[rank]);
+    return static_cast<double>(sum.value());
+}
+
+/// What an evaluation measures: a tuple of the phases' terms, and then the metrics.
 auto measures_of(const auto& phases, const auto& metrics) {
     return std::apply([&](const auto&... each) { return std::tuple_cat(each.terms..., metrics); }, phases);
 }
 
-/// Measures the losses of a tuple of phases, and a tuple of metrics, on each example of a dataset once.
-template <class Model, class Strategy, class Load, class Phases, class Metrics>
+/// Computes the losses of a tuple of phases, and a tuple of metrics, over each example of a dataset once.
+template <class Model, class Load, class Phases, class Metrics>
 class evaluator {
-    using batch_type = batch_of<Load>;
-    using outputs_type = outputs_of<Model, batch_type>;
     using measure_list = decltype(measures_of(std::declval<Phases>(), std::declval<Metrics>()));
 
 public:
-    /// A collective.
-    evaluator(training_state<Model, Strategy>& place, const dataset<Load>& data, const Phases& phases,
+    evaluator(training_state& state, const Model& model, const dataset<Load>& data, const Phases& phases,
               const Metrics& metrics)
-        : place_(place),
+        : state_(state),
+          model_(model),
           data_(data),
           measures_(measures_of(phases, metrics)),
           loss_(add_value(values_, "loss")) {
         mp::tuple_for_each(phases, [&](const auto& phase) { phases_.emplace_back(values_, phase); });
         mp::tuple_for_each(metrics,
                            [&](const auto& each) { metrics_.push_back(&add_value(values_, each.name)); });
-        place.check_shared([&](auto& all) {
-            all.add_plan("the data to evaluate", data.single_pass());
-            mp::tuple_for_each(measures_, [&](const auto& each) { all.add_measure(each); });
-            all.add("the number of losses and metrics", std::tuple_size_v<measure_list>);
-        });
     }
 
     evaluator(const evaluator&) = delete;
@@ -72,39 +74,30 @@ public:
     /// The names that it reports, with the values of the last evaluation.
     const named_values& values() const { return values_; }
 
-    /// A collective, on weights that have had this many steps.
+    /// Evaluates the model, whose weights have had this many steps. It is a collective.
     const named_values& operator()(std::uint64_t trained_steps) {
-        place_.trained_steps = trained_steps;
-        const auto empty = mp::tuple_transform([](const auto& each) { return start(each); }, measures_);
-        std::vector totals(place_.crew.where().local_count(), empty);
+        state_.trained_steps = trained_steps;
+        const auto empty = mp::tuple_transform([](const auto& each) { return empty_total(each); }, measures_);
+        std::vector totals(state_.replicas.local_count(), empty);
         std::vector<std::exception_ptr> errors(totals.size());
-        const auto measure = [&](const auto& replica) {
-            auto mine = empty;
-            for (const batch_step step : data_.single_pass()) {
-                place_.load(data_, mode::eval, step, replica, [&](const loaded<batch_type>& piece) {
-                    if (!piece.batch) return;
-                    const auto outputs =
-                        place_.forward(piece, place_.contexts(mode::eval, step).for_model(piece.part));
-                    for_each_measure(
-                        [&](auto m) { add(std::get<m>(mine), std::get<m>(measures_), piece, outputs); });
-                });
-            }
-            totals[member_of(replica)] = mine;
-        };
-        place_.crew.run(
-            [&](auto& replica) { attempt(errors[member_of(replica)], [&] { measure(replica); }); });
-        place_.crew.rethrow(errors);
+        state_.replicas.run([&](const communicator& replica) {
+            attempt(errors[replica.local_index()],
+                    [&] { totals[replica.local_index()] = measure(replica, empty); });
+        });
+        state_.replicas.rethrow(errors);
 
         std::vector<double> results;
         for_each_measure([&](auto m) {
-            auto ours = std::get<m>(totals[0]);
-            for (std::size_t member = 1; member < totals.size(); ++member)
-                ours += std::get<m>(totals[member]);
-            auto all = place_.crew.hosts().gather(ours);
-            for (std::size_t host = 1; host < all.size(); ++host) all[0] += all[host];
-            results.push_back(static_cast<double>(all[0].value()));
+            for (std::size_t r = 1; r < totals.size(); ++r) std::get<m>(totals[0]) += std::get<m>(totals[r]);
+            results.push_back(value_over_ranks(state_.replicas.ranks(), std::get<m>(totals[0])));
         });
-        report(results);
+        std::span<const double> rest = results;
+        loss_ = 0;
+        for (const loss_reporter& phase : phases_) {
+            loss_ += phase.set(rest);
+            rest = rest.subspan(phase.size());
+        }
+        for (std::size_t m = 0; m < metrics_.size(); ++m) *metrics_[m] = rest[m];
         return values_;
     }
 
@@ -114,45 +107,49 @@ private:
     }
 
     template <class Measure>
-    static auto start(const Measure& measure) {
+    static auto empty_total(const Measure& measure) {
         if constexpr (is_term<Measure>) {
-            return term_total<Measure::reduction_type::divides_by>{};
+            return term_total{Measure::reduction_type::divides_by != divisor::one};
         } else {
             return measure.empty;
         }
     }
 
-    template <class Measure>
-    static void add(auto& total, const Measure& measure, const loaded<batch_type>& piece,
-                    const outputs_type& outputs) {
-        if constexpr (is_term<Measure>) {
-            const partial_loss part =
-                term_call<Measure, batch_type, outputs_type>(measure, piece.part, *piece.batch)
-                    .value(outputs);
-            total.sum += part.sum;
-            total.counted.add(part.counted);
-        } else {
-            for (std::size_t entry = 0; entry < piece.part.size() - piece.part.padding(); ++entry) {
-                total.add(*piece.batch, outputs, entry);
+    /// Adds a replica's micro-batches of all steps to a tuple of totals.
+    template <class Totals>
+    Totals measure(const communicator& replica, Totals totals) const {
+        for (const batch_step step : data_.single_pass()) {
+            for (const batch_part part : step.micro_batches(replica, state_.micro_batches())) {
+                if (part.empty()) continue;
+                const inference result(model_, data_, state_.contexts(mode::eval, step), part);
+                for_each_measure([&](auto m) {
+                    add(std::get<m>(totals), std::get<m>(measures_), part, result.batch, result.outputs);
+                });
             }
         }
+        return totals;
     }
 
-    void report(std::span<const double> results) {
-        loss_ = 0;
-        for (const loss_values& phase : phases_) {
-            loss_ += phase.set(results);
-            results = results.subspan(phase.size());
+    template <class Measure, class Batch, class Outputs>
+    static void add(auto& total, const Measure& measure, const batch_part& part, const Batch& batch,
+                    const Outputs& outputs) {
+        if constexpr (is_term<Measure>) {
+            const partial_loss loss = term_call<Measure, Batch, Outputs>(measure, part, batch).value(outputs);
+            total.sum += loss.sum;
+            total.counted.add(loss.counted);
+        } else {
+            for (std::size_t entry = 0; entry < part.size() - part.padding(); ++entry)
+                total.add(batch, outputs, entry);
         }
-        for (std::size_t m = 0; m < metrics_.size(); ++m) *metrics_[m] = results[m];
     }
 
-    training_state<Model, Strategy>& place_;
+    training_state& state_;
+    const Model& model_;
     const dataset<Load>& data_;
     measure_list measures_;
     named_values values_;
     double& loss_;
-    std::vector<loss_values> phases_;
+    std::vector<loss_reporter> phases_;
     std::vector<double*> metrics_;
 };
 

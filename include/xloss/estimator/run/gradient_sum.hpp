@@ -1,229 +1,108 @@
 #pragma once
 
 #include <algorithm>
-#include <cmath>
 #include <concepts>
 #include <cstddef>
 #include <cstring>
-#include <deque>
+#include <functional>
 #include <optional>
 #include <span>
+#include <string_view>
 #include <utility>
 #include <vector>
 
-#include <xloss/batch/topology.hpp>
 #include <xloss/estimator/run/blocks.hpp>
-#include <xloss/estimator/run/replicas.hpp>
+#include <xloss/estimator/run/training_state.hpp>
 
-// The one order in which the gradients of a step's micro-batches are added: 0 and 1, 2 and 3, then those two
-// sums, and so on. Whoever holds a run of micro-batches can add the subtrees within it, and so any split of
-// them between threads and processes gives the same bits.
+// The gradients of a step's micro-batches are added by pairwise summation, in one fixed binary tree. A
+// replica adds the subtrees that lie within its own micro-batches, a process those within its replicas', and
+// the ranks the rest. So the sum has the same bits however the micro-batches are divided. For example:
+//
+//     replica 0: 0 1 2       replica 1: 3 4 5
+//                (0+1) 2                3 (4+5)
+//                    ((0+1) + (2+3)) + (4+5)
 
-namespace xloss::detail {
+namespace xloss::detail::XLOSS_ISA {
 
-/// The sum of `size` micro-batches from `first` on, and where it is held.
-template <class Holder>
-struct subtree {
-    std::size_t first, size;
-    Holder holder;
-};
-
-/// The largest subtrees within a run of a tree's leaves.
-template <class Holder>
-class partial_sums {
+/// Plans the additions within a run of consecutive leaves of the tree.
+class sum_tree {
 public:
-    explicit partial_sums(std::size_t leaves = 1) : leaves_(leaves) {}
+    /// The sum of `size` leaves from `first` on, and the buffer that holds it.
+    struct subtree {
+        std::size_t first, size, buffer;
+    };
 
-    const std::vector<subtree<Holder>>& subtrees() const { return stack_; }
+    /// Stands for `left += right`, on two buffers.
+    struct addition {
+        std::size_t left, right;
+    };
 
-    /// Starts again, on a tree of this many leaves.
-    void restart(std::size_t leaves) {
-        leaves_ = leaves;
-        stack_.clear();
-    }
+    explicit sum_tree(std::size_t leaves) : leaves_(leaves) {}
 
-    /// Appends the next subtree, and calls `add(left, right)` for each sum that is then due. It stays with
-    /// `left`.
-    void push(subtree<Holder> right, std::invocable<Holder, Holder> auto add) {
-        while (!stack_.empty() && are_siblings(stack_.back(), right)) {
-            const subtree<Holder> left = stack_.back();
-            stack_.pop_back();
-            add(left.holder, right.holder);
-            right = {left.first, left.size + right.size, left.holder};
+    /// The largest subtrees within the run so far, from left to right.
+    const std::vector<subtree>& subtrees() const { return stack_; }
+
+    /// Extends the run by a subtree, and appends the additions that are then due.
+    void push(subtree right, std::vector<addition>& additions) {
+        for (; !stack_.empty() && are_siblings(stack_.back(), right); stack_.pop_back()) {
+            const subtree& left = stack_.back();
+            additions.push_back({left.buffer, right.buffer});
+            right = {left.first, left.size + right.size, left.buffer};
         }
         stack_.push_back(right);
     }
 
 private:
-    bool are_siblings(const subtree<Holder>& left, const subtree<Holder>& right) const {
+    bool are_siblings(const subtree& left, const subtree& right) const {
         return left.first % (2 * left.size) == 0 &&
                (right.size == left.size || right.first + right.size == leaves_);
     }
 
     std::size_t leaves_;
-    std::vector<subtree<Holder>> stack_;
+    std::vector<subtree> stack_;
 };
 
-}  // namespace xloss::detail
-
-namespace xloss::detail::XLOSS_ISA {
-
-/// Where each variable's elements lie in one gradient.
-using gradient_memory = std::vector<std::byte*>;
-
-/// Finishes the tree between processes. Each owns a share of the blocks: it receives that share of all
-/// subtrees, adds them, and sends the sum to all. So a process moves about twice the gradient, as in a ring.
-class process_sum {
+/// Numbered copies of a model, whose variables hold gradients. The phases of a step take turns with them.
+class gradient_buffers {
 public:
-    /// A collective.
-    process_sum(const processes& hosts, const topology& where, std::size_t leaves,
-                std::span<const block> blocks)
-        : hosts_(hosts), shares_(hosts.count()), outgoing_(hosts.count()), incoming_(hosts.count()) {
-        const std::vector<split> runs = hosts.gather<split>(where.host_shard(leaves));
-        partial_sums<std::size_t> whole(leaves);
-        for (std::size_t host = 0; host < hosts.count(); ++host) {
-            partial_sums<int> theirs(leaves);
-            for (std::size_t leaf = runs[host].begin(); leaf < runs[host].end(); ++leaf) {
-                theirs.push({leaf, 1, 0}, [](int, int) {});
-            }
-            for (const auto& sent : theirs.subtrees()) {
-                whole.push(
-                    {sent.first, sent.size, senders_.size()},
-                    [&](std::size_t left, std::size_t right) { additions_.emplace_back(left, right); });
-                senders_.push_back(host);
-            }
-            const split owned(blocks.size(), host, hosts.count());
-            shares_[host] = joined(blocks.subspan(owned.begin(), owned.size()));
-        }
-        for (const block& piece : shares_[hosts.index()]) {
-            received_.emplace_back(senders_.size(), std::vector<std::byte>(piece.size));
-        }
+    /// `visit(buffer, visitor)` must call `variables` on that copy, and make the copy if it is new.
+    gradient_buffers(const training_state& state, std::function<void(std::size_t, variable_visitor&)> visit)
+        : variables_(state.variables), visit_(std::move(visit)), copies_(state.micro_batches()) {}
+
+    std::byte* at(std::size_t buffer, const block& b) const {
+        return copies_[buffer].memory[b.variable] + b.offset;
     }
 
-    /// Takes this process's subtrees, and leaves the sum of all in the first.
-    void operator()(std::span<const subtree<const gradient_memory*>> ours) {
-        const auto pieces_of = [&](const gradient_memory& gradient, std::vector<transfer>& list) {
-            for (std::size_t host = 0; host < shares_.size(); ++host) {
-                for (const block& piece : shares_[host]) {
-                    list.push_back({host, {gradient[piece.variable] + piece.offset, piece.size}});
-                }
-            }
-        };
-        std::vector<transfer> sends, receives;
-        for (const auto& each : ours) pieces_of(*each.holder, sends);
-        for (std::size_t s = 0; s < senders_.size(); ++s) {
-            for (auto& terms : received_) receives.push_back({senders_[s], terms[s]});
-        }
-        exchange(sends, receives);
-
-        sends.clear();
-        receives.clear();
-        for (std::size_t p = 0; p < received_.size(); ++p) {
-            auto& terms = received_[p];
-            for (const auto& [left, right] : additions_) {
-                add_block(shares_[hosts_.index()][p], terms[left].data(), terms[right].data());
-            }
-            for (std::size_t host = 0; host < shares_.size(); ++host) sends.push_back({host, terms[0]});
-        }
-        pieces_of(*ours[0].holder, receives);
-        exchange(sends, receives);
+    /// Zeroes some blocks of a buffer, and has `backward(buffer)` fill them. Each thread has its own buffers.
+    void fill(std::size_t buffer, std::span<const block> blocks, function_ref<void(std::size_t)> backward) {
+        if (!copies_[buffer].is_located) locate(buffer);
+        for (const block& b : blocks) std::memset(at(buffer, b), 0, b.size);
+        copies_[buffer].is_located =
+            false;  // an assignment may move or resize an array, even if backward then throws
+        backward(buffer);
+        locate(buffer);
     }
 
 private:
-    using packets = std::vector<std::vector<std::byte>>;  // by process
+    struct copy {
+        std::vector<std::byte*> memory;  ///< by variable
+        bool is_located = false;
+    };
 
-    /// MPI's time grows with the square of the messages in flight, so small pieces travel packed.
-    void exchange(std::span<const transfer> sends, std::span<const transfer> receives) {
-        const std::vector<transfer> packed_sends = pack(sends, outgoing_),
-                                    packed_receives = pack(receives, incoming_);
-        for_each_packed(sends, outgoing_,
-                        [](auto piece, std::byte* place) { std::copy(piece.begin(), piece.end(), place); });
-        hosts_.exchange(packed_sends, packed_receives);
-        for_each_packed(receives, incoming_, [](auto piece, std::byte* place) {
-            std::copy_n(place, piece.size(), piece.begin());
-        });
-    }
-
-    static bool is_small(const transfer& piece) { return piece.bytes.size() < 32768; }
-
-    /// The large pieces, and then a packet for each process, with room for its small ones.
-    static std::vector<transfer> pack(std::span<const transfer> pieces, packets& buffers) {
-        std::vector<transfer> messages;
-        std::vector<std::size_t> sizes(buffers.size());
-        for (const transfer& each : pieces) {
-            if (is_small(each)) {
-                sizes[each.host] += each.bytes.size();
-            } else {
-                messages.push_back(each);
-            }
-        }
-        for (std::size_t host = 0; host < buffers.size(); ++host) {
-            buffers[host].resize(std::max(buffers[host].size(), sizes[host]));
-            messages.push_back({host, {buffers[host].data(), sizes[host]}});
-        }
-        return messages;
-    }
-
-    /// Calls `visit` with each small piece and its place in a packet.
-    static void for_each_packed(std::span<const transfer> pieces, packets& buffers, auto visit) {
-        std::vector<std::size_t> used(buffers.size());
-        for (const transfer& each : pieces) {
-            if (!is_small(each)) continue;
-            visit(each.bytes, buffers[each.host].data() + used[each.host]);
-            used[each.host] += each.bytes.size();
-        }
-    }
-
-    /// One piece, and so one message, for all the blocks of a variable.
-    static std::vector<block> joined(std::span<const block> blocks) {
-        std::vector<block> pieces;
-        for (const block& b : blocks) {
-            if (pieces.empty() || pieces.back().variable != b.variable) {
-                pieces.push_back(b);
-            } else {
-                pieces.back().size += b.size;
-            }
-        }
-        return pieces;
-    }
-
-    const processes& hosts_;
-    std::vector<std::vector<block>> shares_;                      // the pieces that each process owns
-    std::vector<std::size_t> senders_;                            // the process that holds each subtree
-    std::vector<std::pair<std::size_t, std::size_t>> additions_;  // of those subtrees, in order
-    std::vector<std::vector<std::vector<std::byte>>> received_;   // by piece that we own, then by subtree
-    packets outgoing_, incoming_;
-};
-
-/// A copy of a model, whose variables hold a gradient.
-template <has_variables Model>
-class gradient_copy {
-public:
-    gradient_copy(const Model& original, const variable_list& all)
-        : model(original), memory(all.size()), all_(all) {
-        locate();
-    }
-
-    /// Finds the variables again, since assigning to an array may move or resize it.
-    void locate() {
-        std::size_t next = 0;
+    void locate(std::size_t buffer) {
+        std::vector<std::byte*>& memory = copies_[buffer].memory;
+        memory.clear();
         variable_visitor visit(
-            [this, &next](std::string_view, dtype, const layout& where, std::byte* data, variable_role) {
-                if (next < all_.size()) {
-                    check_layout(all_[next], where);
-                    memory[next] = data;
-                }
-                ++next;
+            [this, &memory](std::string_view, dtype, const layout& where, std::byte* data, variable_role) {
+                if (memory.size() < variables_.size()) check_layout(variables_[memory.size()], where);
+                memory.push_back(data);
             });
-        model.variables(visit);
-        if (next != all_.size())
-            fail("the model named ", all_.size(), " variables, and its gradient names ", next);
+        visit_(buffer, visit);
+        if (memory.size() != variables_.size())
+            fail("the model named ", variables_.size(), " variables, and its gradient names ", memory.size());
+        copies_[buffer].is_located = true;
     }
 
-    Model model;
-    gradient_memory memory;
-
-private:
     static void check_layout(const variable& v, const layout& found) {
         if (found.shape != v.where.shape) {
             fail("the variable \"", v.name, "\" has shape ", v.where.shape,
@@ -235,99 +114,162 @@ private:
              "\" another order of axes in memory than the variable has");
     }
 
-    const variable_list& all_;
+    const variable_list& variables_;
+    std::function<void(std::size_t, variable_visitor&)> visit_;
+    std::vector<copy> copies_;
 };
 
-/// The gradients that one replica holds: one for each subtree of its micro-batches, and one at work.
-template <has_variables Model>
-struct alignas(interference_size) replica_gradients {
-    std::deque<gradient_copy<Model>> copies;
-    partial_sums<const gradient_memory*> sums;
+/// Finishes the tree across ranks, as a reduce-scatter and an all-gather. Each rank owns a shard of the
+/// blocks: it receives that shard of every subtree, adds them in the tree's order, and sends the sum to all.
+/// So a rank moves about twice the gradient, as in a ring all-reduce.
+class rank_sum {
+public:
+    /// It is a collective.
+    rank_sum(const replica_group& replicas, std::size_t leaves, std::span<const block> blocks)
+        : ranks_(replicas.ranks()), shards_(ranks_.count()) {
+        const std::vector<std::size_t> first_leaf = ranks_.offsets(replicas.host_shard(leaves).size());
+        sum_tree whole(leaves);
+        for (std::size_t rank = 0; rank < ranks_.count(); ++rank) {
+            sum_tree theirs(leaves);
+            std::vector<sum_tree::addition> done_there;
+            for (std::size_t leaf = first_leaf[rank]; leaf < first_leaf[rank + 1]; ++leaf)
+                theirs.push({leaf, 1, 0}, done_there);
+            for (const sum_tree::subtree& sent : theirs.subtrees()) {
+                whole.push({sent.first, sent.size, senders_.size()}, additions_);
+                senders_.push_back(rank);
+            }
+            const shard owned(blocks.size(), rank, ranks_.count());
+            shards_[rank] = coalesce(blocks.subspan(owned.begin(), owned.size()));
+        }
+        for (const block& b : shards_[ranks_.index()]) received_.emplace_back(senders_.size() * b.size);
+    }
+
+    /// Takes this rank's subtrees, and leaves the sum of all in the buffer of the first.
+    void operator()(const gradient_buffers& buffers, std::span<const sum_tree::subtree> ours) {
+        const std::vector<block>& owned = shards_[ranks_.index()];
+        const auto received = [&](std::size_t b, std::size_t subtree) {
+            return std::span(received_[b]).subspan(subtree * owned[b].size, owned[b].size);
+        };
+        const auto list_shards = [&](std::size_t buffer, std::vector<transfer>& list) {
+            for (std::size_t rank = 0; rank < shards_.size(); ++rank) {
+                for (const block& b : shards_[rank]) list.push_back({rank, {buffers.at(buffer, b), b.size}});
+            }
+        };
+        std::vector<transfer> sends, receives;
+        for (const sum_tree::subtree& each : ours) list_shards(each.buffer, sends);
+        for (std::size_t s = 0; s < senders_.size(); ++s) {
+            for (std::size_t b = 0; b < owned.size(); ++b) receives.push_back({senders_[s], received(b, s)});
+        }
+        ranks_.exchange(sends, receives);
+
+        sends.clear();
+        receives.clear();
+        for (std::size_t b = 0; b < owned.size(); ++b) {
+            for (const auto& [left, right] : additions_)
+                add_block(owned[b], received(b, left).data(), received(b, right).data());
+            for (std::size_t rank = 0; rank < shards_.size(); ++rank) sends.push_back({rank, received(b, 0)});
+        }
+        list_shards(ours[0].buffer, receives);
+        ranks_.exchange(sends, receives);
+    }
+
+private:
+    /// Joins the blocks of each variable, so that they travel as one message.
+    static std::vector<block> coalesce(std::span<const block> blocks) {
+        std::vector<block> joined;
+        for (const block& b : blocks) {
+            if (joined.empty() || joined.back().variable != b.variable) {
+                joined.push_back(b);
+            } else {
+                joined.back().size += b.size;
+            }
+        }
+        return joined;
+    }
+
+    const process_group& ranks_;
+    std::vector<std::vector<block>> shards_;     // by the rank that owns them
+    std::vector<std::size_t> senders_;           // the rank that holds each subtree
+    std::vector<sum_tree::addition> additions_;  // of those subtrees
+    std::vector<std::vector<std::byte>>
+        received_;  // for each block that this rank owns, that of each subtree
 };
 
-/// Adds up the gradients of a step's micro-batches, for some of a model's variables, in the fixed tree.
-template <has_variables Model, class Strategy>
+/// The sum of the gradients of a step's micro-batches, for some of a model's variables.
 class gradient_sum {
 public:
-    /// A collective. The phases of a step take turns with one `store`, which has an entry for each local
-    /// replica.
-    gradient_sum(const team<Strategy>& crew, const Model& model, const variable_list& all,
-                 const std::vector<std::size_t>& chosen, std::size_t leaves,
-                 std::vector<replica_gradients<Model>>& store)
-        : crew_(crew),
-          model_(model),
-          all_(all),
-          blocks_(blocks_of(all, chosen)),
-          leaves_(leaves),
-          store_(store) {
-        if (crew.hosts().count() > 1) between_hosts_.emplace(crew.hosts(), crew.where(), leaves, blocks_);
+    /// Plans the additions. It is a collective.
+    gradient_sum(const training_state& state, std::span<const std::size_t> chosen, gradient_buffers& buffers)
+        : replicas_(state.replicas),
+          buffers_(buffers),
+          blocks_(blocks_of(state.variables, chosen)),
+          leaves_(state.micro_batches()),
+          of_process_(leaves_.size()) {
+        // A replica's buffers are a stack of subtrees, so k micro-batches use about log2(k) of them.
+        const shard ours = replicas_.host_shard(leaves_.size());
+        const std::size_t each = ours.size() / replicas_.local_count();
+        for (std::size_t first = ours.begin(); first < ours.end(); first += each) {
+            sum_tree of_replica(leaves_.size());
+            for (std::size_t i = first; i < first + each; ++i) {
+                leaves_[i].buffer = first + of_replica.subtrees().size();
+                of_replica.push({i, 1, leaves_[i].buffer}, leaves_[i].additions);
+            }
+            for (const sum_tree::subtree& sum : of_replica.subtrees()) of_process_.push(sum, last_additions_);
+        }
+        if (replicas_.hosts() > 1) across_ranks_.emplace(replicas_, leaves_.size(), blocks_);
     }
 
     const std::vector<block>& blocks() const { return blocks_; }
 
-    /// On a replica, before its first micro-batch.
-    void start(std::size_t member) { store_[member].sums.restart(leaves_); }
-
-    /// On a replica, for each of its micro-batches in turn: `backward` is given a gradient of zeros to fill.
-    void add(std::size_t member, std::size_t micro_batch, std::invocable<Model&> auto backward) {
-        auto& [copies, sums] = store_[member];
-        const std::size_t depth = sums.subtrees().size();
-        gradient_copy<Model>& gradient =
-            depth < copies.size() ? copies[depth] : copies.emplace_back(model_, all_);
-        for (const block& b : blocks_) std::memset(in(gradient.memory, b), 0, b.size);
-        backward(gradient.model);
-        gradient.locate();
-        sums.push({micro_batch, 1, &gradient.memory},
-                  [&](const gradient_memory* left, const gradient_memory* right) {
-                      for (const block& b : blocks_) add_block(b, in(*left, b), in(*right, b));
-                  });
+    /// A replica calls this for each of its micro-batches in turn. `backward` fills a zeroed buffer.
+    void add(std::size_t micro_batch, function_ref<void(std::size_t)> backward) {
+        buffers_.fill(leaves_[micro_batch].buffer, blocks_, backward);
+        for (const block& b : blocks_) perform(leaves_[micro_batch].additions, b);
     }
 
-    /// After the run, a collective: finishes the sum, and calls `inspect(i)` once block i is whole.
+    /// Finishes the sum after the run, and calls `inspect(i)` once block i is complete. It is a collective.
     void finish(std::invocable<std::size_t> auto inspect) {
-        local_.restart(leaves_);
-        additions_.clear();
-        for (const auto& each : store_) {
-            for (const auto& sum : each.sums.subtrees()) {
-                local_.push(sum, [&](auto left, auto right) { additions_.emplace_back(left, right); });
-            }
-        }
-        crew_.share_out(blocks_.size(), [&](std::size_t i) {
-            const block& b = blocks_[i];
-            for (const auto& [left, right] : additions_) add_block(b, in(*left, b), in(*right, b));
-            if (!between_hosts_) inspect(i);
+        replicas_.parallel_for(blocks_.size(), [&](std::size_t i) {
+            perform(last_additions_, blocks_[i]);
+            if (!across_ranks_) inspect(i);
         });
-        if (!between_hosts_) return;
-        (*between_hosts_)(local_.subtrees());
-        crew_.share_out(blocks_.size(), inspect);
-    }
-
-    /// Outside a step: whether `backward` gives a finite gradient. It spoils the sum.
-    bool is_finite(std::invocable<Model&> auto backward) {
-        start(0);
-        add(0, 0, backward);
-        return std::all_of(blocks_.begin(), blocks_.end(), [&](const block& b) {
-            return std::isfinite(largest_magnitude(b, in(store_[0].copies.front().memory, b)));
-        });
+        if (!across_ranks_) return;
+        (*across_ranks_)(buffers_, of_process_.subtrees());
+        replicas_.parallel_for(blocks_.size(), inspect);
     }
 
     /// A block of the finished sum.
-    std::byte* total(const block& b) const { return in(*local_.subtrees().front().holder, b); }
+    std::byte* total(const block& b) const { return buffers_.at(of_process_.subtrees().front().buffer, b); }
 
-private:
-    static std::byte* in(const gradient_memory& gradient, const block& b) {
-        return gradient[b.variable] + b.offset;
+    /// Replaces the total by the gradient of one `backward`, on this thread alone.
+    void replace(function_ref<void(std::size_t)> backward) {
+        buffers_.fill(of_process_.subtrees().front().buffer, blocks_, backward);
     }
 
-    const team<Strategy>& crew_;
-    const Model& model_;
-    const variable_list& all_;
+    /// The first block of the total that holds an infinity or a NaN, or null.
+    const block* first_non_finite() const {
+        const auto found = std::find_if(blocks_.begin(), blocks_.end(),
+                                        [&](const block& b) { return !is_finite(b, total(b)); });
+        return found == blocks_.end() ? nullptr : &*found;
+    }
+
+private:
+    struct leaf {
+        std::size_t buffer = 0;
+        std::vector<sum_tree::addition> additions;  ///< that are due once it is filled
+    };
+
+    void perform(std::span<const sum_tree::addition> additions, const block& b) const {
+        for (const auto& [left, right] : additions) add_block(b, buffers_.at(left, b), buffers_.at(right, b));
+    }
+
+    const replica_group& replicas_;
+    gradient_buffers& buffers_;
     std::vector<block> blocks_;
-    std::size_t leaves_;
-    std::vector<replica_gradients<Model>>& store_;
-    partial_sums<const gradient_memory*> local_;
-    std::vector<std::pair<const gradient_memory*, const gradient_memory*>> additions_;
-    std::optional<process_sum> between_hosts_;
+    std::vector<leaf> leaves_;  // by micro-batch; only this process's are planned
+    sum_tree of_process_;
+    std::vector<sum_tree::addition> last_additions_;  // of the replicas' subtrees
+    std::optional<rank_sum> across_ranks_;
 };
 
 }  // namespace xloss::detail::XLOSS_ISA

@@ -3,75 +3,64 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
-#include <vector>
 
 #include <xloss/batch/plan.hpp>
-#include <xloss/estimator/config.hpp>
+#include <xloss/estimator/checkpoint/weights_file.hpp>
 #include <xloss/estimator/dataset.hpp>
+#include <xloss/estimator/model.hpp>
 #include <xloss/estimator/run/replicas.hpp>
-#include <xloss/estimator/run/settings.hpp>
-#include <xloss/estimator/variables.hpp>
 
 namespace xloss::detail {
 
-/// A micro-batch. If it is empty, it has no batch.
-template <any_bundle Batch>
-struct loaded {
-    batch_part part;
-    std::optional<Batch> batch;
-};
-
-/// What training, evaluation and prediction all work with.
-template <class Model, class Strategy>
+/// What one call of an estimator works on, whether it trains, evaluates or predicts.
 struct training_state {
-    training_state(const team<Strategy>& replicas, const run_config& settings, const Model& initial)
-        : crew(replicas), config(settings), model(initial), variables(variables_of(model)) {}
+    const replica_group& replicas;
+    const run_config& config;
+    const variable_list variables;    ///< of the call's own copy of the model
+    std::uint64_t trained_steps = 0;  ///< that the weights have had, for evaluation and prediction
 
-    training_state(const training_state&) = delete;
-
+    /// The micro-batches of a whole step.
     std::size_t micro_batches() const {
-        return config.micro_batches ? static_cast<std::size_t>(*config.micro_batches)
-                                    : crew.where().replicas();
-    }
-
-    /// A collective: throws unless all processes have the same model and batches, and the same of whatever
-    /// `add_more` adds.
-    void check_shared(const auto& add_more) const {
-        if constexpr (spans_processes<Strategy>) {
-            shared_settings all;
-            all.add("micro_batches", micro_batches());
-            all.add("seed", config.seed);
-            all.add_variables(variables);
-            add_more(all);
-            all.check(crew.hosts());
-        }
+        return config.micro_batches ? static_cast<std::size_t>(*config.micro_batches) : replicas.replicas();
     }
 
     step_contexts contexts(mode purpose, const batch_step& step) const {
         return {purpose, config.seed, step.index(), purpose == mode::train ? step.index() : trained_steps};
     }
 
-    /// Loads a replica's micro-batches of a step in turn, and gives each to `take`.
-    template <class Load>
-    void load(const dataset<Load>& data, mode purpose, const batch_step& step, const auto& replica,
-              auto take) const {
-        for (const batch_part part : step.micro_batches(replica, micro_batches())) {
-            loaded<batch_of<Load>> piece{part, std::nullopt};
-            if (!part.empty()) piece.batch.emplace(data.load(contexts(purpose, step).for_input(part)));
-            take(std::move(piece));
-        }
+    /// Fills `tensors`, which are named as variables, from saved weights of this model. It returns their
+    /// step, if the file has it. It is a collective.
+    std::optional<std::uint64_t> restore(const saved_weights& weights, const auto& tensors) {
+        std::optional<std::uint64_t> step;
+        on_chief(replicas.ranks(), [&] {
+            const weights_file file = find_weights(config, weights);
+            file.check_variables(variables);
+            for (const named_tensor& each : tensors) file.read_into(each);
+            step = file.number(step_key);
+        });
+        broadcast_tensors(replicas.ranks(), tensors);
+        step = broadcast(replicas.ranks(), step);
+        trained_steps = step.value_or(0);
+        return step;
     }
 
-    template <class Batch>
-    auto forward(const loaded<Batch>& piece, context given) const {
-        return model.forward(*piece.batch, given);
-    }
+    std::optional<std::uint64_t> restore(const saved_weights& weights) { return restore(weights, variables); }
+};
 
-    const team<Strategy>& crew;
-    const run_config& config;
-    Model model;
-    const variable_list variables;
-    std::uint64_t trained_steps = 0;  ///< of the weights, for evaluation and prediction
+/// A micro-batch and the model's outputs on it. The outputs may refer to the batch, so it cannot move.
+template <class Model, class Load>
+struct inference {
+    inference(const Model& model, const dataset<Load>& data, const step_contexts& contexts,
+              const batch_part& given)
+        : part(given),
+          batch(data.load(contexts.for_input(part))),
+          outputs(run_forward(model, batch, contexts.for_model(part))) {}
+
+    inference(const inference&) = delete;
+
+    const batch_part part;
+    const batch_of<Load> batch;
+    const outputs_of<Model, batch_of<Load>> outputs;
 };
 
 }  // namespace xloss::detail

@@ -1,11 +1,11 @@
 #pragma once
 
-#include <algorithm>
 #include <array>
 #include <charconv>
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
+#include <exception>
 #include <iomanip>
 #include <sstream>
 #include <string>
@@ -21,8 +21,8 @@
 
 namespace xloss::detail {
 
-/// Settings on which all processes must agree, or they would mismatch their messages or drift apart.
-class shared_settings {
+/// Settings on which all ranks must agree, or they would mismatch their messages or drift apart.
+class rank_settings {
 public:
     void add(std::string name, std::string value) { all_.emplace_back(std::move(name), std::move(value)); }
     void add(std::string name, arithmetic auto value) { add(std::move(name), text(value)); }
@@ -50,7 +50,7 @@ public:
         add("shuffle for " + data, position.shuffled);
     }
 
-    /// What is left out matters only on the chief, or is settled by a vote.
+    /// The other fields matter only on the chief, or are agreed at each step.
     void add_training(const run_config& config, const train_length& length) {
         add("steps", length.steps);
         add("max_steps", length.max_steps);
@@ -79,7 +79,7 @@ public:
         mp::tuple_for_each(phase.terms, [&](const auto& each) { add_measure(each); });
     }
 
-    /// A loss or a metric: its name, the numbers in its formula, and its constant arguments.
+    /// Adds a loss or a metric: its name, the numbers in its formula, and its constant arguments.
     template <class Measure>
     void add_measure(const Measure& measure) {
         const std::string name = measure.name.empty() ? "loss" : measure.name;
@@ -95,20 +95,22 @@ public:
         }
     }
 
-    /// A collective: all processes throw the first difference from the chief.
-    void check(const processes& hosts) const {
+    /// If any rank differs from the chief, all throw an error that names the setting. It is a collective.
+    void check(const process_group& ranks) const {
         std::ostringstream ours;
         for (const auto& [name, value] : all_) ours << std::quoted(name) << std::quoted(value);
-        std::istringstream chiefs(hosts.from(0, ours.str()));
-        hosts.together([&] {
+        std::istringstream chiefs(broadcast(ranks, ours.str()));
+        std::exception_ptr error;
+        attempt(error, [&] {
             for (const auto& [name, value] : all_) {
                 std::string their_name, theirs;
                 chiefs >> std::quoted(their_name) >> std::quoted(theirs);
                 if (name == their_name && value == theirs) continue;
                 fail("the ranks' settings differ: on rank 0 ", their_name, " is ", theirs, ", but on rank ",
-                     hosts.index(), ' ', name, " is ", value, ". Give all ranks the same");
+                     ranks.index(), ' ', name, " is ", value, ". Give all ranks the same");
             }
         });
+        rethrow_on_all(ranks, error);
     }
 
 private:

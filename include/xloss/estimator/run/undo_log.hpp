@@ -14,30 +14,30 @@ class undo_log {
 public:
     /// Only the first call for this memory since the last commit copies it.
     void keep(std::span<std::byte> memory) {
-        record& kept = records_[memory.data()];
-        if (std::exchange(kept.is_open, true)) return;
-        kept.bytes.assign(memory.begin(), memory.end());
-        open_.emplace_back(memory.data(), &kept);
+        snapshot& copy = snapshots_[memory.data()];
+        if (std::exchange(copy.is_open, true)) return;
+        copy.bytes.assign(memory.begin(), memory.end());
+        open_.emplace_back(memory.data(), &copy);
     }
 
     void commit() {
-        for (const auto& [memory, kept] : open_) kept->is_open = false;
+        for (const auto& [memory, copy] : open_) copy->is_open = false;
         open_.clear();
     }
 
     void roll_back() {
-        for (const auto& [memory, kept] : open_) std::copy(kept->bytes.begin(), kept->bytes.end(), memory);
+        for (const auto& [memory, copy] : open_) std::copy(copy->bytes.begin(), copy->bytes.end(), memory);
         commit();
     }
 
 private:
-    struct record {
+    struct snapshot {
         std::vector<std::byte> bytes;
         bool is_open = false;
     };
 
-    std::unordered_map<std::byte*, record> records_;
-    std::vector<std::pair<std::byte*, record*>> open_;
+    std::unordered_map<std::byte*, snapshot> snapshots_;
+    std::vector<std::pair<std::byte*, snapshot*>> open_;
 };
 
 }  // namespace xloss::detail

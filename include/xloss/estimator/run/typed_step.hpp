@@ -1,0 +1,117 @@
+#pragma once
+
+#include <cmath>
+#include <concepts>
+#include <cstddef>
+#include <cstring>
+#include <memory>
+#include <optional>
+#include <span>
+#include <tuple>
+#include <vector>
+
+#include <xloss/estimator/run/step.hpp>
+#include <xloss/estimator/run/term_call.hpp>
+
+namespace xloss::detail::XLOSS_ISA {
+
+/// Zeros in the shape of each of these outputs.
+template <class... Names>
+auto zero_gradients(const any_bundle auto& outputs, mp::mp_list<Names...>) {
+    bundle gradients((keyword<Names>{} = outputs[keyword<Names>{}])...);
+    const auto clear = [](auto& gradient) {
+        const footprint memory = stage_output(gradient).footprint();
+        if (!memory.empty())
+            std::memset(const_cast<void*>(memory.origin), 0,
+                        memory.layout.shape.count() * sizeof(element_t<decltype(gradient)>));
+    };
+    (clear(gradients[keyword<Names>{}]), ...);
+    return gradients;
+}
+
+template <class A>
+concept floating_array = array<A> && std::floating_point<element_t<A>>;
+
+/// The only code of a training step that is compiled for each model and dataset.
+template <class Model, class Load, class... Phases>
+class typed_step final : public step_functions {
+    using batch_type = batch_of<Load>;
+    using outputs_type = outputs_of<Model, batch_type>;
+
+    template <class Term>
+    using call_of = term_call<Term, batch_type, outputs_type>;
+
+public:
+    typed_step(const Model& model, const dataset<Load>& data, const std::tuple<Phases...>& phases,
+               std::size_t micro_batches)
+        : model_(model), data_(data), phases_(phases), batches_(micro_batches), gradients_(micro_batches) {}
+
+    void load(const context& given) override {
+        std::optional<batch_type>& batch = batches_[given.part.index()];
+        batch.reset();  // so that the old and the new are not in memory together
+        batch.emplace(data_.load(given));
+    }
+
+    void count(std::size_t phase, const batch_part& part, std::span<term_state> terms) const override {
+        with_phase(phase, [&](const auto& chosen) {
+            mp::tuple_for_each(chosen.terms,
+                               [&, state = terms.begin()]<class Term>(const Term& term) mutable {
+                                   if constexpr (Term::reduction_type::divides_by != divisor::one)
+                                       call_of<Term>(term, part, *batches_[part.index()]).count(state->count);
+                                   ++state;
+                               });
+        });
+    }
+
+    void backpropagate(std::size_t phase, const context& given, std::size_t entries,
+                       std::span<term_state> terms, std::size_t buffer) override {
+        const batch_type& batch = *batches_[given.part.index()];
+        auto outputs = run_forward(model_, batch, given);
+        with_phase(phase, [&]<class Phase>(const Phase& chosen) {
+            using names =
+                typename output_gradients<batch_type, outputs_type, typename Phase::term_types>::names;
+            auto of_outputs = zero_gradients(outputs, names{});
+            mp::tuple_for_each(chosen.terms,
+                               [&, state = terms.begin()]<class Term>(const Term& term) mutable {
+                                   state->loss += call_of<Term>(term, given.part, batch, entries)
+                                                      .differentiate(state->divisor, outputs, of_outputs);
+                                   ++state;
+                               });
+            model_.backward(batch, outputs, of_outputs, *gradients_[buffer]);
+        });
+    }
+
+    void visit_gradient(std::size_t buffer, variable_visitor& visit) override {
+        if (!gradients_[buffer]) gradients_[buffer] = std::make_unique<Model>(model_);
+        gradients_[buffer]->variables(visit);
+    }
+
+    std::size_t first_non_finite_input(const batch_part& part) const override {
+        std::size_t first = part.size();
+        mp::mp_for_each<typename batch_type::keys>([&]<class Key>(Key) {
+            if constexpr (floating_array<held<batch_type, Key>>) {
+                auto input = stage_input((*batches_[part.index()])[keyword<Key>{}]);
+                if (input.shape().rank() == 0 || input.shape()[0] != part.size()) return;
+                const auto elements = input.as_matrix(0);
+                const std::size_t width = input.shape().count() / part.size();
+                for (std::size_t i = 0; i < first * width; ++i) {
+                    if (!std::isfinite(*elements.row(i))) first = i / width;
+                }
+            }
+        });
+        return first;
+    }
+
+private:
+    void with_phase(std::size_t phase, auto visit) const {
+        mp::mp_with_index<sizeof...(Phases)>(phase, [&](auto index) { visit(std::get<index>(phases_)); });
+    }
+
+    const Model& model_;
+    const dataset<Load>& data_;
+    const std::tuple<Phases...>& phases_;
+    std::vector<std::optional<batch_type>> batches_;  // by micro-batch
+    std::vector<std::unique_ptr<Model>> gradients_;   // by buffer
+};
+
+}  // namespace xloss::detail::XLOSS_ISA
