@@ -73,12 +73,11 @@ private:
             static_cast<std::size_t>(code), [&](auto index) -> T {
                 using xloss::detail::execute;
                 constexpr auto which = static_cast<op>(index.value);
-                if constexpr (which >= op::both && which <= op::invert) {
+                if constexpr ((which >= op::both && which <= op::invert) || which == op::keep ||
+                              which == op::drop) {
                     throw std::logic_error("conditions combine as numbers");
                 } else if constexpr (is_condition(which)) {
                     return any(execute<which>(V(a), V(b)));
-                } else if constexpr (!std::is_void_v<decltype(execute<which>(V(a)))>) {
-                    return execute<which>(V(a)).reg[0][0];
                 } else if constexpr (!std::is_void_v<decltype(execute<which>(V(a), V(b)))>) {
                     return execute<which>(V(a), V(b)).reg[0][0];
                 } else {

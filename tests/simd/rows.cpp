@@ -69,7 +69,8 @@ TEMPLATE_TEST_CASE("a stream starts and ends anywhere", "[simd]", float, double)
         for (std::size_t length = V::size; length <= 4 * V::size; ++length) {
             alignas(64) std::array<T, 6 * V::size> written{}, expected{};
             std::copy_n(numbers.begin(), length, expected.begin() + start);
-            xloss::simd::non_temporal_writer<T> stream(written.data() + start);
+            xloss::simd::non_temporal_writer<T> stream;
+            stream.start(written.data() + start);
             for (std::size_t done = 0; done + V::size <= length; done += V::size)
                 stream.push(V::load(numbers.data() + done));
             stream.finish(V::load(numbers.data() + length - V::size), length % V::size);

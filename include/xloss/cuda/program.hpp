@@ -5,7 +5,7 @@
 #include <initializer_list>
 #include <utility>
 
-#include <xloss/program/evaluate.hpp>
+#include <xloss/program/execute.hpp>
 
 // A formula's type holds lambdas, which nvcc does not allow among a kernel's template arguments. So its
 // program is serialised into a type that is made of integers alone, and rebuilt from them for the device.
@@ -62,20 +62,16 @@ constexpr program rebuild(std::initializer_list<instruction> instructions, int v
         ids[next++] = emit_for_device(result.code, step, id_of(from[0]), id_of(from[1]), id_of(from[2]));
     }
 
-    const auto output = [&](int position) {
-        if (position != none) result.schedule.need(ids[position]);
-        return id_of(position);
-    };
-    result.value = output(value);
-    int stored[max_inputs]{};
-    int stored_count = 0, i = 0;
+    result.value = ids[value];
     for (const input_outputs& input : inputs) {
-        result.gradients[i] = output(input.gradient);
-        result.range_checks[i++] = output(input.range_check);
-        if (input.per_element && input.gradient != none) stored[stored_count++] = ids[input.gradient];
+        const int i = result.input_count++;
+        result.per_element[i] = input.per_element;
+        result.gradients[i] = id_of(input.gradient);
+        result.range_checks[i] = id_of(input.range_check);
+        if (input.range_check != none) result.schedule.need(result.range_checks[i]);
     }
     result.schedule.has_scratch = false;
-    result.schedule.build(result.code, stored, stored_count);
+    result.build_schedule();
     return result;
 }
 

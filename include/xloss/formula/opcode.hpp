@@ -33,6 +33,8 @@ enum class op : std::uint8_t {
     larger,   ///< a > b ? a : b, so b if either is NaN
     smaller,  ///< a < b ? a : b, likewise
     select,
+    keep,       ///< select(a, b, 0), which code generation picks
+    drop,       ///< select(a, 0, b), likewise
     absorbing,  ///< never executed: it marks a derivative whose 0 outweighs an infinite factor further in
     sqrt,
     exp,
@@ -61,16 +63,21 @@ enum class op : std::uint8_t {
 };
 
 /// The opcodes' names, in their order.
-inline constexpr const char* op_names[] = {
-    "literal",       "parameter", "width",        "seed",   "row_input",
-    "element_input", "column",    "gather",       "add",    "subtract",
-    "max_shift",     "multiply",  "multiply_add", "divide", "negate",
-    "abs",           "copysign",  "round",        "larger", "smaller",
-    "select",        "absorbing", "sqrt",         "exp",    "exp_nonpositive",
-    "expm1_small",   "log",       "log_sum",      "log1p",  "log1p_unit",
-    "call",          "less",      "less_equal",   "equal",  "not_equal",
-    "both",          "either",    "invert",       "sum",    "max",
-    "nanmax",        "at"};
+inline constexpr const char* op_names[] = {"literal",      "parameter",  "width",
+                                           "seed",         "row_input",  "element_input",
+                                           "column",       "gather",     "add",
+                                           "subtract",     "max_shift",  "multiply",
+                                           "multiply_add", "divide",     "negate",
+                                           "abs",          "copysign",   "round",
+                                           "larger",       "smaller",    "select",
+                                           "keep",         "drop",       "absorbing",
+                                           "sqrt",         "exp",        "exp_nonpositive",
+                                           "expm1_small",  "log",        "log_sum",
+                                           "log1p",        "log1p_unit", "call",
+                                           "less",         "less_equal", "equal",
+                                           "not_equal",    "both",       "either",
+                                           "invert",       "sum",        "max",
+                                           "nanmax",       "at"};
 static_assert(std::size(op_names) == static_cast<std::size_t>(op::at) + 1);
 
 constexpr bool is_leaf(op code) { return code <= op::gather; }

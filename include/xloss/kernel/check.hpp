@@ -1,5 +1,6 @@
 #pragma once
 
+#include <bit>
 #include <cstddef>
 #include <cstring>
 
@@ -15,16 +16,16 @@ template <class T, class S>
 [[gnu::noinline]] bad_element find_bad_element(bad_element found, const S* first, std::ptrdiff_t stride,
                                                std::size_t rows, std::size_t width, const T* weights) {
     const bool gapless = stride == static_cast<std::ptrdiff_t>(width);
-    const auto is_cleared = [](const S* elements, std::size_t count) {
+    const auto all_in_range = [](const S* elements, std::size_t count) {
         return count >= narrow_limit && simd::all_between_0_and(T{1}, elements, count);
     };
-    if (gapless && is_cleared(first, rows * width)) return {};
+    if (gapless && all_in_range(first, rows * width)) return {};
     for (std::size_t row = 0, end = 1; row < rows; row = end++) {
         if (weights[row] == 0) continue;
         while (gapless && end < rows && weights[end] > 0) ++end;
         const S* const elements = first + static_cast<std::ptrdiff_t>(row) * stride;
         const std::size_t count = (end - row) * width;
-        if (is_cleared(elements, count)) continue;
+        if (all_in_range(elements, count)) continue;
         for (std::size_t i = 0; i < count; ++i) {
             S stored;
             std::memcpy(static_cast<void*>(&stored), elements + i, sizeof stored);
@@ -37,11 +38,23 @@ template <class T, class S>
 
 /// Checks `columns` columns from `column` in `rows` rows from `first`, unless a bad one is known.
 template <int Input, class Frame>
-XLOSS_INLINE void check_input(bad_element& found, const Frame& call, std::size_t first, std::size_t rows,
+XLOSS_INLINE void check_input(bad_element& found, const Frame& arrays, std::size_t first, std::size_t rows,
                               std::size_t column, std::size_t columns) {
     if (found.input != none) return;
-    found = find_bad_element({Input, first}, call.template input<Input>(first) + column,
-                             call.inputs[Input].stride, rows, columns, call.weights + first);
+    found = find_bad_element({Input, first}, arrays.template input<Input>(first) + column,
+                             arrays.inputs[Input].stride, rows, columns, arrays.weights + first);
+}
+
+/// Checks the inputs in a set, which have one number a row.
+template <class T>
+bad_element check_row_inputs(const chunk<T>& rows, input_set inputs) {
+    bad_element found;
+    for (; inputs != 0 && found.input == none; inputs &= inputs - 1) {
+        const int input = std::countr_zero(inputs);
+        found = find_bad_element({input}, static_cast<const T*>(rows.inputs[input].data), 1, rows.rows, 1,
+                                 rows.weights);
+    }
+    return found;
 }
 
 }  // namespace xloss::detail::XLOSS_ISA

@@ -1,87 +1,122 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <type_traits>
 #include <utility>
 
-#include <xloss/kernel/across.hpp>
-#include <xloss/kernel/along.hpp>
-#include <xloss/kernel/check.hpp>
-#include <xloss/kernel/conditional_stage.hpp>
-#include <xloss/kernel/flat.hpp>
-#include <xloss/kernel/row_stages.hpp>
+#include <xloss/kernel/narrow.hpp>
+#include <xloss/kernel/wide.hpp>
+
+// A kernel picks a layout by the width, and takes a chunk through the program's steps, a block of rows at a
+// time. Each step covers the whole block before the next begins, so the processor always has independent rows
+// to overlap. Only the functions in this file are instantiated for each formula.
 
 namespace xloss::detail::XLOSS_ISA {
 
-/// Puts the elements that labels pick from a block among its row values.
-template <int... Ids, class Frame, class Layout>
-XLOSS_INLINE void gather(indices<Ids...> /*list*/, [[maybe_unused]] const Frame& call,
-                         [[maybe_unused]] const Layout& layout, [[maybe_unused]] std::size_t first,
-                         [[maybe_unused]] std::size_t rows,
-                         [[maybe_unused]] typename Layout::spilled_values& spilled) {
-    using P = typename Frame::program;
-    static_assert(((instruction_of<P, instruction_of<P, Ids>.operands[0]>.code == op::row_input) && ...));
-    (layout.template gather<instruction_of<P, Ids>.index>(
-         call, first, rows,
-         call.template input<instruction_of<P, instruction_of<P, Ids>.operands[0]>.index>(first),
-         get<Ids>(spilled)),
-     ...);
+/// The inputs that must lie in [0, 1], among those with a number for each element or among the others.
+constexpr input_set checked_inputs(const program& p, bool per_element) {
+    input_set set = 0;
+    for (int input = 0; input < p.input_count; ++input) {
+        if (p.range_checks[input] != none && p.per_element[input] == per_element)
+            set |= input_set{1} << input;
+    }
+    return set;
 }
 
-/// The bytes of stack that a kernel's buffers may take. They get what is left if every instruction spills a
-/// register. The row values of a single loop count as spills, since a compiler keeps them in registers.
-template <class P, class Layout>
-struct stack_budget {
-    static constexpr std::size_t spills = P::value.schedule.instructions * sizeof(simd::lanes<float>);
-    static constexpr std::size_t left = std::max(spills, stack_bytes::blocks_and_spills) - spills;
-    static constexpr std::size_t needed = sizeof(typename Layout::spilled_values);
+constexpr bool has_row_inputs(const program& p) {
+    return std::find(p.per_element, p.per_element + p.input_count, false) != p.per_element + p.input_count;
+}
 
-    static constexpr std::size_t spilled = Layout::is_one_loop ? stack_bytes::registers : left;
-    static constexpr std::size_t memory = needed <= left ? left - needed : left;
+/// The bytes of stack that a kernel's buffers may take: what is left if every instruction spills a register.
+constexpr std::size_t stack_budget(const program& p) {
+    const std::size_t spills = p.schedule.instructions * sizeof(simd::lanes<float>);
+    return std::max(spills, stack_bytes::blocks_and_spills) - spills;
+}
+
+template <class P, class T, class Layout, class Gathers = gathers_of<P>,
+          class Stages = std::make_integer_sequence<int, P::value.schedule.stages>,
+          class Passes = passes_of<P, T>>
+struct block_loop;
+
+template <class P, class T, class Layout, class... Gathers, int... Stages, class... Passes>
+struct block_loop<P, T, Layout, mp::mp_list<Gathers...>, indices<Stages...>, mp::mp_list<Passes...>> {
+    [[gnu::noinline]] static bad_element run(const chunk<T>& rows) {
+        constexpr const program& p = P::value;
+        static constexpr kernel_shape shape{p.schedule.stages, p.schedule.passes,
+                                            std::size_t{p.schedule.scratch_size}};
+        using row_spills = row_spill<T>[std::max(p.schedule.row_places, 1)];
+        constexpr std::size_t budget = stack_budget(p),
+                              left = sizeof(row_spills) <= budget ? budget - sizeof(row_spills) : budget;
+        simd::local<row_spills, budget> row_storage;
+        simd::local<typename Layout::template memory<shape.scratch_size, Passes...>, left> block_storage;
+        row_spill<T>* const spills = *row_storage;
+        Layout layout(rows, shape, *block_storage, spills);
+
+        // If the first row step gives all rows the same values, the first block's serve the smaller ones too.
+        constexpr bool may_start_alike = !has_row_inputs(p) && sizeof...(Stages) != 0;
+        for (std::size_t first = 0, size = 0; first < rows.rows && layout.found.input == none;
+             first += size) {
+            size = layout.open(first, rows.rows - first);
+            (layout.template gather<Gathers::input>(
+                 static_cast<const T*>(rows.inputs[Gathers::label].data) + first,
+                 spills[Gathers::place].data),
+             ...);
+            if (!may_start_alike || !rows.unweighted || first == 0)
+                row_step<statements<P, step_kind::row, 0>>(rows, first, layout.padded_rows(), spills);
+            (run_stage<Stages>(layout, rows, first, size, spills), ...);
+            layout.close();
+        }
+        if (rows.past_cache) simd::non_temporal_fence();
+        return layout.found;
+    }
+
+private:
+    /// A stage's passes, and the row step after them.
+    template <int Stage>
+    static XLOSS_INLINE void run_stage(Layout& layout, const chunk<T>& rows, std::size_t first,
+                                       [[maybe_unused]] std::size_t size, row_spill<T>* spills) {
+        constexpr int begin = P::value.schedule.first_pass[Stage],
+                      end = P::value.schedule.first_pass[Stage + 1];
+        bool skipped = false;
+        if constexpr (P::value.schedule.is_conditional(P::value.code, Stage)) {
+            skipped = skip_stage(places_of<P, group::reductions, end - 1>{},
+                                 decltype(conditions_of(members<P, group::reductions, end - 1>{})){},
+                                 rows.weights + first, size, spills);
+        }
+        if (!skipped) layout.run_stage(passes_of<P, T, begin, end>{});
+        row_step<statements<P, step_kind::row, Stage + 1>>(rows, first, layout.padded_rows(), spills);
+    }
+
+    template <int... Sums>
+    static auto conditions_of(indices<Sums...>) -> indices<place_of_condition(P::value, Sums)...>;
+
+    template <class Statements>
+    static XLOSS_INLINE void row_step(const chunk<T>& rows, std::size_t first, std::size_t size,
+                                      row_spill<T>* spills) {
+        if constexpr (!mp::mp_empty<Statements>::value)
+            run_row_step<Statements, P::parameter_count>(rows, first, size, spills);
+    }
 };
 
-/// Runs a program on a chunk, a block of rows at a time. The layout makes the passes over the elements. Each
-/// stage and each pass covers the whole block before the next begins, so the processor always has rows that
-/// do not wait for each other.
-template <class Frame, class Layout>
-[[gnu::noinline]] bad_element run_blocks(const chunk<typename Frame::real>& rows) {
-    using P = typename Frame::program;
-    const Frame call(rows);
-    simd::local<typename Layout::spilled_values, stack_budget<P, Layout>::spilled> row_storage;
-    simd::local<typename Layout::memory, stack_budget<P, Layout>::memory> block_storage;
-    auto& spilled = *row_storage;
-    bad_element found{};
-    Layout layout(call, rows, *block_storage, found);
-    [[maybe_unused]] const row_stages<Frame> at_width_1(rows, 1);
-    // No block is larger than the first, so what is the same for all rows is computed for that one alone.
-    const bool rows_start_alike = Frame::reads_elements_alone && Frame::stages != 0 && rows.unweighted;
-
-    each(typename Frame::all_inputs{}, [&]<int Input>(index<Input>) XLOSS_INLINE_LAMBDA {
-        if constexpr (!Frame::template per_element<Input> && Frame::template is_checked<Input>) {
-            check_input<Input>(found, call, 0, rows.rows, 0, 1);
-        }
-    });
-    for (std::size_t first = 0, size = 0, count = rows.rows; first < count && found.input == none;
-         first += size) {
-        size = layout.begin(call, first, count - first);
-        gather(members<P, group::gathers>{}, call, layout, first, size, spilled);
-        each(std::make_integer_sequence<int, Frame::stages + 1>{},
-             [&]<int Stage>(index<Stage>) XLOSS_INLINE_LAMBDA {
-                 if constexpr (Layout::is_one_loop) {
-                     at_width_1.template step<Stage, typename Layout::tile>(first, 0, spilled);
-                 } else if (Stage != 0 || first == 0 || !rows_start_alike) {
-                     row_stages<Frame>::template run<Stage>(rows, first, Layout::padded(size), spilled);
-                 }
-                 if constexpr (Stage != Frame::stages) {
-                     if (!skip_stage<P, Stage>(call.weights + first, size, spilled))
-                         layout.template sweep<Stage>(call, first, size, spilled);
-                 }
-             });
+/// The block loop at width 1, where `step` is the whole program. All formulas with the same arrays share it.
+template <class Layout, class T, class Block = decltype(Layout::block)>
+[[gnu::noinline]] bad_element width_1_loop(const chunk<T>& rows,
+                                           void (*step)(const chunk<T>&, const Block&)) {
+    simd::local<typename Layout::template memory<0>, stack_bytes::blocks_and_spills / 2> storage;
+    Layout layout(rows, {}, *storage, nullptr);
+    for (std::size_t first = 0, size = 0; first < rows.rows && layout.found.input == none; first += size) {
+        size = layout.open(first, rows.rows - first);
+        step(rows, layout.block);
+        layout.close();
     }
-    if (rows.past_cache) simd::non_temporal_fence();
-    return found;
+    return layout.found;
 }
+
+template <class P, class T, class... Ports, int... Input>
+auto frame_for(indices<Input...>)
+    -> frame<T, std::conditional_t<P::inputs[Input].per_element, Ports, port<void>>...>;
 
 /// The fused kernel of a program. The formula and the width alone decide the order of a row's sums, so its
 /// result depends neither on the rows around it nor on which gradients are wanted.
@@ -90,19 +125,32 @@ bad_element run_kernel(const chunk<T>& rows) {
 #if defined(__CUDA_ARCH__)  // nvcc's pass for the device refuses the host's vector types
     return {};
 #else
-    if constexpr (Program::value.assumed.wanted) {
-        using specialised = typename Program::specialised;
-        if (specialised::value.assumed.hold_for(rows.parameters))
-            return run_kernel<specialised, T, Ports...>(rows);
+    constexpr const program& p = Program::value;
+    if constexpr (p.assumed.wanted) {
+        if (Program::picks_specialised(rows.parameters))
+            return run_kernel<typename Program::specialised, T, Ports...>(rows);
     }
-    using typed = frame<Program, T, Ports...>;
-    if (rows.width >= narrow_limit) return run_blocks<typed, along_rows<typed>>(rows);
-    constexpr bool is_flat = Program::value.plain && typed::reads_elements_alone;
-    // One loop for all stages is the quicker, unless it would be a long one.
-    if constexpr (!Program::value.needs.two_classes && !(is_flat && typed::passes > 1)) {
-        if (rows.width == 1) return run_blocks<typed, across_rows<typed, true>>(rows);
+    if constexpr (constexpr input_set numbers = checked_inputs(p, false); numbers != 0) {
+        if (const bad_element found = check_row_inputs(rows, numbers); found.input != none) return found;
     }
-    return run_blocks<typed, std::conditional_t<is_flat, flat_rows<typed>, across_rows<typed, false>>>(rows);
+    using arrays =
+        decltype(frame_for<Program, T, Ports...>(std::make_integer_sequence<int, sizeof...(Ports)>{}));
+    constexpr input_set checked = checked_inputs(p, true);
+    if (rows.width >= narrow_limit) {
+        using layout = wide_layout<arrays, checked, p.schedule.cross_stage, p.schedule.costly_passes == 0>;
+        return block_loop<Program, T, layout>::run(rows);
+    }
+    constexpr bool is_flat = p.plain && !has_row_inputs(p);
+    // One loop for the whole program is the quicker, unless it would be a long one.
+    if constexpr (!p.needs.two_classes && !(is_flat && p.schedule.passes > 1)) {
+        using V = simd::lanes<T, unroll_of<Program, T, 0>>;
+        if (rows.width == 1) {
+            return width_1_loop<narrow_layout<arrays, checked, false>>(
+                rows,
+                run_width_1<statements<Program, step_kind::width_1>, V, Program::parameter_count, arrays, T>);
+        }
+    }
+    return block_loop<Program, T, narrow_layout<arrays, checked, !is_flat>>::run(rows);
 #endif
 }
 

@@ -6,173 +6,379 @@
 #include <type_traits>
 
 #include <xloss/kernel/check.hpp>
-#include <xloss/kernel/pass.hpp>
-#include <xloss/kernel/prefetch.hpp>
-#include <xloss/simd/simd.hpp>
+#include <xloss/kernel/row_step.hpp>
+
+// The layouts for rows that are too narrow to fill a register. They work on a block of rows with no gaps,
+// and an array that lies otherwise goes through a buffer. Here rows a, b, c, d have 3 columns, and a register
+// has 4 lanes.
+//
+// Flat, for a plain mean or sum. A pass runs through the block as if it were one row. Row values are first
+// repeated for each element, and the terms of a sum go to a buffer whose rows are added afterwards.
+//
+//     elements    [a0 a1 a2 b0] [b1 b2 c0 c1] [c2 d0 d1 d2]
+//     row values  [a  a  a  b ] [b  b  c  c ] [c  d  d  d ]
+//
+// Transposed, for any formula. Each lane is a row, so a reduction combines whole registers.
+//
+//     elements    [a0 b0 c0 d0] [a1 b1 c1 d1] [a2 b2 c2 d2]
+//     row values  [a  b  c  d ]
+//
+// At width 1 the two are the same, and the whole program is one loop.
 
 namespace xloss::detail::XLOSS_ISA {
 
-/// What the layouts for narrow rows share: a block whose elements have no gaps between them, `Transposed` or
-/// not. An array that lies otherwise goes through a buffer.
-///
-/// `Single` promises a width of 1. A block is then one tile, and the kernel one loop.
-template <class Frame, bool Transposed, bool Single = false>
-class narrow_block {
-protected:
-    using P = typename Frame::program;
+/// The rows that are moved together. Transposed, their columns follow each other.
+template <class T>
+using row_tile = simd::lanes<T, 4>;
+
+/// A number for each element of a block. This size stays in the first-level cache from one pass to the next,
+/// and the odd tile keeps two buffers out of the same sets.
+template <class T>
+struct alignas(64) narrow_buffer {
+    static constexpr std::size_t tiles = std::max(4096 / sizeof(row_tile<T>) + 1, simd::max_columns);
+    T data[tiles * row_tile<T>::size];
+};
+
+/// What a pass gets of a block.
+template <class Frame, class T = typename Frame::real>
+struct narrow_block {
+    Frame arrays;                   ///< the chunk's
+    std::size_t first, rows;        ///< the block's first row, and how many lanes must hold numbers
+    std::size_t prefetch_distance;  ///< in rows; 0 if the arrays fit in a cache
+    const T* sources[Frame::size];  ///< by input, in place or in a buffer
+    T* targets[Frame::size];        ///< likewise, for the gradients
+    narrow_buffer<T>* scratch;
+    narrow_buffer<T>* spares;  ///< for the flat layout
+    row_spill<T>* spills;
+    bool rows_differ;  ///< whether the rows differ in anything that a flat pass reads of them
+};
+
+/// The loads and stores that all narrow layouts share, for the `V::size` elements from `offset`.
+template <class Frame, class V>
+struct narrow_io {
     using T = typename Frame::real;
 
-public:
-    /// The rows that are moved together. Transposed, their columns follow each other.
-    using tile = std::conditional_t<Single, pass_lanes<P, T, 0>, simd::lanes<T, 4>>;
+    const narrow_block<Frame> block;  ///< a copy, which the pass's stores cannot alias
+    std::size_t offset = 0;
+    const T* weights = nullptr;  ///< of those elements
 
-protected:
-    /// A block this large stays in the first-level cache from one pass to the next. The odd tile keeps
-    /// the blocks of two arrays out of the same sets.
-    static constexpr std::size_t block_tiles =
-        Single ? 1 : std::max(4096 / sizeof(tile) + 1, simd::max_columns);
-
-    struct alignas(64) buffer {
-        T data[block_tiles * tile::size];
-    };
-
-public:
-    static constexpr bool is_one_loop = Single;
-    using spilled_values = std::conditional_t<Single, row_values<P, T, tile::size>, row_values<P, T>>;
-
-    /// Apart from the layout's own variables, so that those can stay in registers.
-    struct memory {
-        cells<buffer, typename Frame::dense_inputs> inputs;
-        cells<buffer, typename Frame::dense_gradients> gradients;
-        std::array<buffer, Frame::scratch_size> scratch;
-    };
-
-    /// The lanes of a block that must hold numbers.
-    static XLOSS_INLINE std::size_t padded(std::size_t rows) {
-        return Single ? tile::size : std::max(rows, tile::size);
+    template <int Input>
+    XLOSS_INLINE V element() const {
+        return V::load(block.sources[Input] + offset);
     }
-    static XLOSS_INLINE std::size_t width(const Frame& call) { return Single ? 1 : call.width; }
 
-    /// Opens a block of whole tiles, or else of the last rows, and returns its size.
-    XLOSS_INLINE std::size_t begin(const Frame& call, std::size_t first, std::size_t left) {
-        const bool whole = left >= tile::size;
-        const std::size_t rows = !whole   ? left
-                                 : Single ? tile::size
-                                          : std::min(block_rows_, left - left % tile::size);
-        in_place_ = packed_ && whole;
+    template <int Place>
+    XLOSS_INLINE T* scratch() const {
+        return block.scratch[Place].data + offset;
+    }
+
+    template <int Input>
+    XLOSS_INLINE void write_gradient(const V& x) const {
+        T* const target = block.targets[Input] + offset;
+        const V gradient = drop(V::load(weights) == V(0), x);
+        (Frame::template port_of<Input>::adds ? V::load(target) + gradient : gradient).store(target);
+    }
+
+    /// Prefetches `V::size` elements of the next block, from its element `from` on.
+    template <input_set Inputs, input_set Gradients>
+    XLOSS_INLINE void prefetch([[maybe_unused]] std::size_t from) const {
+        if (block.prefetch_distance == 0) [[likely]]
+            return;
+        const std::size_t next = block.first + block.prefetch_distance;
         each(typename Frame::dense_inputs{}, [&]<int Input>(index<Input>) XLOSS_INLINE_LAMBDA {
-            sources_[Input] = open<true>(call.template input<Input>(first), call.inputs[Input].stride, rows,
-                                         width(call), get<Input>(memory_.inputs));
-            if constexpr (Frame::template is_checked<Input>) {
-                if (!simd::all_between_0_and(T{1}, sources_[Input], padded(rows) * width(call)))
-                    check_input<Input>(found_, call, first, rows, 0, width(call));
-            }
-        });
-        each(typename Frame::dense_gradients{}, [&]<int Input>(index<Input>) XLOSS_INLINE_LAMBDA {
-            targets_[Input] = open<Frame::template port_of<Input>::adds>(
-                call.template gradient<Input>(first), call.gradients[Input].stride, rows, width(call),
-                get<Input>(memory_.gradients));
-        });
-        return rows;
-    }
-
-protected:
-    XLOSS_INLINE narrow_block(const Frame& call, const chunk<T>& rows, memory& buffers, bad_element& found)
-        : memory_(buffers),
-          found_(found),
-          block_rows_(std::min(block_tiles / width(call) * tile::size, most_rows<T>)),
-          prefetches_(!Single && rows.past_cache),
-          packed_(!Transposed) {
-        const auto stride = static_cast<std::ptrdiff_t>(width(call));
-        each(typename Frame::dense_inputs{}, [&]<int Input>(index<Input>) XLOSS_INLINE_LAMBDA {
-            packed_ &= call.inputs[Input].stride == stride;
-        });
-        each(typename Frame::dense_gradients{}, [&]<int Input>(index<Input>) XLOSS_INLINE_LAMBDA {
-            packed_ &= call.gradients[Input].stride == stride;
+            if constexpr (is_member(Inputs, Input))
+                prefetch_lines<0, V::size>(block.arrays.template input<Input>(next) + from);
+            if constexpr (is_member(Gradients, Input))
+                prefetch_lines<1, V::size>(block.arrays.template gradient<Input>(next) + from);
         });
     }
+};
 
-    /// Runs a pass on the `V::size` elements from `offset`, in the registers `r`. `fetch` gives the row
-    /// values and the column, and `weights` is read only for a gradient.
-    template <int Pass, class V, class Ids, class Fetch>
-    XLOSS_INLINE void step(registers<P, V, Ids>& r, std::size_t offset, [[maybe_unused]] const T* weights,
-                           Fetch&& fetch) const {
-        evaluate<pass_step(Pass)>(Ids{}, r, [&]<int Id>(index<Id> id) XLOSS_INLINE_LAMBDA {
-            if constexpr (origin_of<P, Id, pass_step(Pass)> == origin::scratch) {
-                return as_register<P, Id>(V::load(memory_.scratch[scratch_place<P, Id>].data + offset));
-            } else if constexpr (instruction_of<P, Id>.code == op::element_input) {
-                return V::load(sources_[instruction_of<P, Id>.index] + offset);
-            } else {
-                return as_register<P, Id>(fetch(id));
-            }
-        });
-        each(members<P, group::spills, Pass>{}, [&]<int Id>(index<Id>) XLOSS_INLINE_LAMBDA {
-            as_numbers<V>(get<Id>(r)).store(memory_.scratch[scratch_place<P, Id>].data + offset);
-        });
-        if constexpr (Frame::template writes_gradients<Pass>) {
-            const auto dead = V::load(weights) == V(0);
-            each(typename Frame::dense_gradients{}, [&]<int Input>(index<Input>) XLOSS_INLINE_LAMBDA {
-                T* const target = targets_[Input] + offset;
-                const V gradient = drop(dead, get<Frame::template gradient_id<Input>>(r));
-                (Frame::template port_of<Input>::adds ? V::load(target) + gradient : gradient).store(target);
-            });
+// The flat layout
+
+template <class Frame, class V, class T = typename Frame::real>
+struct flat_io : narrow_io<Frame, V> {
+    T* const* by_element;  ///< by place: a row value repeated for each element, or the terms of a reduction
+    std::size_t repeated_offset = 0;  ///< `offset`, or 0 if the first rows' values serve every element
+
+    XLOSS_INLINE V row_value(int place) const { return V::load(by_element[place] + repeated_offset); }
+    XLOSS_INLINE V uniform_value(int place) const { return V(this->block.spills[place].data[0]); }
+
+    template <op Code>
+    XLOSS_INLINE void reduce(int place, const V& terms, const auto&... /*factors*/) const {
+        terms.store(by_element[place] + this->offset);
+    }
+};
+
+/// A reduction of each of a multiple of a tile's rows, which lie end to end.
+template <op Code, class T>
+XLOSS_INLINE void reduce_rows(const T* terms, std::size_t rows, std::size_t width, T* results) {
+    if constexpr (Code == op::sum) {
+        if (width != 1) simd::sum_rows<row_tile<T>>(terms, rows, width, results);
+    } else {  // only a derivative that a user wrote brings one into a plain formula
+        using part = simd::lanes<T>;
+        for (std::size_t row = 0; row < rows; ++row) {
+            part total(identity_of<Code, T>);
+            for (std::size_t column = 0; column < width; ++column)
+                total = execute<Code>(total, part(*terms++));
+            results[row] = total.reg[0][0];
         }
     }
+}
 
-    /// Fetches `Count` elements of the next block, in the arrays that are left to this pass.
-    template <int Pass, std::size_t Count>
-    XLOSS_INLINE void prefetch(const Frame& call, std::size_t first, std::size_t offset) const {
-        if (!prefetches_) [[likely]]
-            return;
+template <class Pass, class = those_that<typename Pass::body, action::read_row_value>,
+          class = typename Pass::reductions>
+struct flat_pass;
+
+template <class Pass, class... RowValues, class... Reductions>
+struct flat_pass<Pass, mp::mp_list<RowValues...>, mp::mp_list<Reductions...>> {
+    enum : std::size_t {
+        spares = sizeof...(RowValues) + sizeof...(Reductions) + bool{Pass::writes_gradients}
+    };
+
+    template <class Frame, class T>
+    [[gnu::noinline]] static void run(const narrow_block<Frame, T>& block) {
+        using V = simd::lanes<T, Pass::unroll>;
+        const std::size_t rows = block.rows, width = block.arrays.width;
+        [[maybe_unused]] narrow_buffer<T>* spare = block.spares;
+        T* by_element[places_in<RowValues..., Reductions...>];
+        ((by_element[RowValues::index] = repeat(block, block.spills[RowValues::index].data, *spare++)), ...);
+        const T* weights = block.arrays.weights + block.first;
+        if constexpr (Pass::writes_gradients) weights = repeat(block, weights, *spare++);
+        // At width 1 the term of a sum is its total.
+        ((by_element[Reductions::index] = Reductions::code == op::sum && width == 1
+                                              ? block.spills[Reductions::index].data
+                                              : spare++->data),
+         ...);
+
+        const std::size_t advance = block.rows_differ ? V::size : 0;
+        for (flat_io<Frame, V> io{{block}, by_element}; io.offset < rows * width;
+             io.offset += V::size, io.repeated_offset += advance) {
+            io.weights = weights + io.repeated_offset;
+            io.template prefetch<Pass::prefetched_inputs, Pass::prefetched_gradients>(io.offset);
+            run_statements<V, local_vectors>(typename Pass::body{}, &io);
+        }
+        (reduce_rows<Reductions::code>(by_element[Reductions::index], rows, width,
+                                       block.spills[Reductions::index].data),
+         ...);
+    }
+
+private:
+    template <class Frame, class T, class Value>
+    static XLOSS_INLINE Value* repeat(const narrow_block<Frame, T>& block, Value* by_row,
+                                      narrow_buffer<T>& spare) {
+        if (!block.rows_differ || block.arrays.width == 1) return by_row;
+        simd::spread_over_rows<row_tile<T>>(by_row, block.rows, block.arrays.width, spare.data);
+        return spare.data;
+    }
+};
+
+// The transposed layout
+
+template <class Frame, class V>
+struct transposed_io : narrow_io<Frame, V> {
+    V* totals;  ///< by place
+    std::size_t lane = 0;
+    V column_number{0};
+
+    XLOSS_INLINE V column() const { return column_number; }
+    XLOSS_INLINE V row_value(int place) const { return V::load(this->block.spills[place].data + lane); }
+    XLOSS_INLINE V uniform_value(int place) const { return row_value(place); }
+
+    template <op Code>
+    XLOSS_INLINE void reduce(int place, const V& terms, const auto&... /*factors*/) const {
+        totals[place] = execute<Code>(totals[place], terms);
+    }
+};
+
+template <class Pass, class = typename Pass::reductions>
+struct transposed_pass;
+
+template <class Pass, class... Reductions>
+struct transposed_pass<Pass, mp::mp_list<Reductions...>> {
+    enum : std::size_t { spares = 0 };
+
+    template <class Frame, class T>
+    [[gnu::noinline]] static void run(const narrow_block<Frame, T>& block) {
+        // Each register of elements has totals of its own, which must leave room for the arithmetic.
+        constexpr bool crowded = 2 * sizeof...(Reductions) + 4 >= simd::register_count;
+        using V = simd::lanes<T, crowded ? 1 : std::size_t{Pass::unroll}>;
+        constexpr std::size_t tile_rows = row_tile<T>::size;
+        const std::size_t width = block.arrays.width;
+        local_vectors<V[places_in<Reductions...>]> totals;
+        transposed_io<Frame, V> io{{block}, *totals};
+        do {
+            ((io.totals[Reductions::index] = V(identity_of<Reductions::code, T>)), ...);
+            io.offset = (io.lane - io.lane % tile_rows) * width + io.lane % tile_rows;
+            io.weights = io.block.arrays.weights + io.block.first + io.lane;
+            io.column_number = V(0);
+            std::size_t column = 0;
+            do {
+                io.template prefetch<Pass::prefetched_inputs, Pass::prefetched_gradients>(io.lane * width +
+                                                                                          column * V::size);
+                run_statements<V, local_vectors>(typename Pass::body{}, &io);
+                io.offset += tile_rows;
+                io.column_number = io.column_number + V(1);
+            } while (++column < width);
+            (io.totals[Reductions::index].store(io.block.spills[Reductions::index].data + io.lane), ...);
+        } while ((io.lane += V::size) < io.block.rows);
+    }
+};
+
+/// From a transposed block, each row's element in the column that its label names.
+template <class T>
+[[gnu::noinline]] void gather_transposed(const T* block, std::size_t rows, std::size_t width, const T* labels,
+                                         T* picked) {
+    using V = row_tile<T>;
+    for (std::size_t row = 0; row < rows; row += V::size, block += width * V::size) {
+        const V wanted = V::load(labels + row);
+        V element = V::load(block);
+        typename V::part_type number(0);
+        for (std::size_t column = 1; column < width; ++column) {
+            number = number + typename V::part_type(1);
+            element = select(wanted == V::repeat(number), V::load(block + column * V::size), element);
+        }
+        element.store(picked + row);
+    }
+}
+
+// Width 1
+
+template <class Frame, class V, std::size_t Parameters>
+struct width_1_io : narrow_io<Frame, V>, row_io<V, Parameters> {};
+
+template <class Statements, class V, std::size_t Parameters, class Frame, class T>
+void run_width_1(const chunk<T>& rows, const narrow_block<Frame, T>& block) {
+    for (width_1_io<Frame, V, Parameters> io{{block}, {rows, block.first, nullptr}}; io.lane < io.block.rows;
+         io.offset = io.lane += V::size) {
+        io.weights = io.block.arrays.weights + io.block.first + io.lane;
+        run_statements<V, local_vectors>(Statements{}, &io);
+    }
+}
+
+// Blocks
+
+/// Cuts a chunk into blocks, `Transposed` or flat, and checks the inputs in the set `Checked`.
+template <class Frame, input_set Checked, bool Transposed>
+class narrow_layout {
+    using T = typename Frame::real;
+    using V = row_tile<T>;
+    using buffer = narrow_buffer<T>;
+
+    template <class Pass>
+    using loop = std::conditional_t<Transposed, transposed_pass<Pass>, flat_pass<Pass>>;
+
+    /// An input and its gradient have a buffer each. The scratch and the spares follow those.
+    static constexpr std::size_t array_buffers = Frame::dense_inputs::size() + Frame::dense_gradients::size();
+
+public:
+    template <std::size_t ScratchSize, class... Passes>
+    using memory = std::array<buffer, array_buffers + ScratchSize +
+                                          std::max({std::size_t{0}, std::size_t{loop<Passes>::spares}...})>;
+
+    template <std::size_t Count>
+    XLOSS_INLINE narrow_layout(const chunk<T>& rows, const kernel_shape& shape,
+                               std::array<buffer, Count>& buffers, row_spill<T>* spills)
+        : narrow_layout(rows, shape, buffers.data(), spills) {}
+
+    /// Opens a block of whole tiles from row `first`, or else of the last rows, and returns its size.
+    XLOSS_INLINE std::size_t open(std::size_t first, std::size_t left) {
+        const Frame& arrays = block.arrays;
+        const bool whole = left >= V::size;
+        size_ = whole ? std::min(most_rows_, left - left % V::size) : left;
+        in_place_ = packed_ && whole;
+        block.first = first;
+        block.rows = std::max(size_, V::size);
+        buffer* next = buffers_;
         each(typename Frame::dense_inputs{}, [&]<int Input>(index<Input>) XLOSS_INLINE_LAMBDA {
-            if constexpr (prefetches<P>(Pass, Input, false))
-                prefetch_lines<0, Count>(call.template input<Input>(first + block_rows_) + offset);
-            if constexpr (P::inputs[Input].wanted && prefetches<P>(Pass, Input, true))
-                prefetch_lines<1, Count>(call.template gradient<Input>(first + block_rows_) + offset);
+            block.sources[Input] =
+                locate<true>(arrays.template input<Input>(first), arrays.inputs[Input].stride, *next++);
+            if constexpr (is_member(Checked, Input)) {
+                if (!simd::all_between_0_and(T{1}, block.sources[Input], block.rows * arrays.width))
+                    check_input<Input>(found, arrays, first, size_, 0, arrays.width);
+            }
         });
+        each(typename Frame::dense_gradients{}, [&]<int Input>(index<Input>) XLOSS_INLINE_LAMBDA {
+            block.targets[Input] = locate<Frame::template port_of<Input>::adds>(
+                arrays.template gradient<Input>(first), arrays.gradients[Input].stride, *next++);
+        });
+        return size_;
+    }
+
+    /// The rows that a row step must compute, with the padding that the passes read.
+    XLOSS_INLINE std::size_t padded_rows() const { return block.rows; }
+
+    template <int Input>
+    XLOSS_INLINE void gather(const T* labels, T* picked) const {
+        gather_transposed(block.sources[Input], block.rows, block.arrays.width, labels, picked);
+    }
+
+    template <class... Passes>
+    XLOSS_INLINE void run_stage(mp::mp_list<Passes...> /*passes*/) const {
+        (loop<Passes>::run(block), ...);
     }
 
     /// Moves the gradients that went to a buffer to their arrays.
-    XLOSS_INLINE void close(const Frame& call, std::size_t first, std::size_t rows) const {
+    XLOSS_INLINE void close() const {
         each(typename Frame::dense_gradients{}, [&]<int Input>(index<Input>) XLOSS_INLINE_LAMBDA {
-            auto* const target = call.template gradient<Input>(first);
-            const std::ptrdiff_t stride = call.gradients[Input].stride;
+            auto* const target = block.arrays.template gradient<Input>(block.first);
+            const std::ptrdiff_t stride = block.arrays.gradients[Input].stride;
             if (std::is_same_v<decltype(target), T* const> && in_place_) return;
             if constexpr (Transposed) {
-                simd::store_columns(reinterpret_cast<tile*>(targets_[Input]), target, stride, rows,
-                                    width(call));
+                simd::store_columns(reinterpret_cast<V*>(block.targets[Input]), target, stride, size_,
+                                    block.arrays.width);
             } else {
-                simd::store_rows<tile>(targets_[Input], target, stride, rows, width(call));
+                simd::store_rows<V>(block.targets[Input], target, stride, size_, block.arrays.width);
             }
         });
     }
 
-    const T* sources_[P::input_count];
+    narrow_block<Frame> block;
+    bad_element found;
 
 private:
-    /// Where the passes find a block of an array, which is read first if `Read`.
+    XLOSS_INLINE narrow_layout(const chunk<T>& rows, const kernel_shape& shape, buffer* buffers,
+                               row_spill<T>* spills)
+        : block{Frame(rows),
+                0,
+                0,
+                0,
+                {},
+                {},
+                buffers + array_buffers,
+                buffers + array_buffers + shape.scratch_size,
+                spills,
+                !rows.unweighted || shape.stages > 1},
+          buffers_(buffers),
+          most_rows_(buffer::tiles / rows.width * V::size) {
+        if (spills != nullptr) most_rows_ = std::min(most_rows_, most_rows<T>);
+        if (rows.past_cache) block.prefetch_distance = most_rows_;
+        const auto stride = static_cast<std::ptrdiff_t>(rows.width);
+        each(typename Frame::dense_inputs{},
+             [&](int input) XLOSS_INLINE_LAMBDA { packed_ &= rows.inputs[input].stride == stride; });
+        each(typename Frame::dense_gradients{},
+             [&](int input) XLOSS_INLINE_LAMBDA { packed_ &= rows.gradients[input].stride == stride; });
+    }
+
+    /// Where the passes find the block of an array: in place, or in `spare`, which is filled if `Read`.
     template <bool Read, class S>
-    XLOSS_INLINE auto open(S* first, std::ptrdiff_t stride, std::size_t rows, std::size_t width,
-                           buffer& spare) const {
+    XLOSS_INLINE auto locate(S* first, [[maybe_unused]] std::ptrdiff_t stride, buffer& spare) const {
         using pointer = std::conditional_t<std::is_const_v<S>, const T*, T*>;
         if constexpr (std::is_same_v<S*, pointer>) {
             if (in_place_) return first;
         }
         if constexpr (Read && Transposed) {
-            simd::load_columns(first, stride, rows, width, reinterpret_cast<tile*>(spare.data));
+            simd::load_columns(first, stride, size_, block.arrays.width, reinterpret_cast<V*>(spare.data));
         } else if constexpr (Read) {
-            simd::load_rows<tile>(first, stride, rows, width, spare.data);
+            simd::load_rows<V>(first, stride, size_, block.arrays.width, spare.data);
         }
         return pointer{spare.data};
     }
 
-    memory& memory_;
-    bad_element& found_;
-    std::size_t block_rows_;
-    bool prefetches_;
-    bool packed_;            ///< whether whole blocks of `T` can be worked where they lie
-    bool in_place_ = false;  ///< whether this one is
-    T* targets_[P::input_count];
+    buffer* buffers_;
+    std::size_t most_rows_, size_ = 0;
+    bool packed_ = !Transposed;  ///< whether whole tiles of `T` can be worked where they lie
+    bool in_place_ = false;      ///< whether this block is
 };
 
 }  // namespace xloss::detail::XLOSS_ISA

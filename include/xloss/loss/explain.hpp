@@ -12,15 +12,6 @@ namespace detail {
 template <class Input>
 using is_target_or_label = mp::mp_bool<one_of<Input, truth_key> || label_key<Input>>;
 
-template <class Program>
-std::string text_of(const double* parameters) {
-    if constexpr (Program::value.assumed.wanted) {
-        using specialised = typename Program::specialised;
-        if (specialised::value.assumed.hold_for(parameters)) return text_of<specialised>(parameters);
-    }
-    return program_text(Program::value, Program::inputs, parameters).str();
-}
-
 }  // namespace detail
 
 /// The instructions and passes that a CPU runs for a formula, with the gradients of the inputs that follow
@@ -33,8 +24,12 @@ std::string explain(const F& row_loss, node<Wanted>... /*inputs*/) {
     static_assert(!form_of<F>.per_element(),
                   "explain takes a loss, which is one number for each example. Wrap the formula in mean(...) "
                   "or sum(...)");
-    if constexpr (form_of<F>.varies == level::row)
-        return text_of<compiled<F, wanted>>(row_loss.numbers.data());
+    if constexpr (form_of<F>.varies == level::row) {
+        using general = compiled<F, wanted>;
+        const double* const numbers = row_loss.numbers.data();
+        const program& p = general::picks_specialised(numbers) ? general::specialised::value : general::value;
+        return program_text(p, general::inputs, numbers).str();
+    }
     return {};
 }
 

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include <xloss/formula/print.hpp>
-#include <xloss/program/groups.hpp>
+#include <xloss/program/program.hpp>
 
 namespace xloss::detail {
 
@@ -33,7 +33,9 @@ private:
     void print_row_instructions(int stage) {
         const char* heading = "once a row:\n";
         for (int id = 0; id < p_.code.size; ++id) {
-            if (!is_in(p_, id, group::row_stage, stage) || is_leaf(p_.code[id].code)) continue;
+            const instruction& inst = p_.code[id];
+            if (!p_.schedule.uses[id].needed || inst.per_element || inst.stage != stage) continue;
+            if (is_leaf(inst.code) || is_reduction(inst.code)) continue;
             text_ += std::exchange(heading, "");
             print(id, computation(id));
         }
@@ -47,7 +49,7 @@ private:
             if (p_.schedule.reduces(p_.code, id, pass)) print(id, computation(id));
             if (!p_.schedule.in_pass(id, pass) || !inst.per_element || is_leaf(inst.code)) continue;
             const std::string place = "scratch[" + std::to_string(p_.schedule.uses[id].place) + ']';
-            if (origin_in(p_, id, pass_step(pass)) == origin::scratch) {
+            if (p_.schedule.is_reloaded(id, pass)) {
                 print(id, place);
             } else {
                 print(id, (p_.schedule.uses[id].spilled ? place + " = " : "") + computation(id));

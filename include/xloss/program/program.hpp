@@ -17,12 +17,28 @@ struct program {
     assumptions assumed;
     bool plain = false;  ///< whether the value is a plain mean or sum of elements
 
+    int input_count = 0;
+    bool per_element[max_inputs]{};  ///< by input
+
     int value = none;
     int gradients[max_inputs]{};  ///< by input; `none` where not wanted
 
     /// By input: 0, or an element of the row that is outside [0, 1]; `none` where any number will do. The
     /// schedule leaves them out, for a kernel may have a quicker way to check.
     int range_checks[max_inputs]{};
+
+    /// Schedules the value, the gradients, and whatever else is marked as needed.
+    constexpr void build_schedule() {
+        schedule.need(value);
+        int stored[max_inputs]{};
+        int stored_count = 0;
+        for (int i = 0; i < input_count; ++i) {
+            if (gradients[i] == none) continue;
+            schedule.need(gradients[i]);
+            if (per_element[i]) stored[stored_count++] = gradients[i];
+        }
+        schedule.build(code, stored, stored_count);
+    }
 };
 
 /// Whether the row instruction `id` is a linear function of sums over independent elements.
@@ -79,23 +95,20 @@ constexpr program compile_with(subformula (*lower)(lowering&, scope&), const inp
     result.assumed = state.assumed;
     result.value = code.number(root.value);
     result.plain = !state.needs.classes && is_plain(code, result.value);
-    result.schedule.need(result.value);
-    int stored[max_inputs]{};
-    int stored_count = 0;
+    result.input_count = count;
     for (int i = 0; i < count; ++i) {
         const subformula& input = state.inputs[i].lowered;
         if (inputs[i].holds == kind::label) result.plain = false;
 
         result.gradients[i] = inputs[i].wanted ? backward.gradient(input.tape_index) : none;
-        if (inputs[i].wanted) result.schedule.need(result.gradients[i]);
-        if (inputs[i].wanted && inputs[i].per_element) stored[stored_count++] = result.gradients[i];
+        result.per_element[i] = inputs[i].per_element;
 
         const bool checked = inputs[i].holds == kind::probs || state.needs.unit_interval[i];
         result.range_checks[i] = checked ? outside_unit_interval(code, input.value) : none;
         if (checked && inputs[i].per_element) result.schedule.stages = 1;
     }
-    result.schedule.build(code, stored, stored_count);
     result.code = code;
+    result.build_schedule();
     return result;
 }
 
@@ -117,7 +130,13 @@ struct compiled<F, Wanted, Specialised, mp::mp_list<Inputs...>> {
     static constexpr program value =
         compile_with(lowered<F, !mp::mp_empty<Wanted>::value>::in, inputs, input_count, Specialised);
 
-    using specialised = compiled<F, Wanted, true>;
+    /// The specialised program if a rewrite asked for one, and otherwise this one.
+    using specialised = compiled<F, Wanted, Specialised || value.assumed.wanted>;
+
+    /// Whether a call with these parameters runs `specialised`.
+    static bool picks_specialised(const double* parameters) {
+        return value.assumed.wanted && specialised::value.assumed.hold_for(parameters);
+    }
 };
 
 }  // namespace xloss::detail

@@ -6,18 +6,11 @@
 #include <cstdint>
 
 #include <xloss/program/graph.hpp>
-#include <xloss/support/inline.hpp>
 
 namespace xloss::detail {
 
-/// One step of a schedule: the row instructions of a stage, or a pass over the elements.
-struct schedule_step {
-    bool is_pass;
-    int number;  ///< of the stage or of the pass
-};
-
-XLOSS_PORTABLE constexpr schedule_step row_step(int stage) { return {false, stage}; }
-XLOSS_PORTABLE constexpr schedule_step pass_step(int pass) { return {true, pass}; }
+/// Whether any stage can have a row value without loading it from a spill.
+constexpr bool is_at_hand(op code) { return is_leaf(code) && code != op::gather; }
 
 /// When each instruction runs. A row is worked in stages: the row instructions of stage 0, passes over the
 /// elements, the row instructions of stage 1, and so on. A reduction runs in the last pass of the first stage
@@ -33,8 +26,8 @@ struct program_schedule {
         bool needed = false;
         std::uint64_t passes = 0;   ///< a bit for each pass that has this value in a register
         std::uint64_t readers = 0;  ///< a bit for each stage whose row instructions or results read it
-        bool spilled = false;       ///< whether later passes read it from the scratch
-        int place = 0;              ///< where in the scratch
+        bool spilled = false;       ///< whether later steps load it from memory
+        int place = 0;              ///< where: in the scratch, or among the row values
     };
 
     use uses[max_instructions]{};
@@ -44,6 +37,8 @@ struct program_schedule {
     int first_pass[max_stages + 1]{};  ///< by stage
     int scratch_size = 0;              ///< the places in the scratch
     int cross_stage = 0;               ///< the first of them, whose values outlive a stage
+    int row_places = 0;                ///< the spilled row values, of which the reductions are the first
+    std::uint64_t costly_passes = 0;   ///< a bit for each pass that computes a costly instruction
     bool has_scratch = true;  ///< without one, each stage is one pass, which computes all that it needs
 
     /// Makes an instruction one of the program's results.
@@ -55,7 +50,6 @@ struct program_schedule {
     /// Schedules all that is needed. `stored` lists the instructions written out for each element.
     constexpr void build(const graph& code, const int* stored, int stored_count) {
         for (int i = 0; i < stored_count; ++i) {
-            need(stored[i]);
             stages = std::max(stages, code[stored[i]].stage + 1);
         }
         for (int id = code.size - 1; id >= 0; --id) {
@@ -84,6 +78,8 @@ struct program_schedule {
         give_places(code, true);
         cross_stage = scratch_size;
         give_places(code, false);
+        spill_row_values(code, true);
+        spill_row_values(code, false);
     }
 
     constexpr bool reduces(const graph& code, int id, int pass) const {
@@ -99,8 +95,8 @@ struct program_schedule {
             if (!uses[id].needed) continue;
             const bool is_result = code[id].per_element && (uses[id].readers >> results & 1U) != 0;
             if (is_result && end == passes) return false;
-            if (uses[id].spilled && first_use(id) >= first_pass[stage] && first_use(id) < end &&
-                last_use(id) >= end)
+            if (code[id].per_element && uses[id].spilled && first_use(id) >= first_pass[stage] &&
+                first_use(id) < end && last_use(id) >= end)
                 return false;
             if (!reduces(code, id, end - 1)) continue;
             const instruction& term = code[code[id].operands[0]];
@@ -121,6 +117,28 @@ struct program_schedule {
 
     /// Whether an earlier pass than this one has the value.
     constexpr bool seen_before(int id, int pass) const { return first_use(id) < pass; }
+
+    constexpr bool is_reloaded(int id, int pass) const { return uses[id].spilled && seen_before(id, pass); }
+
+    constexpr bool is_spilled_in(const graph& code, int id, int pass) const {
+        return uses[id].spilled && code[id].per_element && first_use(id) == pass;
+    }
+
+    /// Whether a pass subtracts the maximum `id` by `max_shift`. A kernel adds in another order if that is
+    /// infinite. The order must not depend on which gradients are wanted, and those can bring an earlier
+    /// pass's instructions into this one, so a pass with reductions counts the earlier passes' shifts too.
+    constexpr bool is_shift_for(const graph& code, int id, int pass) const {
+        bool here = false, earlier = false, has_reductions = false;
+        for (int user = id + 1; user < code.size; ++user) {
+            if (code[user].code != op::max_shift || !code[user].per_element || code[user].operands[1] != id)
+                continue;
+            here |= in_pass(user, pass);
+            earlier |= seen_before(user, pass);
+        }
+        for (int other = 0; other < code.size && earlier && !here; ++other)
+            has_reductions |= reduces(code, other, pass);
+        return here || has_reductions;
+    }
 
 private:
     /// A long instruction shares its pass with up to this many others.
@@ -190,6 +208,8 @@ private:
             const int enough = worth_spilling + (is_condition(code[id].code) ? 2 : 0);
             uses[id].spilled |= is_costly(code[id].code) || price(code, id, pass, enough) >= enough;
         }
+        if (code[id].per_element && is_costly(code[id].code) && uses[id].passes == 0)
+            costly_passes |= std::uint64_t{1} << pass;
         uses[id].passes |= std::uint64_t{1} << pass;
         if (!code[id].per_element || uses[id].spilled) return;
         for (const int operand : code[id].operands) pull(code, operand, pass);
@@ -213,6 +233,21 @@ private:
             taken[place] |= life;
             uses[id].place = place;
             scratch_size = std::max(scratch_size, place + 1);
+        }
+    }
+
+    /// Gives a place to each row value that passes between steps: to the reductions, or to the others.
+    constexpr void spill_row_values(const graph& code, bool reductions) {
+        for (int id = 0; id < code.size; ++id) {
+            if (!uses[id].needed) continue;
+            const instruction& inst = code[id];
+            if (inst.per_element || inst.code == op::literal || is_reduction(inst.code) != reductions)
+                continue;
+            bool crosses = reductions || inst.code == op::gather || uses[id].passes != 0;
+            for (int stage = inst.stage + 1; stage <= stages && !is_leaf(inst.code); ++stage)
+                crosses |= read_in(id, stage);
+            uses[id].spilled = crosses;
+            if (crosses) uses[id].place = row_places++;
         }
     }
 };

@@ -94,8 +94,10 @@ struct lanes<T, U, Arch, std::index_sequence<I...>> {
     /// The value whose every part is `piece`.
     static XLOSS_INLINE lanes repeat(const part_type& piece) { return {(void(I), piece.reg[0])...}; }
 
-    /// The value whose part i is `pieces[i]`.
-    static XLOSS_INLINE lanes join(const part_type* pieces) { return {pieces[I].reg[0]...}; }
+    /// Consecutive numbers, given those of the first part.
+    static XLOSS_INLINE lanes continuing(const part_type& first) {
+        return {(I == 0 ? first.reg[0] : first.reg[0] + T{I * native::size})...};
+    }
 
     friend XLOSS_INLINE lanes operator-(const lanes& a) { return {-a.reg[I]...}; }
     friend XLOSS_INLINE lanes operator+(const lanes& a, const lanes& b) { return {(a.reg[I] + b.reg[I])...}; }

@@ -26,10 +26,11 @@ class non_temporal_writer {
     using moves = detail::shuffle<T, Arch>;
 
 public:
-    non_temporal_writer() = default;
-
-    XLOSS_INLINE explicit non_temporal_writer(T* first)
-        : next_(first), lag_(reinterpret_cast<std::uintptr_t>(first) / sizeof(T) % part::size), held_(0) {
+    XLOSS_INLINE void start(T* first) {
+        next_ = first;
+        lag_ = reinterpret_cast<std::uintptr_t>(first) / sizeof(T) % part::size;
+        held_ = part(0);
+        has_begun_ = false;
         const part from = part::iota() - part(static_cast<T>(static_cast<int>(lag_)));
         is_held_ = from < part(0);
         rotation_ = moves::places((from + keep(is_held_, part(part::size))).reg[0]);
@@ -89,7 +90,7 @@ private:
     part held_;
     typename part::mask is_held_;
     typename part::bits rotation_;
-    bool has_begun_ = false;
+    bool has_begun_;
 };
 
 /// Orders this thread's streaming stores before its later stores.

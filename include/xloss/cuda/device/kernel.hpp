@@ -6,7 +6,6 @@
 
 #include <xloss/cuda/device/tile.hpp>
 #include <xloss/cuda/device/weigh.hpp>
-#include <xloss/kernel/totals.hpp>
 
 // The fused kernel of a program: it loads a row's tile, makes the program's passes over it, and stores the
 // gradients.
@@ -36,37 +35,93 @@ struct kernel_parameters {
     divisor_source by;
 };
 
-/// Fills a pass's registers for one column. It names no threads, so a program's three kernels share it.
-template <class P, int Pass, bool Finite, class Registers, class Row>
-XLOSS_DEVICE void evaluate_column(Registers& r, const Row& row, const scalar* elements, float column) {
-    evaluate<pass_step(Pass), Finite ? hint::finite_shifts : hint::no>(
-        members<P, group::pass, Pass>{}, r, [&]<int Id>(index<Id>) {
-            if constexpr (origin_of<P, Id, pass_step(Pass)> == origin::row) {
-                return get<Id>(row);
-            } else if constexpr (instruction_of<P, Id>.code == op::column) {
-                return scalar(column);
-            } else {
-                return elements[instruction_of<P, Id>.index];
-            }
-        });
-}
+/// Holds the registers of a step, for `run_statements`.
+template <class Registers>
+struct local {
+    Registers value;
+
+    XLOSS_DEVICE Registers& operator*() { return value; }
+};
+
+/// The loads and stores of a pass for one column. It names no threads, so a program's three kernels share it.
+template <int Inputs>
+struct column_io {
+    const scalar* row_values;  ///< by place
+    scalar* totals;            ///< by place
+    float number;
+    scalar elements[Inputs], gradients[Inputs];
+
+    XLOSS_DEVICE scalar column() const { return scalar(number); }
+    XLOSS_DEVICE scalar row_value(int place) const { return row_values[place]; }
+    XLOSS_DEVICE scalar uniform_value(int place) const { return row_values[place]; }
+
+    template <int Input>
+    XLOSS_DEVICE scalar element() const {
+        return elements[Input];
+    }
+
+    template <op Code, class... Factors>
+    XLOSS_DEVICE void reduce(int place, scalar term, Factors... /*factors*/) const {
+        totals[place] = execute<Code>(totals[place], term);
+    }
+
+    template <int Input>
+    XLOSS_DEVICE void write_gradient(scalar x) {
+        gradients[Input] = x;
+    }
+};
+
+/// The loads and stores of the row steps. Its arrays stay in registers.
+template <class Operands, std::size_t Numbers, int Places>
+struct row_io {
+    const kernel_parameters<Operands, Numbers>& given;
+    const row_arguments<Operands>& arguments;
+    float scale;
+    scalar spills[Places + 1]{};
+    scalar value{}, gradients[Operands::input_count]{}, range_checks[Operands::input_count]{};
+
+    XLOSS_DEVICE scalar parameter(int number) const { return scalar(given.numbers[number]); }
+    XLOSS_DEVICE scalar width() const { return scalar(static_cast<float>(given.call.width)); }
+    XLOSS_DEVICE scalar divide_by_width(scalar x) const { return x / width(); }
+    XLOSS_DEVICE scalar seed() const { return scalar(arguments.weight) * scalar(scale); }
+    XLOSS_DEVICE scalar row_value(int place) const { return spills[place]; }
+    XLOSS_DEVICE void spill(int place, scalar x) { spills[place] = x; }
+    XLOSS_DEVICE void write_value(scalar x) { value = x; }
+    XLOSS_DEVICE void write_range_check(int input, scalar x) { range_checks[input] = x; }
+
+    template <int Input>
+    XLOSS_DEVICE scalar row_input() const {
+        return scalar(arguments.template number<Input>());
+    }
+
+    template <int Input>
+    XLOSS_DEVICE void write_row_gradient(scalar x) {
+        gradients[Input] = x;
+    }
+};
 
 /// One pass of a thread over its columns of a tile: every `lanes`-th, in order.
-template <class P, int Pass, class Operands, class Threads, class Row>
-class tile_pass {
+template <class Body, class Shifts, class Operands, class Threads, class = reductions_in<Body>,
+          class = those_that<Body, action::write_gradient>>
+class tile_pass;
+
+template <class Body, int... Shifts, class Operands, class Threads, class... Reductions, class... Gradients>
+class tile_pass<Body, indices<Shifts...>, Operands, Threads, mp::mp_list<Reductions...>,
+                mp::mp_list<Gradients...>> {
 public:
-    using sums = totals<P, Pass, scalar>;
-    static constexpr bool last = Pass == P::value.schedule.passes - 1;
+    /// `row` has the row's values by place.
+    XLOSS_DEVICE tile_pass(const tile<Operands, Threads>& columns, const Threads& threads, scalar* row)
+        : tile_(columns), threads_(threads), row_(row) {
+        ((row[Reductions::index] = scalar(identity_of<Reductions::code, float>)), ...);
+    }
 
-    XLOSS_DEVICE tile_pass(const tile<Operands, Threads>& columns, const Threads& threads, const Row& row)
-        : tile_(columns), threads_(threads), row_(row) {}
-
-    XLOSS_DEVICE sums run() const {
-        sums total;
-        total.clear();
+    /// Adds the thread's part of the tile to the reductions among the row's values.
+    XLOSS_DEVICE void run() const {
+        scalar total[places_in<Reductions...>];
+        ((total[Reductions::index] = scalar(identity_of<Reductions::code, float>)), ...);
         const unsigned lanes = threads_.lanes();
         // The unrolled loops assume that the max shifts are finite, which spares each element a test.
-        const unsigned unrolled = shifts_are_finite() ? tile_.count : 0;
+        const unsigned unrolled = (isfinite(row_[Shifts].value) && ...) ? tile_.count : 0;
         unsigned done = 0;
         const auto try_take = [&]<int Count>(index<Count>) {
             if (done + Count * lanes > unrolled) return false;
@@ -84,51 +139,35 @@ public:
 #pragma unroll 1
         for (unsigned column = done + threads_.lane(); column < tile_.count; column += lanes)
             take<1>(column, total);
-        return total;
+        ((row_[Reductions::index] =
+              execute<Reductions::code>(row_[Reductions::index], total[Reductions::index])),
+         ...);
     }
 
 private:
-    using shifts = members<P, group::shifts, Pass>;
-    static constexpr bool has_shifts = shifts::size() != 0;
-
-    XLOSS_DEVICE bool shifts_are_finite() const {
-        bool finite = true;
-        each(shifts{}, [&]<int Id>(index<Id>) { finite &= isfinite(get<Id>(row_).value); });
-        return finite;
-    }
-
     /// Evaluates `Count` columns before it writes any gradient, so that their latencies overlap.
     template <int Count>
-    XLOSS_DEVICE void take(unsigned first, sums& total) const {
+    XLOSS_DEVICE void take(unsigned first, scalar* total) const {
         const float number = static_cast<float>(tile_.begin + first);
-        registers<P, scalar, members<P, group::pass, Pass>> r[Count];
+        column_io<Operands::input_count> io[Count];
 #pragma unroll
         for (unsigned k = 0; k < Count; ++k) {
             const unsigned offset = k * threads_.lanes();
-            scalar elements[Operands::input_count];
-            tile_.read_inputs(first + offset, elements);
-            evaluate_column<P, Pass, (Count > 1 && has_shifts)>(r[k], row_, elements,
-                                                                number + static_cast<float>(offset));
-            total.take(r[k]);
+            io[k] = {row_, total, number + static_cast<float>(offset), {}, {}};
+            tile_.read_inputs(first + offset, io[k].elements);
+            run_statements<scalar, local, (Count > 1)>(Body{}, &io[k]);
         }
-        if constexpr (last) write_gradients(first, r, typename Operands::element_gradients{});
-    }
-
-    template <class Registers, unsigned Count, class... Input>
-    XLOSS_DEVICE void write_gradients([[maybe_unused]] unsigned first,
-                                      [[maybe_unused]] const Registers (&r)[Count],
-                                      mp::mp_list<Input...> /*inputs*/) const {
 #pragma unroll
         for (unsigned k = 0; k < Count; ++k) {
-            (tile_.template write<Input::value>(first + k * threads_.lanes(),
-                                                get<P::value.gradients[Input::value]>(r[k])),
+            (tile_.template write<Gradients::index>(first + k * threads_.lanes(),
+                                                    io[k].gradients[Gradients::index]),
              ...);
         }
     }
 
     const tile<Operands, Threads>& tile_;
     const Threads& threads_;
-    const Row& row_;
+    scalar* row_;
 };
 
 /// A thread's work, a row at a time. Each of a row's threads computes the row's values for itself.
@@ -161,25 +200,25 @@ public:
         if (!counts) arguments_.weight = 0;
         if (holds_row()) tile_.await();
 
+        row_values values{given_, arguments_, scale};
+        gather(gathers_of<P>{}, values);
         each(std::make_integer_sequence<int, passes + 1>{}, [&]<int Stage>(index<Stage>) {
-            evaluate<row_step(Stage)>(members<P, group::row_stage, Stage>{}, values_,
-                                      [&]<int Id>(index<Id>) { return leaf<Id>(scale); });
+            run_statements<scalar, local>(statements<P, step_kind::row, Stage>{}, &values);
             // An in-place gradient may overwrite an element that the other threads have just gathered.
             if constexpr (Stage == 0) threads_.sync(call_.in_place);
-            if constexpr (Stage < passes) run_pass<Stage>();
+            if constexpr (Stage < passes) run_pass<Stage>(values.spills);
         });
 
         const float loss =
-            drop(skipped() || !threads_.leads(), scalar(arguments_.weight) * get<P::value.value>(values_))
-                .value;
+            drop(skipped() || !threads_.leads(), scalar(arguments_.weight) * values.value).value;
         if constexpr (!decltype(call_.losses)::given)
             Threads::whole_warps ? result.add_once(loss) : result.add_each(loss);
-        if (reports && row() < call_.end) write_row(loss, result);
+        if (reports && row() < call_.end) write_row(loss, values, result);
     }
 
 private:
     static constexpr int passes = P::value.schedule.passes;
-    using row_values = registers<P, scalar, members<P, group::row>>;
+    using row_values = row_io<Operands, Numbers, P::value.schedule.row_places>;
 
     XLOSS_DEVICE unsigned row() const { return tile_.row; }
     XLOSS_DEVICE bool skipped() const { return arguments_.weight == 0; }
@@ -188,58 +227,52 @@ private:
     /// Whether the warp's tile has every column of the row.
     XLOSS_DEVICE bool holds_row() const { return passes != 0 && threads_.in_one_warp(); }
 
-    template <int Id>
-    XLOSS_DEVICE scalar leaf([[maybe_unused]] float scale) const {
-        constexpr op code = instruction_of<P, Id>.code;
-        [[maybe_unused]] constexpr int which = instruction_of<P, Id>.index;
-        if constexpr (code == op::parameter) {
-            return scalar(given_.numbers[which]);
-        } else if constexpr (code == op::width) {
-            return scalar(static_cast<float>(call_.width));
-        } else if constexpr (code == op::seed) {
-            return scalar(arguments_.weight) * scalar(scale);
-        } else if constexpr (code == op::row_input) {
-            return scalar(arguments_.template number<which>());
-        } else {  // a gather
-            const auto column = static_cast<unsigned>(get<instruction_of<P, Id>.operands[0]>(values_).value);
-            if (skipped()) return scalar(0);
-            if (holds_row()) return tile_.template read<which>(column);
-            return scalar(widen(get<which>(call_.ports).values[row()][column]));
-        }
+    template <class... Gathers>
+    XLOSS_DEVICE void gather(mp::mp_list<Gathers...> /*list*/, [[maybe_unused]] row_values& values) const {
+        (values.spill(Gathers::place, element<Gathers::input>(arguments_.template number<Gathers::label>())),
+         ...);
+    }
+
+    template <int Input>
+    XLOSS_DEVICE scalar element(float label) const {
+        const auto column = static_cast<unsigned>(label);
+        if (skipped()) return scalar(0);
+        if (holds_row()) return tile_.template read<Input>(column);
+        return scalar(widen(get<Input>(call_.ports).values[row()][column]));
     }
 
     template <int Pass>
-    XLOSS_DEVICE void run_pass() {
-        using pass = tile_pass<P, Pass, Operands, Threads, row_values>;
-        typename pass::sums total;
-        total.clear();
+    XLOSS_DEVICE void run_pass(scalar* values) {
+        using body = statements<P, step_kind::pass, Pass>;
+        constexpr bool last = Pass == passes - 1;
+        const tile_pass<body, places_of<P, group::shifts, Pass>, Operands, Threads> pass(tile_, threads_,
+                                                                                         values);
         if (Pass == 0 && !holds_row()) tile_.await();
         for (unsigned from = first_;; from += given_.config.tile) {
             if (Threads::whole_warps && from != tile_.begin) {  // the row does not fit on chip
                 load(from);
                 tile_.await();
             }
-            if (!skipped()) total.merge(pass(tile_, threads_, values_).run());
-            if (skipped() && pass::last) tile_.clear_gradients();
-            if constexpr (pass::last) tile_.store();
+            if (!skipped()) pass.run();
+            if (skipped() && last) tile_.clear_gradients();
+            if constexpr (last) tile_.store();
             if (!Threads::whole_warps || from + given_.config.tile >= end_) break;
         }
-        using ids = typename pass::sums::ids;
-        threads_.template reduce<P>(ids{}, total);
-        each(ids{}, [&]<int Id>(index<Id>) { get<Id>(values_) = get<Id>(total); });
+        threads_.reduce(reductions_in<body>{}, values);
     }
 
     /// Writes the outputs that have one number a row, and reports a probability outside [0, 1].
-    XLOSS_DEVICE void write_row([[maybe_unused]] float loss, const block_result& result) const {
+    XLOSS_DEVICE void write_row([[maybe_unused]] float loss, const row_values& values,
+                                const block_result& result) const {
         if constexpr (decltype(call_.losses)::given) {
             *call_.losses[row()] = narrow<std::remove_pointer_t<decltype(call_.losses.data)>>(loss);
         }
         call_.each_port([&]<int Input, class Port>(index<Input>, const Port& input) {
             if constexpr (Port::wanted && !Port::per_element) {
-                input.write(row(), 0, drop(skipped(), get<P::value.gradients[Input]>(values_)));
+                input.write(row(), 0, drop(skipped(), values.gradients[Input]));
             }
             if constexpr (P::value.range_checks[Input] != none) {
-                const float outside = drop(skipped(), get<P::value.range_checks[Input]>(values_)).value;
+                const float outside = drop(skipped(), values.range_checks[Input]).value;
                 if (fabsf(outside) > 0)
                     result.report({input_error::cause::probability, Input, row(), __float_as_uint(outside)});
             }
@@ -252,7 +285,6 @@ private:
     tile<Operands, Threads> tile_;
     unsigned first_, end_;  ///< this warp's columns
     row_arguments<Operands> arguments_;
-    row_values values_;
 };
 
 /// The kernel. `Threads` is `subwarp` or `multiwarp`, and blocks take the rows in a grid-stride loop.

@@ -11,6 +11,16 @@
 
 namespace xloss::detail::gpu {
 
+template <int Input, class T>
+XLOSS_PORTABLE T& get(cell<Input, T>& held) {
+    return held.value;
+}
+
+template <int Input, class T>
+XLOSS_PORTABLE const T& get(const cell<Input, T>& held) {
+    return held.value;
+}
+
 /// An array as rows that lie `stride` elements apart.
 template <class S>
 struct strided {
@@ -68,12 +78,6 @@ struct operands {
 
     template <int Input>
     using port_at = mp::mp_at_c<mp::mp_list<Ports...>, Input>;
-
-    template <class Input>
-    using wants_elements = mp::mp_bool<port_at<Input::value>::per_element && port_at<Input::value>::wanted>;
-
-    /// The inputs that get a gradient for each element.
-    using element_gradients = mp::mp_copy_if<mp::mp_iota_c<sizeof...(Ports)>, wants_elements>;
 
     template <class Inputs>
     struct port_cells;

@@ -7,7 +7,7 @@
 #include <cuda_fp16.h>
 
 #include <xloss/cuda/device/ptx.hpp>
-#include <xloss/program/evaluate.hpp>
+#include <xloss/program/execute.hpp>
 #include <xloss/support/half.hpp>
 
 namespace xloss::detail::gpu {

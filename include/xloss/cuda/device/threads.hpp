@@ -115,11 +115,11 @@ public:
     /// A barrier between the row's threads. With `fence`, it also orders their accesses to global memory.
     XLOSS_DEVICE void sync(bool /*fence*/) const { __syncwarp(); }
 
-    /// Replaces each thread's part of the reductions `Ids` by the row's total. A `sync` must come between one
-    /// row's reductions and the next row's.
-    template <class P, int... Ids, class Totals>
-    XLOSS_DEVICE void reduce(indices<Ids...> /*list*/, [[maybe_unused]] Totals& parts) const {
-        ((get<Ids>(parts) = reduce_lanes<instruction_of<P, Ids>.code>(get<Ids>(parts), lanes_)), ...);
+    /// Replaces each thread's part of the reductions `R`, by place, with the row's total. A `sync` must come
+    /// between one row's reductions and the next row's.
+    template <class... R>
+    XLOSS_DEVICE void reduce(mp::mp_list<R...> /*reductions*/, [[maybe_unused]] scalar* parts) const {
+        ((parts[R::index] = reduce_lanes<R::code>(parts[R::index], lanes_)), ...);
     }
 
 private:
@@ -151,19 +151,19 @@ public:
         in_one_warp() ? __syncwarp() : __syncthreads();
     }
 
-    template <class P, int... Ids, class Totals>
-    XLOSS_DEVICE void reduce(indices<Ids...> /*list*/, [[maybe_unused]] Totals& parts) {
-        ((get<Ids>(parts) = reduce_lanes<instruction_of<P, Ids>.code>(get<Ids>(parts), warp_size)), ...);
-        if (in_one_warp() || sizeof...(Ids) == 0) return;
+    template <class... R>
+    XLOSS_DEVICE void reduce(mp::mp_list<R...> /*reductions*/, [[maybe_unused]] scalar* parts) {
+        ((parts[R::index] = reduce_lanes<R::code>(parts[R::index], warp_size)), ...);
+        if (in_one_warp() || sizeof...(R) == 0) return;
         if (config_.blocks > 1) {
             if (lane() < config_.blocks)
-                (cluster_.send(lane(), partials<Ids>() + rank(), get<Ids>(parts).value), ...);
-            cluster_.receive(config_.blocks * config_.warps * unsigned{sizeof...(Ids) * sizeof(float)});
+                (cluster_.send(lane(), partials<R::index>() + rank(), parts[R::index].value), ...);
+            cluster_.receive(config_.blocks * config_.warps * unsigned{sizeof...(R) * sizeof(float)});
         } else {
-            if (lane() == 0) ((partials<Ids>()[rank()] = get<Ids>(parts).value), ...);
+            if (lane() == 0) ((partials<R::index>()[rank()] = parts[R::index].value), ...);
             __syncthreads();
         }
-        ((get<Ids>(parts) = reduce_warps<instruction_of<P, Ids>.code>(partials<Ids>())), ...);
+        ((parts[R::index] = reduce_warps<R::code>(partials<R::index>())), ...);
     }
 
 private:
@@ -171,7 +171,7 @@ private:
     XLOSS_DEVICE unsigned rank() const { return in_one_warp() ? 0 : blockIdx.x * config_.warps + warp_; }
 
     /// Every warp's part of one reduction, by rank. Each block has a copy.
-    template <int Id>
+    template <int Place>
     static XLOSS_DEVICE float* partials() {
         __shared__ float parts[max_cluster_blocks * max_block_warps];
         return parts;

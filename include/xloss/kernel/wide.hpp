@@ -1,0 +1,493 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <type_traits>
+
+#include <xloss/kernel/check.hpp>
+#include <xloss/kernel/row_step.hpp>
+
+// The layout for rows that fill a register. A pass runs along each row of a block in turn, with the row's
+// values broadcast to every lane. Here a row has 23 columns, and a register 4 lanes:
+//
+//     [0 1 2 3] [4 5 6 7] [8 9 10 11] [12 13 14 15]   [16 17 18 19]
+//     the unrolled loop, in groups of four registers  single ones
+//                                                              [19 20 21 22]  the tail, which overlaps
+//
+// Each lane has a running total, and the lanes are added at the end. A long row is a block of its own and is
+// cut into runs, whose totals are added pairwise. So the width alone decides the order of a row's sums.
+
+namespace xloss::detail::XLOSS_ISA {
+
+/// The columns of a run.
+template <class T>
+inline constexpr std::size_t run_length = 128 * simd::lanes<T>::size;
+
+/// Whether these columns make more than one run. The last run takes up to twice the length.
+template <class T>
+constexpr bool comes_in_runs(std::size_t columns) {
+    return columns >= 2 * run_length<T>;
+}
+
+/// A number for each element of a block, or of a run. The excess keeps two buffers out of the same cache
+/// sets.
+template <class T>
+struct alignas(64) wide_buffer {
+    T data[std::max(2 * run_length<T>, 8192 / sizeof(T)) + 256 / sizeof(T)];
+};
+
+/// One reduction over a block, while each row's total is still spread over a register's lanes. Nothing here
+/// is inlined into a kernel: all formulas share one copy.
+template <class T>
+struct partial_totals {
+    using part = simd::lanes<T>;
+
+    static constexpr std::size_t most_rows = 4 * part::size;
+
+    part by_row[most_rows];
+
+    /// Takes in what a pass has left in `by_row` for one run. This is pairwise summation, carried out as a
+    /// binary counter carries, so the rounding error grows with the logarithm of the row's length. After the
+    /// last run, `totals` has a number for each row, and others up to a multiple of a `row_vector`.
+    template <op Code>
+    [[gnu::noinline]] void take(std::size_t run, bool is_last, std::size_t rows, T* totals) {
+        if (run == 0 && is_last) [[likely]]
+            return fold<Code>(rows, totals);
+        part total{by_row->reg[0]};
+        std::size_t level = 0;
+        for (; is_last ? run != 0 : run % 2 != 0; run /= 2, ++level) {
+            if (run % 2 != 0) total = execute<Code>(total, pending_[level]);
+        }
+        (is_last ? *by_row : pending_[level]).reg[0] = total.reg[0];
+        if (is_last) fold<Code>(rows, totals);
+    }
+
+private:
+    template <op Code>
+    [[gnu::noinline]] void fold(std::size_t rows, T* totals) {
+        const auto combine = [](const part& a, const part& b)
+                                 XLOSS_INLINE_LAMBDA { return execute<Code>(a, b); };
+        part folded(0);
+        std::size_t first = 0;
+        for (; first < rows; first += part::size) {
+            if (rows - first == 1) {
+                folded = part(simd::fold_lanes(by_row[first], combine));
+            } else {
+                for (std::size_t row = rows; row < first + part::size; ++row)
+                    by_row[row].reg[0] = by_row[first].reg[0];
+                folded = simd::fold_rows(by_row + first, combine);
+            }
+            folded.store(totals + first);
+        }
+        if (first % row_vector<T>::size != 0) folded.store(totals + first);
+    }
+
+    part pending_[40];  ///< the total of 2^level runs, for each bit of the next run's number
+};
+
+/// What a pass gets: consecutive rows, or one run of a long row. The first `CrossStage` places of the scratch
+/// hold values that outlive their stage, and so have room for whole rows.
+template <class Frame, std::size_t CrossStage, class T = typename Frame::real>
+struct wide_block {
+    Frame arrays;  ///< from the first row and column
+    std::size_t rows, first_column, columns;
+
+    operand cross_stage[CrossStage + 1];
+    wide_buffer<T>* in_stage;  ///< the other places, whose rows lie a `pitch` apart
+    std::size_t pitch;         ///< the width, rounded up to whole registers
+    row_spill<T>* spills;
+    partial_totals<T>* totals;  ///< for each reduction of the pass
+
+    /// By input: how many elements ahead the prefetches reach.
+    std::ptrdiff_t input_distance[Frame::size], gradient_distance[Frame::size];
+};
+
+/// What a pass keeps in registers while it runs along a row.
+template <class Frame, std::size_t CrossStage, bool NonTemporal, class T = typename Frame::real>
+struct wide_row {
+    using part = simd::lanes<T>;
+
+    wide_block<Frame, CrossStage> block;  ///< a copy, whose arrays start at this row
+    part* values;                         ///< by place: the broadcast row values and the running totals
+    std::size_t number = 0;               ///< in the block
+    part tails[Frame::size]{};            ///< by input: the gradient of the tail
+    simd::non_temporal_writer<T> writers[NonTemporal ? Frame::size : 1]{};
+};
+
+/// The loads and stores of a pass, for the `V::size` columns from `offset`.
+template <class V, bool Tail, class Frame, std::size_t CrossStage, bool NonTemporal>
+struct wide_io {
+    using T = typename Frame::real;
+
+    wide_row<Frame, CrossStage, NonTemporal>& row;
+    std::size_t offset;
+    V column_numbers;
+    typename V::mask is_new{};  ///< for the tail: the lanes that no other register covers
+
+    XLOSS_INLINE V column() const { return column_numbers; }
+    XLOSS_INLINE V row_value(int place) const { return V::repeat(row.values[place]); }
+    XLOSS_INLINE V uniform_value(int place) const { return row_value(place); }
+
+    template <int Input>
+    XLOSS_INLINE V element() const {
+        return V::load(row.block.arrays.template input<Input>() + offset);
+    }
+
+    template <int Place>
+    XLOSS_INLINE T* scratch() const {
+        if constexpr (Place < int{CrossStage}) {
+            return static_cast<T*>(row.block.cross_stage[Place].from_row(row.number, sizeof(T)).data) +
+                   offset;
+        } else {
+            return row.block.in_stage[Place - int{CrossStage}].data + row.number * row.block.pitch + offset;
+        }
+    }
+
+    /// Registers are combined in pairs before they join the total, so four give the same bits as two and two.
+    /// If the terms are products, the second of a pair is not rounded.
+    template <op Code>
+    XLOSS_INLINE void reduce(int place, const V& terms, const auto&... factors) const {
+        auto& total = row.values[place];
+        if constexpr (V::parts == 1) {
+            total = execute<Code>(total, Tail && Code == op::sum ? keep(is_new, terms) : terms);
+        } else {
+            total = execute<Code>(total, pair<Code, 0>(terms, factors...));
+            if constexpr (V::parts == 4) total = execute<Code>(total, pair<Code, 2>(terms, factors...));
+        }
+    }
+
+    template <int Input>
+    XLOSS_INLINE void write_gradient(V x) const {
+        auto* const target = row.block.arrays.template gradient<Input>() + offset;
+        if constexpr (Frame::template port_of<Input>::adds) x = V::load(target) + x;
+        if constexpr (Tail) {
+            row.tails[Input] = x;
+        } else if constexpr (NonTemporal) {
+            row.writers[Input].push(x);
+        } else {
+            x.store(target);
+        }
+    }
+
+    /// A pass before the `Last` fetches the gradients a little ahead of its own spills to their buffers.
+    template <input_set Inputs, input_set Gradients, bool Last>
+    XLOSS_INLINE void prefetch() const {
+        each(typename Frame::dense_inputs{}, [&]<int Input>(index<Input>) XLOSS_INLINE_LAMBDA {
+            const auto& block = row.block;
+            if constexpr (is_member(Inputs, Input))
+                prefetch_lines<0, V::size>(block.arrays.template input<Input>() +
+                                           block.input_distance[Input] + offset);
+            if constexpr (is_member(Gradients, Input)) {
+                const auto distance =
+                    Last ? block.gradient_distance[Input] : std::ptrdiff_t{run_length<T> / 4};
+                prefetch_lines<1, V::size>(block.arrays.template gradient<Input>() + distance + offset);
+            }
+        });
+    }
+
+private:
+    template <op Code, std::size_t First>
+    static XLOSS_INLINE auto pair(const V& terms, const auto&... factors) {
+        if constexpr (sizeof...(factors) == 0) {
+            return execute<Code>(terms.part(First), terms.part(First + 1));
+        } else {
+            return fma(factors.part(First + 1)..., terms.part(First));
+        }
+    }
+};
+
+template <class Pass, class = broadcasts_in<typename Pass::body>, class = typename Pass::reductions,
+          class = typename Pass::gradients, class = typename Pass::shifts>
+struct wide_pass;
+
+template <class Pass, class... Broadcasts, class... Reductions, class... Gradients, int... Shifts>
+struct wide_pass<Pass, mp::mp_list<Broadcasts...>, mp::mp_list<Reductions...>, mp::mp_list<Gradients...>,
+                 indices<Shifts...>> {
+    /// Runs along the rows of a block that count. With `NonTemporal`, the gradients go past the cache. It is
+    /// not inlined, so that its loop has all the registers.
+    template <bool NonTemporal, class Frame, std::size_t CrossStage, class T>
+    [[gnu::noinline]] static void run(const wide_block<Frame, CrossStage, T>& block) {
+        using part = simd::lanes<T>;
+        using unrolled = simd::lanes<T, NonTemporal ? 2 : std::size_t{Pass::unroll}>;
+        using body = typename Pass::body;
+
+        const std::size_t count = block.columns, tail = count - part::size;
+        const std::size_t groups_end = count - count % (4 * part::size),
+                          singles_end = count - count % part::size;
+        const auto is_new = part::iota() >= count_in<part>(singles_end - tail);
+        const part first_columns = part::iota() + count_in<part>(block.first_column);
+        const part tail_columns = part::iota() + count_in<part>(block.first_column + tail);
+
+        local_vectors<part[places_in<Broadcasts..., Reductions...>]> values;
+        for (wide_row<Frame, CrossStage, NonTemporal> row{block, *values}; row.number < row.block.rows;
+             ++row.number, row.block.arrays.advance(1)) {
+            ((row.values[Reductions::index] = part(identity_of<Reductions::code, T>)), ...);
+            if (*row.block.arrays.weights > 0) [[likely]] {
+                ((row.values[Broadcasts::index] = part(row.block.spills[Broadcasts::index].data[row.number])),
+                 ...);
+                // Only a row with finite shifts takes the unrolled loop, which then need not test for
+                // infinity.
+                const bool finite = (std::isfinite(row.block.spills[Shifts].data[row.number]) && ...);
+
+                // An in-place gradient overwrites columns that the tail reads. So the tail is computed first,
+                // and its gradients are stored last.
+                if (singles_end != count) {
+                    wide_io<part, true, Frame, CrossStage, NonTemporal> io{row, tail, tail_columns, is_new};
+                    run_statements<part, local_vectors>(body{}, &io);
+                }
+                if constexpr (NonTemporal)
+                    (row.writers[Gradients::index].start(
+                         row.block.arrays.template gradient<Gradients::index>()),
+                     ...);
+
+                std::size_t column = 0;
+                part columns = first_columns;
+                for (const std::size_t end = finite ? groups_end : 0; column != end;
+                     column += unrolled::size, columns = columns + part(unrolled::size)) {
+                    wide_io<unrolled, false, Frame, CrossStage, NonTemporal> io{
+                        row, column, unrolled::continuing(columns)};
+                    // A memory-bound pass would only lose time on data that are in a cache.
+                    if constexpr (Pass::compute_bound || NonTemporal)
+                        io.template prefetch<Pass::prefetched_inputs,
+                                             NonTemporal ? 0 : input_set{Pass::prefetched_gradients},
+                                             Pass::writes_gradients>();
+                    run_statements<unrolled, local_vectors, true>(body{}, &io);
+                }
+                for (; column != singles_end; column += part::size, columns = columns + part(part::size)) {
+                    wide_io<part, false, Frame, CrossStage, NonTemporal> io{row, column, columns};
+                    run_statements<part, local_vectors>(body{}, &io);
+                }
+
+                if constexpr (NonTemporal) {
+                    (row.writers[Gradients::index].finish(row.tails[Gradients::index], count - singles_end),
+                     ...);
+                } else if (singles_end != count) {
+                    (row.tails[Gradients::index].store(
+                         row.block.arrays.template gradient<Gradients::index>() + tail),
+                     ...);
+                }
+            }
+            [[maybe_unused]] partial_totals<T>* totals = row.block.totals;
+            ((totals++->by_row[row.number] = row.values[Reductions::index]), ...);
+        }
+    }
+
+    /// Adds up what the pass has left of its reductions for one run.
+    template <class Block>
+    static XLOSS_INLINE void take_totals(const Block& block, [[maybe_unused]] std::size_t run,
+                                         [[maybe_unused]] bool is_last) {
+        [[maybe_unused]] auto* totals = block.totals;
+        (totals++->template take<Reductions::code>(run, is_last, block.rows,
+                                                   block.spills[Reductions::index].data),
+         ...);
+    }
+};
+
+/// Zeroes the rows whose weight is 0.
+template <class T>
+[[gnu::noinline]] void clear_unweighted(const T* weights, std::size_t rows, operand gradient,
+                                        std::size_t width, std::size_t element_size) {
+    using V = simd::lanes<T, 4>;
+    for (std::size_t first = 0; first < rows; first += V::size) {
+        if (!any(V::load(weights + first) == V(0))) continue;
+        for (std::size_t row = first; row < std::min(first + V::size, rows); ++row) {
+            if (weights[row] == 0)
+                std::memset(gradient.from_row(row, element_size).data, 0, width * element_size);
+        }
+    }
+}
+
+/// Each row's element in the column that its label names, and zeros up to a multiple of a `row_vector`.
+template <class S, class T>
+[[gnu::noinline]] void gather_wide(const S* row, std::ptrdiff_t stride, std::size_t rows, const T* labels,
+                                   T* picked) {
+    using V = row_vector<T>;
+    for (std::size_t first = 0; first < rows; first += V::size) {
+        S elements[V::size]{};
+        for (std::size_t i = first; i < std::min(first + V::size, rows); ++i) {
+            std::memcpy(static_cast<void*>(elements + (i - first)),
+                        row + static_cast<std::ptrdiff_t>(i) * stride + static_cast<int>(labels[i]),
+                        sizeof(S));
+        }
+        V::load(elements).store(picked + first);
+    }
+}
+
+/// Cuts a chunk into blocks and runs, and checks the inputs in the set `Checked`. A `MemoryBound` program has
+/// no costly instruction in any pass.
+template <class Frame, input_set Checked, std::size_t CrossStage, bool MemoryBound>
+class wide_layout {
+    using T = typename Frame::real;
+    using part = simd::lanes<T>;
+
+    template <std::size_t Buffers, std::size_t Totals>
+    struct sized_memory {
+        std::array<wide_buffer<T>, Buffers> in_stage;
+        std::array<partial_totals<T>, Totals> totals;
+    };
+
+public:
+    template <std::size_t ScratchSize, class... Passes>
+    using memory =
+        sized_memory<ScratchSize - CrossStage,
+                     std::max({std::size_t{0}, mp::mp_size<typename Passes::reductions>::value...})>;
+
+    template <std::size_t Buffers, std::size_t Totals>
+    XLOSS_INLINE wide_layout(const chunk<T>& rows, const kernel_shape& shape,
+                             sized_memory<Buffers, Totals>& buffers, row_spill<T>* spills)
+        : wide_layout(rows, shape, buffers.in_stage.data(), buffers.totals.data(), spills) {}
+
+    /// Opens a block from row `first`, and returns its size.
+    [[gnu::noinline]] std::size_t open(std::size_t first, std::size_t left) {
+        first_ = first;
+        block_.rows = std::min(most_rows_, left);
+        checks_ = true;
+        open_run(0);
+        return block_.rows;
+    }
+
+    XLOSS_INLINE std::size_t padded_rows() const { return block_.rows; }
+
+    template <int Input>
+    XLOSS_INLINE void gather(const T* labels, T* picked) const {
+        gather_wide(block_.arrays.template input<Input>(), arrays_.inputs[Input].stride, block_.rows, labels,
+                    picked);
+    }
+
+    /// Each run goes through all the passes of a stage while it is in the first-level cache.
+    template <class... Passes>
+    XLOSS_INLINE void run_stage(mp::mp_list<Passes...> /*passes*/) {
+        do {
+            (run_pass<Passes>(), ...);
+            wide_pass<mp::mp_back<mp::mp_list<Passes...>>>::take_totals(block_, run_, is_last_run_);
+        } while (comes_in_runs<T>(arrays_.width) && next_run());
+    }
+
+    XLOSS_INLINE void close() const {}
+
+    bad_element found;
+
+private:
+    /// Costly arithmetic hides the price of ordinary stores, so only a memory-bound program does without
+    /// them.
+    static constexpr bool may_bypass_cache =
+        simd::has_non_temporal_stores && MemoryBound && Frame::stores_as_computed;
+
+    /// The first cross-stage value can be spilled to a gradient's buffer, which saves a row of cache.
+    static constexpr bool may_borrow = CrossStage != 0 && Frame::stores_as_computed;
+
+    [[gnu::noinline]] wide_layout(const chunk<T>& rows, const kernel_shape& shape, wide_buffer<T>* in_stage,
+                                  partial_totals<T>* totals, row_spill<T>* spills)
+        : arrays_(rows),
+          block_{
+              arrays_, 0,      0,  0, {}, in_stage, (rows.width + part::size - 1) / part::size * part::size,
+              spills,  totals, {}, {}},
+          non_temporal_(may_bypass_cache && rows.past_cache && !replaces_an_input() && is_aligned()),
+          borrows_(may_borrow && !non_temporal_ && !replaces_an_input()),
+          most_rows_(rows_in_block(shape)),
+          scratch_(most_rows_ * block_.pitch * (CrossStage - borrows_)) {
+        // Prefetches reach into the next block, except that a single stage goes on with the next run of a
+        // long row. A single memory-bound pass over shorter rows is quicker without them.
+        const bool by_runs = shape.stages == 1 && comes_in_runs<T>(block_.pitch);
+        const auto ahead = static_cast<std::ptrdiff_t>(MemoryBound && shape.passes == 1 ? 0 : most_rows_);
+        for (std::size_t input = 0; input < Frame::size; ++input) {
+            block_.input_distance[input] =
+                by_runs ? std::ptrdiff_t{run_length<T>} : ahead * rows.inputs[input].stride;
+            block_.gradient_distance[input] =
+                by_runs ? std::ptrdiff_t{run_length<T>} : ahead * rows.gradients[input].stride;
+        }
+        if (rows.unweighted) return;
+        // The passes skip the rows that do not count.
+        each(typename Frame::dense_gradients{}, [&]<int Input>(index<Input>) XLOSS_INLINE_LAMBDA {
+            using port = typename Frame::template port_of<Input>;
+            if constexpr (!port::adds) {
+                clear_unweighted(rows.weights, rows.rows, rows.gradients[Input], rows.width,
+                                 sizeof(typename port::gradient));
+            }
+        });
+    }
+
+    template <class Pass>
+    XLOSS_INLINE void run_pass() const {
+        if constexpr (may_bypass_cache && Pass::writes_gradients) {
+            if (non_temporal_) return wide_pass<Pass>::template run<true>(block_);
+        }
+        wide_pass<Pass>::template run<false>(block_);
+    }
+
+    /// Goes on to the row's next run. After the last, it returns false and rewinds for the next stage.
+    [[gnu::noinline]] bool next_run() {
+        checks_ &= !is_last_run_;
+        open_run(is_last_run_ ? 0 : run_ + 1);
+        return run_ != 0;
+    }
+
+    XLOSS_INLINE void open_run(std::size_t run) {
+        const std::size_t column = run * run_length<T>;
+        run_ = run;
+        is_last_run_ = !comes_in_runs<T>(arrays_.width - column);
+        block_.first_column = column;
+        block_.columns = is_last_run_ ? arrays_.width - column : run_length<T>;
+        block_.arrays = arrays_;
+        block_.arrays.advance(first_, column);
+
+        T* next = scratch_.data();
+        for (std::size_t place = borrows_; place < CrossStage; ++place, next += most_rows_ * block_.pitch)
+            block_.cross_stage[place] = {next + column, static_cast<std::ptrdiff_t>(block_.pitch)};
+        each(typename Frame::dense_gradients{}, [&](int input) XLOSS_INLINE_LAMBDA {
+            if (may_borrow && borrows_) block_.cross_stage[0] = block_.arrays.gradients[input];
+        });
+        each(typename Frame::dense_inputs{}, [&]<int Input>(index<Input>) XLOSS_INLINE_LAMBDA {
+            if constexpr (is_member(Checked, Input)) {
+                if (checks_) check_input<Input>(found, arrays_, first_, block_.rows, column, block_.columns);
+            }
+        });
+    }
+
+    /// A power of two, so that it fills the registers of the row steps.
+    XLOSS_INLINE std::size_t rows_in_block(const kernel_shape& shape) const {
+        if (comes_in_runs<T>(block_.pitch)) return 1;
+        // A block stays in the first-level cache from one pass to the next, as does its scratch. With
+        // non-temporal stores it is smaller still, so that reading and writing overlap.
+        const std::size_t bytes =
+            non_temporal_ && shape.stages > 1 ? 4096 : 32768 / std::max<std::size_t>(shape.scratch_size, 4);
+        // Memory stands idle during a row step, so a memory-bound program keeps those short.
+        const std::size_t most =
+            MemoryBound && shape.stages > 1 ? row_vector<T>::size : partial_totals<T>::most_rows;
+        return std::bit_floor(std::clamp<std::size_t>(bytes / sizeof(T) / block_.pitch, 1, most));
+    }
+
+    /// Whether the gradients are aligned to their elements, which an array in a mapped file may not be.
+    XLOSS_INLINE bool is_aligned() const {
+        std::uintptr_t addresses = 0;
+        each(typename Frame::dense_gradients{}, [&](int input) XLOSS_INLINE_LAMBDA {
+            addresses |= reinterpret_cast<std::uintptr_t>(arrays_.gradients[input].data);
+        });
+        return addresses % sizeof(T) == 0;
+    }
+
+    /// Such a gradient is in the cache anyway, and its buffer is not free before the last pass.
+    XLOSS_INLINE bool replaces_an_input() const {
+        bool replaces = false;
+        each(typename Frame::dense_gradients{}, [&](int input) XLOSS_INLINE_LAMBDA {
+            replaces |= arrays_.gradients[input].data == arrays_.inputs[input].data;
+        });
+        return replaces;
+    }
+
+    const Frame arrays_;  ///< the chunk's
+    wide_block<Frame, CrossStage> block_;
+    bool non_temporal_, borrows_;
+    std::size_t most_rows_;
+    simd::scratch<T> scratch_;  ///< the cross-stage places that are not borrowed
+    std::size_t first_ = 0, run_ = 0;
+    bool is_last_run_ = true;
+    bool checks_ = true;  ///< whether this is the block's first stage, in which each run is checked
+};
+
+}  // namespace xloss::detail::XLOSS_ISA
