@@ -81,8 +81,9 @@ Tensor distributions(const Tensor& x) { return torch::randn_like(x).softmax(1); 
 /// A node that computes nothing: what autograd costs any loss.
 Tensor no_loss(const Tensor& x, const Tensor& /*target*/) {
     using namespace xl::detail::libtorch;
-    Tensor value = allocate<float>({});
-    loss_node::attach(value, {{x, allocate<float>(x.sizes())}});
+    Tensor value = allocate({}, torch::kFloat);
+    differentiated inputs[] = {{x, allocate(x.sizes(), torch::kFloat)}};
+    loss_node::attach(value, inputs);
     return value;
 }
 

@@ -35,6 +35,10 @@ train_mlp = executable(
 gan = static_library('gan', 'gan/gan.cpp', dependencies: layers_dep, override_options: 'optimization=0')
 train_gan = executable('train_gan', 'gan/main.cpp', dependencies: layers_dep, link_with: gan, override_options: 'optimization=0')
 
+configured = {'dependencies': xloss_dep, 'gnu_symbol_visibility': 'inlineshidden', 'override_options': 'optimization=0'}
+configured_losses = shared_library('configured_losses', 'configured/losses.cpp', kwargs: configured)
+configured_fit = executable('configured_fit', 'configured/main.cpp', link_with: configured_losses, kwargs: configured)
+
 # Each trains on 1 and on 8 replicas, and fails unless the runs agree.
 foreach recipe : ['language_model', 'segmentation', 'two_heads']
   program = executable(recipe, 'recipes' / recipe + '.cpp', dependencies: xloss_dep, build_by_default: false)

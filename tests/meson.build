@@ -13,10 +13,11 @@ units = {
   'calls': [
     'catalogue/checks.cpp',
     'formula/mixed.cpp',
+    'loss/any_loss.cpp',
     'loss/arrays.cpp',
     'loss/check_gradient.cpp',
-    'loss/geometry.cpp',
-    'loss/weigh.cpp',
+    'call/geometry.cpp',
+    'cpu/weigh.cpp',
     'reduction/rules.cpp',
     'strategy/fork.cpp',
   ],
@@ -79,7 +80,7 @@ units = {
     'storage/event_writer.cpp',
     'storage/safetensors.cpp',
   ],
-  'examples': ['examples/estimator.cpp', 'examples/fashion_mnist.cpp'],
+  'examples': ['examples/configured.cpp', 'examples/estimator.cpp', 'examples/fashion_mnist.cpp'],
   'mpi': ['mpi/loss.cpp', 'mpi/multi_worker.cpp'],
   'torch': ['torch/loss.cpp', 'torch/replicas.cpp'] + (mpi_dep.found() ? ['torch/ranks.cpp'] : []),
 }
@@ -175,7 +176,7 @@ if chosen == [] and get_option('examples')
     'example_tests',
     unit['examples'],
     dependencies: [tests_dep, fashion_mnist_dep, layers_dep],
-    link_with: gan,
+    link_with: [configured_losses, gan],
     override_options: unoptimised,
   )
   programs += [[example_tests, 'examples', ['examples']]]
@@ -198,7 +199,7 @@ foreach program : programs
       ' and '.join(sources),
       program[0],
       args: ['--order', 'decl', '--filenames-as-tags', f'[#@stem@]~[.]' + (is_slow ? '~[long]' : '')],
-      depends: program[1] == 'examples' ? [train_fashion_mnist, train_gan] : [],
+      depends: program[1] == 'examples' ? [configured_fit, train_fashion_mnist, train_gan] : [],
       priority: program[2] == ['estimator'] ? 1 : 0,  # they take the longest
       suite: program[1],
       timeout: 600,

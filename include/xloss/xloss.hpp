@@ -6,8 +6,8 @@
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wshadow"
 // An error lists the includes that led to it, so the headers with the most checks come first.
+#include <xloss/call/context.hpp>
 #include <xloss/formula/formula.hpp>
-#include <xloss/loss/place.hpp>
 
 #include <xloss/batch/plan.hpp>
 #include <xloss/batch/stream.hpp>

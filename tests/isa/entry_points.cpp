@@ -22,3 +22,7 @@ bool call_everything(xl::strategy::mirrored& replicas, xl::view<const int> y, xl
     static_cast<void>(loss.count(replicas, label = y));
     return check_gradient(formula, label = y, logits = x).passed();
 }
+
+double call_any(const xl::any_loss<>& loss, xl::view<const int> y, xl::view<double> x) {
+    return loss.count(label = y).divisor() + xl::any_loss(loss)(label = y, logits = x, grad(logits) = x);
+}

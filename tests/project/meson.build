@@ -29,7 +29,7 @@ foreach base : [
   'array/array',
   'kernel/pass',
   'estimator/variables',
-  'loss/call',
+  'cpu/kernels',
   'estimator/run/rank_settings',
 ]
   name = base.underscorify()

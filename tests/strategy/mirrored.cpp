@@ -19,7 +19,10 @@ namespace {
 xloss::share share_of(double value, double divisor) {
     xloss::detail::partial_loss part;
     part.sum.add(value);
-    return {part, {divisor}};
+    xloss::share result;
+    result.part() = part;
+    result.set({divisor});
+    return result;
 }
 
 /// What `step` returns on each replica.

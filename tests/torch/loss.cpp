@@ -63,8 +63,14 @@ TEST_CASE("tensors give the bits that arrays give") {
 TEST_CASE("tensors are read in place, and the gradient is handed over") {
     const batch b;
     const Tensor columns = b.x.narrow(1, 1, 3);
-    const auto bound = xl::detail::libtorch::bind<float, float>(logits = columns);
-    CHECK(xl::detail::stage_input(bound.value).as_matrix(1).data == columns.data_ptr<float>());
+    struct : xl::detail::erased_kernels {
+        mutable const void* read = nullptr;
+        void run(xl::detail::call& c) const override { read = c.arrays[0].rows_or_copy(1).data; }
+        xl::detail::row_count count(xl::detail::call& /*c*/) const override { return {}; }
+    } spy;
+    xl::detail::libtorch::tensor_call({}, {}, logits = columns)
+        .forward(spy, false, std::array{torch::kFloat});
+    CHECK(spy.read == columns.data_ptr<float>());
 
     const void* from_loss = nullptr;
     b.x.register_hook([&](const Tensor& gradient) { from_loss = gradient.data_ptr(); });

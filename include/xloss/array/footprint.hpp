@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <type_traits>
 
 #include <xloss/array/layout.hpp>
 
@@ -18,7 +19,7 @@ struct footprint {
     bool empty() const { return origin == nullptr; }
 
     /// Puts the first element of a layout that has one at `first`.
-    void place(const void* first, std::ptrdiff_t size) {
+    void place(const void* first) {
         std::ptrdiff_t below = 0, above = 0;
         bool gapless = true;
         for (std::size_t axis = layout.shape.rank(); axis-- > 0;) {
@@ -28,11 +29,21 @@ struct footprint {
             above += reach < 0 ? 0 : reach;
         }
         origin = first;
-        element_size = size;
-        low = reinterpret_cast<std::intptr_t>(first) + below * size;
-        high = reinterpret_cast<std::intptr_t>(first) + (above + 1) * size;
+        low = reinterpret_cast<std::intptr_t>(first) + below * element_size;
+        high = reinterpret_cast<std::intptr_t>(first) + (above + 1) * element_size;
         dense = gapless;
     }
 };
+
+/// Calls `f(size)` with an element's size as a constant, so that `memcpy` of one is a single move.
+XLOSS_PER_ISA void with_constant_size(std::ptrdiff_t size, auto f) {
+    switch (size) {
+        case 1: return f(std::integral_constant<std::ptrdiff_t, 1>{});
+        case 2: return f(std::integral_constant<std::ptrdiff_t, 2>{});
+        case 4: return f(std::integral_constant<std::ptrdiff_t, 4>{});
+        case 8: return f(std::integral_constant<std::ptrdiff_t, 8>{});
+        default: return f(size);
+    }
+}
 
 }  // namespace xloss::detail

@@ -54,7 +54,9 @@ concept outlives_call = std::is_lvalue_reference_v<A> || source_of<A>::borrowed;
 
 /// An array that can take a result, for `A` as a forwarding reference deduces it.
 template <class A>
-concept writable = strided_array<A> && !std::is_const_v<typename source_of<A>::element> && outlives_call<A>;
+concept writable =
+    strided_array<const std::remove_reference_t<A>> && !std::is_const_v<typename source_of<A>::element> &&
+    outlives_call<A>;
 
 template <array A>
 auto shape_of(const A& a) {

@@ -1,8 +1,11 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <cstring>
 #include <memory>
+#include <new>
+#include <optional>
 #include <type_traits>
 
 #include <xloss/array/footprint.hpp>
@@ -13,41 +16,32 @@
 
 namespace xloss::detail {
 
-/// Copies the elements of a layout, in row-major order, to consecutive places, or with `Back` from them.
-template <std::size_t Size, bool Back>
-XLOSS_PER_ISA [[gnu::noinline]] void copy_in_order(const footprint& array, void* consecutive) {
-    auto* const origin = static_cast<std::byte*>(const_cast<void*>(array.origin));
-    array.layout.for_each_offset(
-        [=, next = static_cast<std::byte*>(consecutive)](std::ptrdiff_t offset) mutable {
-            std::byte* const element = origin + offset * std::ptrdiff_t{Size};
-            std::memcpy(Back ? element : next, Back ? next : element, Size);
-            next += Size;
-        });
-}
-
-/// An argument with its array type erased: the caller's memory, and a row-major copy if rows cannot be
-/// reached in place. `T` is const for an input. The array's elements must outlive it; a view of them need
-/// not.
-template <class T>
-class staged {
-    using value_type = std::remove_const_t<T>;
-
+/// An array with its types erased: the caller's memory, and a row-major copy if rows cannot be reached in
+/// place. The array's elements must outlive it; a view of them need not.
+class staged_bytes {
 public:
+    /// Refers to the elements at `origin`.
+    XLOSS_PER_ISA staged_bytes(const void* origin, const layout& where, std::size_t element_size)
+        : footprint_{where, nullptr, static_cast<std::ptrdiff_t>(element_size)} {
+        if (shape().count() != 0) footprint_.place(origin);
+    }
+
     /// Refers to `a`.
     template <strided_array A>
-    XLOSS_PER_ISA [[gnu::noinline]] explicit staged(A& a) : footprint_{source<A>::layout_of(a)} {
-        static_assert(sizeof(typename source<A>::element) == sizeof(T),
+    XLOSS_PER_ISA [[gnu::noinline]] explicit staged_bytes(A& a)
+        : footprint_{source<A>::layout_of(a), nullptr, sizeof(element_t<A>)} {
+        static_assert(sizeof(typename source<A>::element) == sizeof(element_t<A>),
                       "element_traits must name a type of the same size");
-        if (shape().count() != 0) footprint_.place(source<A>::origin(a), sizeof(T));
+        if (shape().count() != 0) footprint_.place(source<A>::origin(a));
     }
 
     /// Evaluates `a`.
     template <array A>
-    explicit staged(A& a) : footprint_{{source<A>::shape_of(a)}} {
+    explicit staged_bytes(A& a) : footprint_{{source<A>::shape_of(a)}, nullptr, sizeof(element_t<A>)} {
         if (shape().count() == 0) return;
         source<A>::for_each(a, [next = allocate()](typename source<A>::element value) mutable {
-            // By bytes, because the caller's 16-bit type need not be ours.
-            std::memcpy(static_cast<void*>(next++), &value, sizeof(T));
+            std::memcpy(next, &value, sizeof value);
+            next += sizeof value;
         });
     }
 
@@ -56,47 +50,72 @@ public:
     /// The caller's memory, whether or not it has been copied.
     const detail::footprint& footprint() const { return footprint_; }
 
-    /// The array as rows, each made of the trailing `row_axes` axes; with 0, each element is a row.
-    /// Copies it, an output too, unless each row is contiguous and the rows are evenly spaced.
-    matrix<T> as_matrix(std::size_t row_axes) {
-        const std::size_t rank = shape().rank();
-        if (row_axes > rank) fail("an array of shape ", shape(), " has no row of ", row_axes, " axes");
-        const std::size_t leading = rank - row_axes;
-        std::size_t elements = 1;
-        for (std::size_t axis = leading; axis < rank; ++axis) elements *= shape()[axis];
-        const auto width = static_cast<std::ptrdiff_t>(elements);
+    /// The array as rows that its `leading` axes count, if each is contiguous and they are evenly spaced.
+    std::optional<matrix<void>> rows_in_place(std::size_t leading) const {
+        const std::ptrdiff_t width = width_after(leading);
+        void* const origin = const_cast<void*>(footprint_.origin);
+        if (footprint_.dense) return matrix<void>{origin, width};
+        if (copy_ || footprint_.empty()) return matrix<void>{copy_.get(), width};
+        const auto stride = footprint_.layout.merged_stride(0, leading, width);
+        if (!stride || footprint_.layout.merged_stride(leading, shape().rank(), 1) != 1) return std::nullopt;
+        return matrix<void>{origin, *stride};
+    }
 
-        return footprint_.dense ? matrix<T>{origin(), width} : irregular_rows(leading, width);
+    /// The same, from a copy if they are not. An output is copied too.
+    matrix<void> rows_or_copy(std::size_t leading) {
+        if (const auto found = rows_in_place(leading)) return *found;
+        copy_in_order(allocate(), false);
+        return {copy_.get(), width_after(leading)};
     }
 
     /// Writes an output's copy, if it has one, back to the caller's memory.
-    void commit() {
-        if constexpr (!std::is_const_v<T>) {
-            if (copy_) copy_in_order<sizeof(T), true>(footprint_, copy_.get());
-        }
+    void commit() const {
+        if (copy_) copy_in_order(copy_.get(), true);
     }
 
 private:
-    T* origin() const { return static_cast<T*>(const_cast<void*>(footprint_.origin)); }
+    std::ptrdiff_t width_after(std::size_t leading) const {
+        std::size_t width = 1;
+        for (std::size_t axis = leading; axis < shape().rank(); ++axis) width *= shape()[axis];
+        return static_cast<std::ptrdiff_t>(width);
+    }
 
-    value_type* allocate() {
-        copy_.reset(new value_type[shape().count()]);
+    std::byte* allocate() {
+        const auto size = static_cast<std::size_t>(footprint_.element_size);
+        if (shape().count() > PTRDIFF_MAX / size) throw std::bad_array_new_length();
+        copy_.reset(new std::byte[shape().count() * size]);
         return copy_.get();
     }
 
-    [[gnu::noinline]] matrix<T> irregular_rows(std::size_t leading, std::ptrdiff_t width) {
-        if (!copy_ && !footprint_.empty()) {
-            const layout& original = footprint_.layout;
-            const auto row_stride = original.merged_stride(0, leading, width);
-            if (row_stride && original.merged_stride(leading, shape().rank(), 1) == 1)
-                return {origin(), *row_stride};
-            copy_in_order<sizeof(T), false>(footprint_, allocate());
-        }
-        return {copy_.get(), width};
+    /// Copies the elements, in row-major order, to consecutive places, or `back` from them.
+    XLOSS_PER_ISA [[gnu::noinline]] void copy_in_order(std::byte* next, bool back) const {
+        auto* const origin = static_cast<std::byte*>(const_cast<void*>(footprint_.origin));
+        const auto copy = [&](auto size) {
+            footprint_.layout.for_each_offset([=](std::ptrdiff_t offset) mutable {
+                std::byte* const element = origin + offset * size;
+                std::memcpy(back ? element : next, back ? next : element, static_cast<std::size_t>(size));
+                next += size;
+            });
+        };
+        with_constant_size(footprint_.element_size, copy);
     }
 
     detail::footprint footprint_;
-    std::unique_ptr<value_type[]> copy_;
+    std::unique_ptr<std::byte[]> copy_;
+};
+
+/// The same with its element type, which is const for an input.
+template <class T>
+struct staged : staged_bytes {
+    using staged_bytes::staged_bytes;
+
+    /// The array as rows, each made of the trailing `row_axes` axes; with 0, each element is a row.
+    matrix<T> as_matrix(std::size_t row_axes) {
+        if (row_axes > shape().rank())
+            fail("an array of shape ", shape(), " has no row of ", row_axes, " axes");
+        const auto [data, stride] = rows_or_copy(shape().rank() - row_axes);
+        return {static_cast<T*>(data), stride};
+    }
 };
 
 template <array A>

@@ -36,11 +36,6 @@ inline constexpr bool is_term = mp::mp_similar<T, refused_term>::value;
 template <class Term>
 concept accepted = !std::is_same_v<typename Term::formula_type, rejected>;
 
-template <class T>
-concept made_loss = requires(const T& loss) {
-    loss.row_formula();
-};
-
 /// Whether the options give `Key` another name to read, as `label = digit` does.
 template <class Options, class Key>
 concept renames = holds<Options, Key> && is_input<held<Options, Key>>;
@@ -84,17 +79,13 @@ struct wiring {
     using is_useful = mp::mp_bool<is_found<Key>::value && (!one_of<Key, key::ignore_label> ||
                                                            mp::mp_any_of<inputs, is_label>::value)>;
 
-    /// All the arguments except the mask, which is passed separately because it also masks the padding.
-    using keys =
-        mp::mp_remove<mp::mp_set_union<inputs, typename options::keys, mp::mp_copy_if<row_keys, is_useful>>,
-                      key::mask>;
+    using keys = mp::mp_set_union<inputs, typename options::keys, mp::mp_copy_if<row_keys, is_useful>>;
     using output_keys = mp::mp_copy_if<inputs, is_output>;
     using counted_keys = mp::mp_remove_if<keys, is_output>;
 
     /// The names of the outputs that the term has a gradient for.
     using reads = mp::mp_transform<name_for, output_keys>;
 
-    static constexpr bool has_mask = is_found<key::mask>::value;
     static constexpr bool reads_only_outputs = std::is_same_v<output_keys, inputs>;
 
     /// The value of an argument. `outputs` may be null unless the argument is an output.
@@ -115,7 +106,7 @@ struct wiring {
     static constexpr bool outputs_are_owned = mp::mp_all_of<reads, is_owned>::value;
 
     template <class Name>
-    using is_float16 = mp::mp_bool<float16_array<held<Outputs, Name>>>;
+    using is_float16 = mp::mp_bool<array_of<held<Outputs, Name>, float16>>;
 
     /// Whether the term would write the unscaled gradient of a mean in float16.
     static constexpr bool gradient_underflows = mp::mp_any_of<reads, is_float16>::value &&

@@ -10,6 +10,9 @@
 
 namespace xloss::detail {
 
+/// The most inputs that a formula may read.
+inline constexpr int max_inputs = 32;
+
 /// What an op asks of the arrays that it runs on.
 enum class demand : std::uint8_t {
     classes,        ///< the elements of a row are classes, so one axis cannot stand for N rows

@@ -39,8 +39,8 @@ constexpr std::size_t registers = 2 << 10;
 
 /// Rows that lie `stride` elements apart. The kernel knows their element type.
 struct operand {
-    void* data = nullptr;
-    std::ptrdiff_t stride = 0;
+    void* data;
+    std::ptrdiff_t stride;
 
     operand from_row(std::size_t row, std::size_t element_size) const {
         return {static_cast<std::byte*>(data) + static_cast<std::ptrdiff_t>(row * element_size) * stride,

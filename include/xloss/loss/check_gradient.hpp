@@ -37,10 +37,6 @@ auto in_double(Arg& arg) {
     }
 }
 
-/// The inputs that a model computes, as opposed to data.
-template <class Input>
-concept prediction_key = one_of<Input, pred_key, logits_key, probs_key>;
-
 template <class Input, bool Named, class F, class... Args>
 void check_input(gradient_report& worst, const F& row_loss, Args&... args) {
     constexpr auto index = mp::mp_find<inputs_of<F>, Input>::value;
@@ -51,7 +47,7 @@ void check_input(gradient_report& worst, const F& row_loss, Args&... args) {
         .name = Input::text,
         .x = x,
         .is_probability = compiled<F, mp::mp_list<>>::value.range_checks[index] != none,
-        .may_be_discrete = whole_numbers && !Named && !prediction_key<Input>,
+        .may_be_discrete = whole_numbers && !Named && !is_model_output<Input>::value,
         .values = [&] { return rows_of(args...); },
         .values_and_gradient = [&](tensor<double>& g) { return rows_of(args..., grad(node<Input>{}) = g); }};
     check.run(worst);
@@ -66,8 +62,8 @@ concept binds_integers =
 template <class... Args>
 struct is_checked_by_default {
     template <class Input>
-    using fn = mp::mp_bool<prediction_key<Input> || !(label_key<Input> || one_of<Input, truth_key> ||
-                                                      (binds_integers<Input, Args> || ...))>;
+    using fn = mp::mp_bool<is_model_output<Input>::value || !(label_key<Input> || one_of<Input, truth_key> ||
+                                                              (binds_integers<Input, Args> || ...))>;
 };
 
 template <class Arg>
@@ -98,7 +94,7 @@ template <formula F, class... Args>
     auto copies = std::tuple_cat(in_double(args)...);
     std::apply(
         [&]<class... Copies>(Copies&... copy) {
-            if constexpr (arguments_are_right<reduction::NONE, inputs_of<F>,
+            if constexpr (arguments_are_right<reduction::NONE, inputs_of<F>, inputs_of<F>,
                                               std::remove_const_t<Copies>...>()) {
                 mp::mp_for_each<checked>([&]<class Input>(Input) {
                     check_input<Input, !mp::mp_empty<named_inputs>::value>(worst, row_loss, copy...);

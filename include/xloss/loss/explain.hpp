@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include <xloss/loss/signature.hpp>
+#include <xloss/call/signature.hpp>
 #include <xloss/program/print.hpp>
 
 namespace xloss {

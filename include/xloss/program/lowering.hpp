@@ -13,8 +13,6 @@
 
 namespace xloss::detail {
 
-inline constexpr int max_inputs = 32;
-
 struct spelling;
 
 /// A lowered formula.

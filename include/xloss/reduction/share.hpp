@@ -33,22 +33,14 @@ public:
     /// The share of no rows, to add others to.
     basic_share() = default;
 
-    basic_share(const partial_loss& rows, const normaliser& step) : part_(rows), count_(step.count) {
+    /// Makes it a share of this step.
+    XLOSS_PER_ISA void set(const normaliser& step) {
         part_.set(step);
+        count_ = step.count;
     }
-
-    /// The share of no rows of a step, to fill in place.
-    explicit basic_share(const normaliser& step) : count_(step.count) { part_.set(step); }
 
     const partial_loss& part() const { return part_; }
     partial_loss& part() { return part_; }
-
-    /// A share of the same step, with other rows.
-    basic_share holding(const partial_loss& rows) const {
-        basic_share result = *this;
-        result.part_ = rows;
-        return result;
-    }
 
     /// Adds a share of the same step. Throws if the two were counted apart.
     XLOSS_PER_ISA [[gnu::noinline]] basic_share& operator+=(const basic_share& other) {

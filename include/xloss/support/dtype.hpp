@@ -19,6 +19,16 @@ enum class dtype : std::uint8_t {
 };
 // clang-format on
 
+inline constexpr std::size_t dtype_count = 19;
+
+constexpr bool is_real(dtype type) {
+    return type == dtype::f16 || type == dtype::bf16 || type == dtype::f32 || type == dtype::f64;
+}
+
+constexpr bool is_signed_integer(dtype type) {
+    return type == dtype::i8 || type == dtype::i16 || type == dtype::i32 || type == dtype::i64;
+}
+
 /// The bytes in one element.
 constexpr std::size_t size_of(dtype type) {
     return type >= dtype::u64 ? 8 : type >= dtype::u32 ? 4 : type >= dtype::u16 ? 2 : 1;

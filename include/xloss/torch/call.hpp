@@ -1,146 +1,154 @@
 #pragma once
 
 #include <ATen/core/Tensor.h>
-#include <ATen/ops/from_blob.h>
+#include <ATen/core/grad_mode.h>
+#include <c10/util/SmallVector.h>
 
+#include <algorithm>
 #include <cstdint>
-#include <memory>
+#include <span>
 #include <type_traits>
 #include <utility>
-#include <vector>
 
-#include <xloss/loss/loss.hpp>
-#include <xloss/torch/bind.hpp>
+#include <xloss/call/describe.hpp>
+#include <xloss/call/erased_kernels.hpp>
 #include <xloss/torch/node.hpp>
-#include <xloss/torch/share.hpp>
+#include <xloss/torch/tensor.hpp>
 
-// The forward pass: an ordinary call on the bound tensors, with the gradients that autograd will want.
+// The forward pass: the description of a call on tensors, with the gradients that autograd will want.
 
 namespace xloss::detail::libtorch {
 
-template <class Real>
-at::Tensor as_tensor(double value) {
-    at::Tensor result = allocate<Real>({});
-    *static_cast<Real*>(result.mutable_data_ptr()) = static_cast<Real>(value);
-    return result;
+template <class T>
+concept a_tensor = one_of<std::remove_cvref_t<T>, at::Tensor>;
+
+inline bool needs_gradient(const at::Tensor& tensor) {
+    return tensor.requires_grad() && at::GradMode::is_enabled();
 }
 
-template <class Real>
-at::Tensor as_tensor(const share& /*value*/) {
-    return as_tensor<Real>(0.0);
-}
+class tensor_call : public call {
+public:
+    template <class... Args>
+    tensor_call(divisor divides_by, const execution_context& context, const Args&... args)
+        : call(divides_by, context) {
+        refuse_tracing();
+        (add(args), ...);
+    }
 
-/// The values of the rows, which the tensor takes over.
-template <class Real, class T>
-at::Tensor as_tensor(tensor<T>&& rows) {
-    const auto owner = std::make_shared<tensor<T>>(std::move(rows));
-    const std::vector<std::int64_t> sizes(owner->shape().begin(), owner->shape().end());
-    return at::from_blob(
-        owner->data(), sizes, [owner](void* /*data*/) {}, dtype_of<T>);
-}
+    row_count count(const erased_kernels& kernels) {
+        describe_tensors();
+        return kernels.count(*this);
+    }
 
-/// The buffer for an input's gradient. That of a float16 input holds floats: it is written before the loss
-/// scale is known, and unscaled it would flush to zero.
-template <class T, class Gradient = std::conditional_t<one_of<T, c10::Half>, float, T>>
-typed_tensor<Gradient> gradient_buffer(const typed_tensor<const T>& input) {
-    return {allocate<Gradient>(input.tensor.sizes())};
-}
+    /// Runs it, and returns its rows' values or its loss as a tensor in autograd's graph. That of a share
+    /// holds 0. The kernels read inputs of the `listed` dtypes.
+    at::Tensor forward(const erased_kernels& kernels, bool per_row, std::span<const at::ScalarType> listed) {
+        convert_inputs(listed);
+        describe_tensors();
+        const at::ScalarType real = precision_of(arrays) == dtype::f32 ? at::kFloat : at::kDouble;
+        c10::SmallVector<differentiated, 2> gradients;
+        for (const auto& [name, tensor] : tensors_) {
+            if (needs_gradient(tensor)) gradients.push_back({tensor, add_gradient(name, tensor, real)});
+        }
+        arrays = arrays_;
 
-template <class Input, bool Adds>
-inline constexpr keyword<std::conditional_t<Adds, key::add_grad<Input>, key::grad<Input>>> gradient_name{};
-
-/// The call with the gradients of `Inputs`, as a tensor or a `torch_share`.
-template <class Real, class... Inputs, class Loss, class... Bound>
-auto forward(mp::mp_list<Inputs...> /*inputs*/, const Loss& loss, Bound&... args) {
-    // Under `once` a replica reaches only its own part of a gradient.
-    constexpr bool partial = (is_once<std::remove_const_t<Bound>> || ...);
-    const auto call = [&](const auto&... buffers) {
-        if constexpr (partial) (buffers.tensor.zero_(), ...);
-        auto value = loss(args..., (gradient_name<Inputs, partial> = buffers)...);
-        const auto record = [&](at::Tensor result) {
-            if constexpr (sizeof...(Inputs) != 0) {
-                loss_node::attach(result, {{value_of<Inputs>(args...).tensor, buffers.tensor}...});
-            }
-            return result;
+        at::Tensor value;
+        const auto make = [&](const shape& leading) {
+            value = allocate(c10::SmallVector<std::int64_t, shape::max_rank>(leading.begin(), leading.end()),
+                             real);
+            return value.mutable_data_ptr();
         };
-        if constexpr (one_of<decltype(value), share>) {
-            return torch_share(value, record(as_tensor<Real>(value)));
+        if (per_row) make_values = make;
+        kernels.run(*this);
+        make_values = {};
+        if (!per_row && real == at::kFloat) *static_cast<float*>(make({})) = static_cast<float>(loss);
+        if (!per_row && real == at::kDouble) *static_cast<double*>(make({})) = loss;
+        if (!gradients.empty()) loss_node::attach(value, gradients);
+        return value;
+    }
+
+private:
+    struct named_tensor {
+        parameter_name name;
+        at::Tensor tensor;
+    };
+
+    template <class Key, class Value>
+    void add(const argument<Key, Value>& arg) {
+        if constexpr (!array_key<Key>) {
+            describe_option(*this, arg);
+        } else if constexpr (a_tensor<Value>) {
+            add_tensor(key_name<Key>, arg.value);
         } else {
-            return record(as_tensor<Real>(std::move(value)));
-        }
-    };
-    return call(gradient_buffer(value_of<Inputs>(args...))...);
-}
-
-template <class Arg>
-using is_real_input = mp::mp_bool<has_role<role::elements, Arg> || has_role<role::rows, Arg>>;
-
-template <class Input>
-using is_prediction = mp::mp_bool<one_of<Input, pred_key, logits_key, probs_key>>;
-
-/// The sets of `Inputs` whose gradients have a kernel, smallest first. All subsets would take too long to
-/// compile, and these are the ones that training asks for.
-template <class Inputs>
-using gradient_sets = mp::mp_unique<mp::mp_list<mp::mp_list<>, mp::mp_copy_if<Inputs, is_prediction>,
-                                                mp::mp_remove<Inputs, truth_key>, Inputs>>;
-
-/// `forward` with the first of the `Sets` that leaves out none of the `Inputs` that need a gradient.
-template <class Real, class... Inputs, class Set, class... Sets, class Loss, class... Bound>
-auto forward_with_one_of(mp::mp_list<Inputs...> inputs, mp::mp_list<Set, Sets...> /*sets*/, const Loss& loss,
-                         Bound&&... args) {
-    if constexpr (sizeof...(Sets) != 0) {
-        if (((!listed_in<Inputs, Set> && needs_gradient(value_of<Inputs>(args...).tensor)) || ...)) {
-            return forward_with_one_of<Real>(inputs, mp::mp_list<Sets...>{}, loss, args...);
+            arrays_.push_back(describe_array<Key>(arg.value));
         }
     }
-    return forward<Real>(Set{}, loss, args...);
-}
 
-/// A call whose argument types are right, with kernels for the element types in `Dtypes`.
-template <class Dtypes, class Loss, class... Args>
-auto call(const Loss& loss, Args&... args) {
-    check_tensors(args...);
-    const auto refuse_gradient = []<class Arg>(const Arg& arg) {
-        if constexpr (has_role<role::weights, Arg>) {
-            if (!needs_gradient(arg.value)) return;
-            fail(Arg::key::text, " requires grad, but only a formula's inputs get a gradient. Detach it, or ",
-                 "multiply the formula by an input of kind::row");
+    void add_tensor(const parameter_name& name, const at::Tensor& tensor) {
+        check_memory(name.name, tensor);
+        const auto type = dtype_from(tensor.scalar_type());
+        if (!type) {
+            fail(name, " has the dtype ", tensor.scalar_type(),
+                 ", but a loss reads Float, Double, Half, BFloat16 and integers");
         }
-    };
-    (refuse_gradient(args), ...);
-
-    constexpr role deciding = has_role<role::elements, Args...> ? role::elements : role::rows;
-    const at::ScalarType dtype = common_dtype<deciding>(args...);
-    if (!Dtypes::has(dtype)) {
-        fail("the inputs call for the dtype ", dtype, ", which is not among those given to for_torch<...>");
+        if (const misuse found = misuse_of_dtype({name, *type}); found != misuse::fine)
+            fail(name, " has the dtype ", tensor.scalar_type(), ", but ", message_of(found));
+        if (tensor._fw_grad(/*level=*/0).defined())
+            fail(name, " has a forward-mode tangent, which a loss would drop. Use backward");
+        tensors_.push_back({name, tensor.is_neg() ? tensor.resolve_neg() : tensor});
     }
 
-    using inputs = mp::mp_transform<key_of, mp::mp_copy_if<mp::mp_list<Args...>, is_real_input>>;
-    return Dtypes::visit(dtype, [&]<class Element>(std::type_identity<Element>) {
-        const auto run = [&]<class Weight>(std::type_identity<Weight>) {
-            return forward_with_one_of<real_for<Element>>(inputs{}, gradient_sets<inputs>{}, loss,
-                                                          libtorch::bind<Element, Weight>(args)...);
-        };
-        return visit_weight_type(run, args...);
-    });
-}
+    /// Gives the per-element inputs the one real dtype that holds them all, by conversions that autograd
+    /// follows. As for arrays, that is double if all are integers, and the other inputs decide if there are
+    /// none.
+    void convert_inputs(std::span<const at::ScalarType> listed) {
+        const bool dense =
+            std::any_of(tensors_.begin(), tensors_.end(), [](auto& t) { return t.name.per_element(); });
+        at::ScalarType common = at::kBool;
+        bool integers = false;
+        for (const auto& [name, tensor] : tensors_) {
+            if (name.is != role::input || name.is_label() || name.per_element() != dense) continue;
+            if (tensor.is_floating_point()) common = at::promoteTypes(common, tensor.scalar_type());
+            integers |= at::isIntegralType(tensor.scalar_type(), /*includeBool=*/false);
+        }
+        if (common == at::kBool) common = at::kDouble;
+        if (integers) common = at::promoteTypes(common, at::kFloat);  // 16 bits would round them
+        if (std::find(listed.begin(), listed.end(), common) == listed.end())
+            fail("the inputs call for the dtype ", common,
+                 ", which is not among those given to for_torch<...>");
+        for (auto& [name, tensor] : tensors_) {
+            if (name.per_element() && tensor.scalar_type() != common) tensor = tensor.to(common);
+        }
+    }
 
-/// `count(args...)` with the tensors bound, those that a function among the arguments passes on too.
-template <class Count, class... Args>
-auto count(const Count& counter, Args&&... args) {
-    check_tensors(args...);
-    const auto run = [&]<class Weight>(std::type_identity<Weight>) {
-        const auto pass = []<class Arg>(Arg&& arg) -> decltype(auto) {
-            if constexpr (given<unnamed, Arg> && !place<Arg> && !array<Arg> &&
-                          !one_of<std::remove_cvref_t<Arg>, at::Tensor>) {
-                return [&arg](auto add) { arg([&](auto&&... named) { libtorch::count(add, named...); }); };
-            } else {
-                return libtorch::bind<void, Weight>(std::forward<Arg>(arg));
-            }
-        };
-        return counter(pass(std::forward<Args>(args))...);
-    };
-    return visit_weight_type(run, args...);
-}
+    void describe(const parameter_name& name, const at::Tensor& tensor) {
+        arrays_.emplace_back(typed_name{name, *dtype_from(tensor.scalar_type())}, tensor.const_data_ptr(),
+                             layout_of(tensor), static_cast<std::size_t>(tensor.element_size()));
+    }
+
+    void describe_tensors() {
+        for (const auto& [name, tensor] : tensors_) describe(name, tensor);
+        arrays = arrays_;
+    }
+
+    /// The gradient of a float16 input holds floats: it is written before the loss scale is known, and
+    /// unscaled it would flush to zero.
+    at::Tensor add_gradient(parameter_name name, const at::Tensor& input, at::ScalarType real) {
+        if (name.is != role::input) {
+            fail(name,
+                 " requires grad, but only a formula's inputs get a gradient. Detach it, or multiply the "
+                 "formula by an input of kind::row");
+        }
+        const bool keeps_dtype = name.per_element() && input.scalar_type() != at::kHalf;
+        at::Tensor gradient = allocate(input.sizes(), keeps_dtype ? input.scalar_type() : real);
+        if (where.shared) gradient.zero_();  // a replica writes only its own part
+        name.is = role::grad;
+        describe(name, gradient);
+        return gradient;
+    }
+
+    c10::SmallVector<named_tensor, 4> tensors_;
+    c10::SmallVector<array_argument, 6> arrays_;
+};
 
 }  // namespace xloss::detail::libtorch

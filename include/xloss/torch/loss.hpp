@@ -2,10 +2,12 @@
 
 #include <ATen/core/Tensor.h>
 
+#include <type_traits>
 #include <utility>
 
 #include <xloss/loss/loss.hpp>
 #include <xloss/torch/call.hpp>
+#include <xloss/torch/share.hpp>
 
 namespace xloss {
 namespace detail::libtorch {
@@ -15,10 +17,56 @@ struct refused : at::Tensor, refused_result {
     operator torch_share() const { return {}; }
 };
 
-template <class T>
-concept any_loss = one_of<T, refused_loss> || requires {
-    typename T::reduction_type;
-    typename T::strategy_type;
+template <class Arg>
+struct as_checked : std::conditional<a_tensor<Arg>, dynamic_array, Arg> {};
+template <class Key, a_tensor Value>
+struct as_checked<argument<Key, Value>> : std::type_identity<argument<Key, dynamic_array>> {};
+
+template <class Arg>
+concept binds_array_input =
+    input_key<key_of<Arg>> && !label_key<key_of<Arg>> && !a_tensor<typename Arg::value_type>;
+
+/// The front end of a loss on tensors, whose per-element inputs have one of the `Dtypes`.
+template <class Kernels, at::ScalarType... Dtypes>
+struct tensor_front_end {
+    using inputs = typename Kernels::inputs;
+
+    template <class Arg>
+    using seen_as = typename as_checked<Arg>::type;
+
+    Kernels kernels;
+
+    template <class Reduction, class Context, class... Args>
+    auto run(Context& where, const Args&... args) const {
+        // An input that is no tensor may raise the precision.
+        constexpr bool mixed = (binds_array_input<Args> || ...);
+        using elements =
+            mp::mp_remove<mp::mp_list<listed<at::kHalf, float16>, listed<at::kBFloat16, bfloat16>,
+                                      listed<at::kFloat, float, mixed>, listed<at::kDouble, double, mixed>>,
+                          void>;
+        constexpr bool per_row = one_of<Reduction, reduction::NONE>;
+        constexpr bool is_share = !per_row && gives_share<std::remove_const_t<Context>>;
+        constexpr at::ScalarType dtypes[] = {Dtypes...};
+
+        tensor_call c(Reduction::divides_by, describe_context(where), args...);
+        c.wants_loss = !per_row && !is_share;
+        at::Tensor value =
+            c.forward(kernels.template table<Reduction::divides_by, elements>(), per_row, dtypes);
+        if constexpr (is_share) {
+            return torch_share(c.result, value);
+        } else {
+            return value;
+        }
+    }
+
+    template <class... Args>
+    row_count count(divisor by, const Args&... args) const {
+        return tensor_call(by, {}, args...).count(kernels.template table<divisor::one, mp::mp_list<>>());
+    }
+
+private:
+    template <at::ScalarType Dtype, class Element, bool Anyway = false>
+    using listed = mp::mp_if_c<(Anyway || ... || (Dtype == Dtypes)), Element, void>;
 };
 
 }  // namespace detail::libtorch
@@ -27,12 +75,13 @@ concept any_loss = one_of<T, refused_loss> || requires {
 ///
 /// A call takes what `Loss` takes, less `grad`, `add_grad`, `grad_scale` and `out`. It returns a tensor, or
 /// on a replica a `torch_share`. The tensor holds doubles if the inputs do, and otherwise floats.
-template <detail::libtorch::any_loss Loss, class Dtypes>
-class torch_loss {
-public:
-    using arithmetic = typename Loss::arithmetic;
+template <class Loss, class FrontEnd>
+class torch_loss
+    : public detail::loss_interface<typename Loss::reduction_type, typename Loss::strategy_type, FrontEnd> {
+    using base = typename torch_loss::loss_interface;
 
-    constexpr explicit torch_loss(const Loss& loss) : loss_(loss) {}
+public:
+    constexpr explicit torch_loss(const Loss& loss) : base(loss.front_end().kernels) {}
 
     template <class... Args>
     auto operator()(Args&&... args) const {
@@ -42,39 +91,27 @@ public:
                           "a loss on tensors returns its values, and autograd holds its gradients. Remove "
                           "grad, add_grad, grad_scale and out, and call backward on the result");
             return libtorch::refused{};
-        } else if constexpr (one_of<trial<Args...>, refused_result>) {
+        } else if constexpr (one_of<decltype(base::operator()(args...)), refused_result>) {
             return libtorch::refused{};
         } else {
-            return libtorch::call<Dtypes>(loss_, args...);
+            return base::operator()(args...);
         }
     }
-
-    /// The step of a batch that takes several calls, as `Loss::count` gives it.
-    template <class... Args>
-    auto count(Args&&... args) const {
-        const auto counter = [this]<class... Bound>(Bound&&... bound) {
-            return loss_.count(std::forward<Bound>(bound)...);
-        };
-        return detail::libtorch::count(counter, std::forward<Args>(args)...);
-    }
-
-private:
-    /// The result of one of a call's forms. Trying that first reports a misuse once, and not for each dtype.
-    template <class... Args>
-    using trial = decltype(std::declval<const Loss&>()(
-        detail::libtorch::bind<typename Dtypes::first, float>(std::declval<Args&>())...));
-
-    Loss loss_;
 };
 
-/// `loss` as a node of LibTorch's autograd. Each call compiles kernels for every one of the `Dtypes`, by
-/// default `kFloat`, `kDouble`, `kHalf` and `kBFloat16`, and throws if its inputs have another.
-template <at::ScalarType... Dtypes, detail::libtorch::any_loss Loss>
-requires(detail::libtorch::is_real(Dtypes) && ...) constexpr auto for_torch(const Loss& loss) {
-    if constexpr (sizeof...(Dtypes) == 0) {
-        return torch_loss<Loss, detail::libtorch::real_dtypes>(loss);
+/// `loss` as a node of LibTorch's autograd. Its calls compile kernels for every one of the `Dtypes`, by
+/// default `kFloat`, `kDouble`, `kHalf` and `kBFloat16`, and throw if their inputs have another.
+template <at::ScalarType... Dtypes, detail::loss_operators::a_loss Loss>
+requires(detail::libtorch::is_real(Dtypes) &&
+         ...) constexpr auto for_torch([[maybe_unused]] const Loss& loss) {
+    if constexpr (detail::one_of<Loss, detail::refused_loss>) {
+        return detail::basic_refused_loss<detail::libtorch::refused>{};
+    } else if constexpr (sizeof...(Dtypes) == 0) {
+        return for_torch<at::kFloat, at::kDouble, at::kHalf, at::kBFloat16>(loss);
     } else {
-        return torch_loss<Loss, detail::libtorch::dtypes<Dtypes...>>(loss);
+        return torch_loss<Loss,
+                          detail::libtorch::tensor_front_end<decltype(loss.front_end().kernels), Dtypes...>>(
+            loss);
     }
 }
 

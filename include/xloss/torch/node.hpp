@@ -8,9 +8,9 @@
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
-#include <initializer_list>
 #include <memory>
 #include <mutex>
+#include <span>
 #include <stdexcept>
 #include <string>
 #include <utility>
@@ -22,8 +22,7 @@ namespace xloss::detail::libtorch {
 
 /// An input, and the gradient that the forward pass wrote for it.
 struct differentiated {
-    const at::Tensor& input;
-    const at::Tensor& gradient;
+    at::Tensor input, gradient;
 };
 
 /// LibTorch's graph used to hold its nodes by `shared_ptr`.
@@ -40,13 +39,12 @@ auto make_node() {
 /// scales them. It derives from `Node`, since `autograd::Function` costs more than a small batch's loss.
 class loss_node final : public torch::autograd::Node {
 public:
-    /// Makes `result` depend on those of the inputs that require a gradient.
-    static void attach(at::Tensor& result, std::initializer_list<differentiated> inputs) {
+    /// Makes `result` depend on the inputs.
+    static void attach(at::Tensor& result, std::span<differentiated> inputs) {
         auto node = make_node<loss_node>();
-        for (const auto& [input, gradient] : inputs) {
-            if (!input.requires_grad()) continue;
+        for (auto& [input, gradient] : inputs) {
             node->add_next_edge(torch::autograd::impl::gradient_edge(input));
-            node->gradients_.push_back(gradient);
+            node->gradients_.push_back(std::move(gradient));
         }
         torch::autograd::create_gradient_edge(result, std::move(node));
     }

@@ -2,19 +2,19 @@
 
 #include <ATen/core/Tensor.h>
 #include <ATen/core/grad_mode.h>
-#include <ATen/ops/from_blob.h>
-#include <ATen/ops/zeros.h>
 #include <ATen/ops/zeros_like.h>
 
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
-#include <type_traits>
+#include <span>
 #include <unordered_map>
 #include <utility>
 #include <vector>
 
+#include <xloss/array/from_standard.hpp>
 #include <xloss/array/overlap.hpp>
+#include <xloss/strategy/communicator.hpp>
 #include <xloss/strategy/replica.hpp>
 #include <xloss/torch/tensor.hpp>
 
@@ -32,7 +32,8 @@ inline std::vector<bool> find_aliased(at::TensorList tensors) {
         const at::Tensor& tensor = tensors[i];
         if (!tensor.defined() || !tensor.is_cpu() || !is_plain(tensor) || tensor.numel() == 0) continue;
         memory[i].layout = layout_of(tensor);
-        memory[i].place(tensor.const_data_ptr(), tensor.element_size());
+        memory[i].element_size = tensor.element_size();
+        memory[i].place(tensor.const_data_ptr());
         aliased[i] = overlaps_itself(memory[i]);
     }
     find_overlaps(
@@ -88,17 +89,18 @@ struct tensor_form {
     }
 };
 
-/// A contiguous copy of replica 0's `tensor`. Its bytes travel as integers, to which the other replicas add
-/// zeros, so any dtype arrives bit for bit.
-template <replica_of_any Replica>
-at::Tensor broadcast(const Replica& replica, const at::Tensor& tensor) {
+/// A contiguous copy of replica 0's `tensor`, bit for bit.
+inline at::Tensor broadcast(const communicator& replica, const at::Tensor& tensor) {
     replica.sum(tensor_form{tensor.scalar_type(), layout_of(tensor).shape});
-    const at::Tensor words = at::zeros((tensor.numel() * tensor.element_size() + 7) / 8, at::kLong);
-    at::Tensor values = at::from_blob(
-        words.mutable_data_ptr(), tensor.sizes(), [words](void* /*data*/) {}, tensor.scalar_type());
+    at::Tensor values = allocate(tensor.sizes(), tensor.scalar_type());
     if (replica.index() == 0) values.copy_(tensor);
-    replica.all_reduce(typed_tensor<std::int64_t>{words});
+    replica.broadcast(std::span(static_cast<std::byte*>(values.mutable_data_ptr()), values.nbytes()));
     return values;
+}
+
+template <class T>
+view<T> view_of(const at::Tensor& tensor) {
+    return {static_cast<T*>(tensor.mutable_data_ptr()), tensor.sizes(), tensor.strides()};
 }
 
 /// `target.copy_(values)`, which also takes a target that was expanded.
@@ -142,9 +144,12 @@ void all_reduce_gradients(const Replica& replica, at::TensorList parameters) {
             at::Tensor& gradient = *gradients[i];
             // The memory of a lazily negated tensor holds the opposite of its values.
             if (aliased[i] || gradient.is_neg()) gradient = gradient.clone();
-            real_dtypes::visit(gradient.scalar_type(), [&]<class T>(std::type_identity<T>) {
-                replica.all_reduce(detail::typed_tensor<T>{gradient});
-            });
+            switch (gradient.scalar_type()) {
+                case at::kHalf: replica.all_reduce(view_of<float16>(gradient)); break;
+                case at::kBFloat16: replica.all_reduce(view_of<bfloat16>(gradient)); break;
+                case at::kFloat: replica.all_reduce(view_of<float>(gradient)); break;
+                default: replica.all_reduce(view_of<double>(gradient));
+            }
         }
     }
 }

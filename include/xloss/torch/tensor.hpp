@@ -5,16 +5,17 @@
 #include <ATen/core/Tensor.h>
 #include <c10/core/impl/TorchDispatchModeTLS.h>
 
-#include <concepts>
 #include <cstddef>
+#include <optional>
 #include <stdexcept>
-#include <type_traits>
+#include <string_view>
 
+#include <xloss/array/element.hpp>
 #include <xloss/array/layout.hpp>
-#include <xloss/array/source.hpp>
+#include <xloss/support/dtype.hpp>
 #include <xloss/support/fail.hpp>
 
-// A tensor knows its element type at run time, and an array at compile time. This turns one into the other.
+// A LibTorch tensor as memory that a loss can read.
 
 template <>
 struct xloss::element_traits<c10::Half> {
@@ -26,9 +27,7 @@ struct xloss::element_traits<c10::BFloat16> {
     using type = xloss::bfloat16;
 };
 
-namespace xloss::detail {
-
-namespace libtorch {
+namespace xloss::detail::libtorch {
 
 inline layout layout_of(const at::Tensor& tensor) {
     const at::IntArrayRef sizes = tensor.sizes(), strides = tensor.strides();
@@ -37,68 +36,31 @@ inline layout layout_of(const at::Tensor& tensor) {
     return result;
 }
 
-}  // namespace libtorch
-
-/// A tensor that is known to hold `T`s in host memory. `T` is const for an input.
-template <class T>
-struct typed_tensor {
-    at::Tensor tensor;
-};
-
-template <class T>
-struct source<typed_tensor<T>> {
-    using element = T;
-    static constexpr bool borrowed = true;
-
-    static T* origin(const typed_tensor<T>& a) {
-        if constexpr (std::is_const_v<T>) {
-            return static_cast<T*>(a.tensor.const_data_ptr());
-        } else {
-            return static_cast<T*>(a.tensor.mutable_data_ptr());
-        }
+/// Our name for a dtype, if a loss can read it.
+constexpr std::optional<dtype> dtype_from(at::ScalarType type) {
+    switch (type) {
+        case at::kBool: return dtype::boolean;
+        case at::kByte: return dtype::u8;
+        case at::kChar: return dtype::i8;
+        case at::kUInt16: return dtype::u16;
+        case at::kShort: return dtype::i16;
+        case at::kUInt32: return dtype::u32;
+        case at::kInt: return dtype::i32;
+        case at::kUInt64: return dtype::u64;
+        case at::kLong: return dtype::i64;
+        case at::kHalf: return dtype::f16;
+        case at::kBFloat16: return dtype::bf16;
+        case at::kFloat: return dtype::f32;
+        case at::kDouble: return dtype::f64;
+        default: return std::nullopt;
     }
-
-    static layout layout_of(const typed_tensor<T>& a) { return libtorch::layout_of(a.tensor); }
-};
-
-template <class T>
-struct source<const typed_tensor<T>> : source<typed_tensor<T>> {};
-
-namespace libtorch {
-
-template <at::ScalarType Dtype>
-using element_of = typename c10::impl::ScalarTypeToCPPType<Dtype>::type;
-
-template <class T>
-inline constexpr at::ScalarType dtype_of = c10::CppTypeToScalarType<T>::value;
-
-constexpr bool is_real(at::ScalarType dtype) {
-    return dtype == at::kFloat || dtype == at::kDouble || dtype == at::kHalf || dtype == at::kBFloat16;
 }
 
-/// The dtypes for which some code is compiled.
-template <at::ScalarType First, at::ScalarType... Rest>
-struct dtypes {
-    using first = element_of<First>;
-
-    static constexpr bool has(at::ScalarType dtype) { return ((dtype == First) || ... || (dtype == Rest)); }
-
-    /// `f(std::type_identity<T>{})`, for the element type of a `dtype` that the list has.
-    template <std::invocable<std::type_identity<first>> F>
-    static auto visit([[maybe_unused]] at::ScalarType dtype, const F& f) {
-        if constexpr (sizeof...(Rest) != 0) {
-            if (dtype != First) return dtypes<Rest...>::visit(dtype, f);
-        }
-        return f(std::type_identity<first>{});
-    }
-};
-
-using real_dtypes = dtypes<at::kFloat, at::kDouble, at::kHalf, at::kBFloat16>;
+constexpr bool is_real(at::ScalarType type) { return dtype_from(type) && detail::is_real(*dtype_from(type)); }
 
 /// A row-major tensor whose elements are not initialised. `at::empty` takes half as long again.
-template <class T>
-at::Tensor allocate(at::IntArrayRef sizes) {
-    return at::detail::empty_cpu(sizes, dtype_of<T>);
+inline at::Tensor allocate(at::IntArrayRef sizes, at::ScalarType type) {
+    return at::detail::empty_cpu(sizes, type);
 }
 
 /// Whether a tensor's elements lie in its storage, at constant strides.
@@ -109,7 +71,7 @@ inline bool is_plain(const at::Tensor& tensor) {
 }
 
 /// Throws unless `tensor` has its elements in host memory, at constant strides.
-inline void check_memory(const char* name, const at::Tensor& tensor) {
+inline void check_memory(std::string_view name, const at::Tensor& tensor) {
     if (!tensor.defined()) fail(name, " is an undefined tensor");
     if (!tensor.is_cpu()) {
         fail(name, " is on the device ", tensor.device(), ", but <xloss/torch.hpp> takes CPU tensors");
@@ -130,5 +92,4 @@ inline void refuse_tracing() {
         "into a constant. Trace the model alone, and call the loss on its output");
 }
 
-}  // namespace libtorch
-}  // namespace xloss::detail
+}  // namespace xloss::detail::libtorch

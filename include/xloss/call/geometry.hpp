@@ -8,11 +8,9 @@
 #include <span>
 #include <sstream>
 #include <string>
-#include <string_view>
 
-#include <xloss/array/footprint.hpp>
 #include <xloss/array/overlap.hpp>
-#include <xloss/program/program.hpp>
+#include <xloss/call/call.hpp>
 #include <xloss/support/fail.hpp>
 #include <xloss/support/isa.hpp>
 
@@ -28,21 +26,11 @@ enum class extent : std::uint8_t {
     classes,   ///< one number for each element of a row
 };
 
-/// An array argument, as the checks see it.
-struct array_argument {
-    const char* name;
-    const char* input;  ///< for a gradient, the name of its input
-    extent spans;
-    bool written;
-    bool may_replace_input;
-    const footprint* memory;
-
-    const xloss::shape& shape() const { return memory->layout.shape; }
-
-    friend std::ostream& operator<<(std::ostream& stream, const array_argument& a) {
-        return a.input == nullptr ? stream << a.name : stream << a.name << '(' << a.input << ')';
-    }
-};
+constexpr extent extent_of(const parameter_name& p) {
+    if (p.per_element()) return extent::elements;
+    if (p.is == role::weight || p.is == role::mask) return extent::prefix;
+    return p.is == role::class_weight ? extent::classes : extent::rows;
+}
 
 /// How a call's arrays divide into rows.
 struct geometry {
@@ -60,14 +48,6 @@ struct geometry {
     }
 };
 
-/// What a formula allows of a geometry.
-struct geometry_rules {
-    bool plain;
-    bool two_classes;
-    bool example_axes;
-    std::size_t max_width;
-};
-
 inline constexpr const char* binary_advice =
     "For one score a row, in the shape [N] or [N, 1], bind the 0/1 integers to truth and write "
     "binary_crossentropy(truth, logits)";
@@ -78,7 +58,7 @@ inline constexpr const char* binary_advice =
 }
 
 /// How many axes of `a`, a per-element input, count the rows.
-inline std::size_t leading_rank(const array_argument& a, geometry_rules rules,
+inline std::size_t leading_rank(const array_argument& a, const signature& rules,
                                 std::optional<std::int64_t> axes) {
     const auto rank = static_cast<std::int64_t>(a.shape().rank());
     if (rank == 0) fail(a, " has no axes, and a batch needs one for its rows");
@@ -124,7 +104,8 @@ inline bool shapes_agree(const shape& a, const shape& b, bool plain) {
 [[gnu::noinline]] inline std::string class_axis_advice(const array_argument& a, const array_argument& model) {
     const shape &found = a.shape(), &whole = model.shape();
     // With two axes, a weight a column is likelier than a transposed batch.
-    if (model.spans != extent::elements || (whole.rank() == 2 && a.spans != extent::rows)) return {};
+    if (extent_of(model) != extent::elements || (whole.rank() == 2 && extent_of(a) != extent::rows))
+        return {};
     for (const std::size_t axis : {1U, 0U}) {
         if (axis + 1 >= whole.rank()) continue;
         shape order, moved;
@@ -134,9 +115,9 @@ inline bool shapes_agree(const shape& a, const shape& b, bool plain) {
         order.push_back(axis);
         for (const std::size_t from : order) moved.push_back(whole[from]);
 
-        const shape fitting = a.spans == extent::elements  ? moved
-                              : a.spans == extent::classes ? shape{whole[axis]}
-                                                           : moved.first(whole.rank() - 1);
+        const shape fitting = extent_of(a) == extent::elements  ? moved
+                              : extent_of(a) == extent::classes ? shape{whole[axis]}
+                                                                : moved.first(whole.rank() - 1);
         if (found != fitting) continue;
         std::ostringstream advice;
         advice << ". Classes lie on the last axis. If " << model << " has them on axis " << axis
@@ -150,17 +131,18 @@ inline void check_shape(const array_argument& a, const array_argument& model, co
                         bool plain) {
     const shape& found = a.shape();
     const auto mismatch = [&](const auto&... needed) {
-        const bool model_is_target = a.spans == extent::elements && std::string_view(model.name) == "truth";
+        const bool model_is_target =
+            extent_of(a) == extent::elements && model.belongs_to(key_name<truth_key>);
         const std::string advice =
             model_is_target ? class_axis_advice(model, a) : class_axis_advice(a, model);
         fail(a, " has the shape ", found, ", but ", model, " has the shape ", model.shape(), ", so it needs ",
              needed..., advice);
     };
-    switch (a.spans) {
+    switch (extent_of(a)) {
         case extent::elements:
             if (!shapes_agree(found, model.shape(), plain))
-                mismatch(a.written ? "the same: size the buffer before the call"
-                                   : "the same: nothing broadcasts");
+                mismatch(a.is_output() ? "the same: size the buffer before the call"
+                                       : "the same: nothing broadcasts");
             break;
         case extent::rows:
             if (found != batch.leading) mismatch(batch.leading, ": one number a row");
@@ -178,36 +160,43 @@ inline void check_shape(const array_argument& a, const array_argument& model, co
     }
 }
 
+/// The most classes that a label can name. A kernel counts columns in its precision, and gathers by 32-bit
+/// indices.
+inline std::size_t max_classes(dtype precision) {
+    return std::size_t{1} << (precision == dtype::f32 ? 24U : 31U);
+}
+
 /// The geometry of a call, which throws unless all its arrays agree with it.
-inline geometry measure(std::span<const array_argument> arrays, geometry_rules rules,
-                        std::optional<std::int64_t> axes) {
+inline geometry measure(std::span<const array_argument> arrays, signature rules,
+                        std::optional<std::int64_t> axes, dtype precision) {
     // The others must follow the input that tells the most.
     const array_argument& model =
         *std::min_element(arrays.begin(), arrays.end(), [](const auto& a, const auto& b) {
-            if (a.written != b.written) return b.written;
-            return a.spans != b.spans ? a.spans < b.spans
-                                      : a.spans == extent::prefix && a.shape().rank() > b.shape().rank();
+            if (a.is_output() != b.is_output()) return b.is_output();
+            return extent_of(a) != extent_of(b)
+                       ? extent_of(a) < extent_of(b)
+                       : extent_of(a) == extent::prefix && a.shape().rank() > b.shape().rank();
         });
     const shape& whole = model.shape();
-    const bool per_element = model.spans == extent::elements;
-    if (!per_element)
-        rules = {.plain = true, .two_classes = false, .example_axes = false, .max_width = rules.max_width};
+    const bool per_element = extent_of(model) == extent::elements;
+    if (!per_element) rules = {rules.inputs, true, false, false};
 
     geometry batch{whole.first(leading_rank(model, rules, per_element ? axes : 0))};
     batch.rows = batch.leading.count();
     for (std::size_t axis = batch.leading.rank(); axis < whole.rank(); ++axis) batch.width *= whole[axis];
-    batch.classes = per_element ? batch.width : rules.max_width;
+    batch.classes = per_element ? batch.width : max_classes(precision);
     for (const array_argument& a : arrays) {
-        if (!per_element && a.spans == extent::classes) batch.classes = a.shape().count();
+        if (!per_element && extent_of(a) == extent::classes) batch.classes = a.shape().count();
     }
 
     for (const array_argument& a : arrays) check_shape(a, model, batch, rules.plain);
     if (batch.rows == 0) return batch;
     if (batch.width == 0) fail(model, " has the shape ", whole, ": its rows have width 0, and so no loss");
     if (batch.width == 1 && rules.two_classes) fail_on_one_class(model);
-    if (batch.width > rules.max_width) {
+    if (batch.width > max_classes(precision) &&
+        std::any_of(arrays.begin(), arrays.end(), [](const array_argument& a) { return a.is_label(); })) {
         fail(model, " has rows of width ", batch.width, ", and a formula with a label takes at most ",
-             rules.max_width, " classes in this precision");
+             max_classes(precision), " classes in this precision");
     }
     return batch;
 }
@@ -215,13 +204,14 @@ inline geometry measure(std::span<const array_argument> arrays, geometry_rules r
 /// Throws if an output shares an element with another argument. A `grad` may be exactly its own input.
 inline void check_overlaps(std::span<const array_argument> arrays) {
     for (const array_argument& output : arrays) {
-        if (!output.written) continue;
-        if (overlaps_itself(*output.memory))
+        if (!output.is_output()) continue;
+        if (overlaps_itself(output.footprint()))
             fail(output, " has several indices for one element, and is written to");
         for (const array_argument& other : arrays) {
-            if (&other == &output || !overlap(*output.memory, *other.memory)) continue;
-            const bool own_input = output.may_replace_input && output.input == other.name;
-            if (own_input && same_elements(*output.memory, *other.memory)) continue;
+            if (&other == &output || !overlap(output.footprint(), other.footprint())) continue;
+            const bool own_input =
+                output.is == role::grad && other.is == role::input && output.belongs_to(other);
+            if (own_input && same_elements(output.footprint(), other.footprint())) continue;
             fail(output, " shares memory with ", other,
                  ". Give it a buffer of its own: only grad(x) may write over "
                  "x, and then over exactly x");

@@ -1,7 +1,7 @@
 #include <cmath>
 #include <string>
 
-#include "fixtures.hpp"
+#include "loss/fixtures.hpp"
 
 using namespace loss_test;
 
@@ -60,8 +60,7 @@ TEST_CASE("the advice for one axis or one class can be followed") {
             CHECK(binary(truth = targets, logits = scores) == Approx(expected));
     }
 
-    const xl::detail::footprint one{xl::detail::row_major({1})};
-    const xl::detail::array_argument only{"pred", nullptr, xl::detail::extent::elements, false, false, &one};
+    const auto only = xl::detail::describe_array<xl::detail::pred_key>(std::array{1.0});
     CHECK_THROWS_WITH(xl::detail::leading_rank(only, {}, {}),
                       Catch::EndsWith("needs two axes: reshape it to [1, 1]"));
 }

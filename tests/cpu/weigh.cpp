@@ -2,7 +2,7 @@
 #include <limits>
 #include <vector>
 
-#include "fixtures.hpp"
+#include "loss/fixtures.hpp"
 
 using namespace loss_test;
 
@@ -74,9 +74,10 @@ TEST_CASE("bad class weights and numbers are refused") {
         CHECK_THROWS_WITH(loss(label = y, logits = x, grad(logits) = g, xl::grad_scale = scale),
                           Contains("grad_scale is") && Contains("3.40282347e+38"));
     }
-    CHECK_NOTHROW(xl::detail::check_grad_scale<double>(1e39));
-    CHECK_THROWS_WITH(xl::detail::gradient_multiplier<float>(1e38, 0.01),
-                      Contains("over the divisor is 1e+40"));
+    CHECK_NOTHROW(xl::detail::check_grad_scale(1e39, xl::detail::real_range(xl::detail::dtype::f64)));
+    CHECK_THROWS_WITH(
+        xl::detail::gradient_multiplier(1e38, 0.01, xl::detail::real_range(xl::detail::dtype::f32)),
+        Contains("over the divisor is 1e+40"));
 }
 
 TEST_CASE("a zero divisor gives 0 and a zero gradient") {

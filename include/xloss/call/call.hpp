@@ -1,0 +1,89 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+
+#include <xloss/array/staged.hpp>
+#include <xloss/call/signature.hpp>
+#include <xloss/reduction/share.hpp>
+#include <xloss/strategy/communicator.hpp>
+#include <xloss/support/function_ref.hpp>
+
+// The description of a call. Every front end fills one in, and the driver runs it. Nothing here depends on a
+// formula or an instruction set, so a description may cross from one library to another.
+
+namespace xloss::detail {
+
+/// An array that a call reads or writes.
+struct array_argument : typed_name, staged_bytes {
+    template <class... Source>
+    XLOSS_PER_ISA array_argument(const typed_name& key, const Source&... source)
+        : typed_name(key), staged_bytes(source...) {}
+
+    // The driver sets these.
+    matrix<void> rows{};     ///< with a stride in elements
+    std::size_t repeat = 1;  ///< how many consecutive rows of the batch each of them serves
+
+    void* row(std::size_t index) const {
+        return static_cast<std::byte*>(rows.data) +
+               static_cast<std::ptrdiff_t>(index) * rows.stride * footprint().element_size;
+    }
+};
+
+using replica_function = function_ref<void(const communicator&)>;
+
+/// Where a call runs.
+struct execution_context {
+    const communicator* replica = nullptr;  ///< whose shard the arrays are; none on one device
+    bool shared = false;  ///< whether every replica passes the same arrays, and takes a part
+
+    /// A strategy that shards the arrays, and its `run`.
+    topology* strategy = nullptr;
+    void (*run)(topology&, replica_function) = nullptr;
+
+    const normaliser* step = nullptr;  ///< the divisor of a step that has been counted
+
+    const communicator& peers() const { return replica != nullptr ? *replica : single_device; }
+};
+
+struct call {
+    XLOSS_PER_ISA call(divisor divides_by, const execution_context& context)
+        : by(divides_by), where(context) {}
+
+    divisor by;
+    execution_context where;
+    std::span<array_argument> arrays;
+
+    std::optional<std::int64_t> ignore_label, global_batch, example_axes;
+    std::optional<std::size_t> planned;  ///< the first-axis entries of the whole step
+    double grad_scale = 1;
+    running_mean* running = nullptr;
+
+    /// First-axis entries from this one on are padding, and are masked.
+    std::size_t padding_begins = SIZE_MAX;
+
+    /// For a call that returns a value for each row: makes a row-major array of a shape, in its precision.
+    function_ref<void*(const shape&)> make_values;
+
+    bool wants_loss = false;  ///< whether its rows are a whole batch, whose loss it returns
+
+    // The driver sets these.
+    share result;
+    double loss = 0;
+};
+
+/// What a call must know of its formula.
+struct signature {
+    input_names inputs;
+    bool plain;         ///< whether it is a plain mean or sum of elements
+    bool two_classes;   ///< whether a row needs two elements or more
+    bool example_axes;  ///< whether arrays of rank 3 and above must come with `example_axes`
+};
+
+template <class Program, class Inputs>
+inline constexpr signature signature_of{names_of<Inputs>, Program::value.plain,
+                                        Program::value.needs.two_classes, Program::value.needs.example_axes};
+
+}  // namespace xloss::detail

@@ -1,0 +1,179 @@
+#pragma once
+
+#include <concepts>
+#include <cstdint>
+#include <ostream>
+#include <string_view>
+#include <type_traits>
+
+#include <xloss/formula/traits.hpp>
+
+// The names that a call takes beside the formula's inputs.
+
+namespace xloss {
+
+namespace detail {
+
+/// What a name is to a call. Those before `option` take an array.
+enum class role : std::uint8_t { input, grad, add_grad, out, weight, mask, class_weight, option, unknown };
+
+namespace key {
+
+template <name Name, role Role = role::option>
+struct spelled {
+    static constexpr const char* text = Name.text;
+    static constexpr role is = Role;
+};
+
+struct weight : spelled<"weight", role::weight> {};
+struct mask : spelled<"mask", role::mask> {};
+struct class_weight : spelled<"class_weight", role::class_weight> {};
+struct out : spelled<"out", role::out> {};
+struct ignore_label : spelled<"ignore_label"> {};
+struct global_batch : spelled<"global_batch"> {};
+struct example_axes : spelled<"example_axes"> {};
+struct grad_scale : spelled<"grad_scale"> {};
+struct planned : spelled<"planned"> {};
+struct running : spelled<"running"> {};
+struct padding_begins : spelled<"padding_begins"> {};  ///< for the estimator
+
+template <class Input>
+struct grad : spelled<"grad", role::grad> {
+    using of = Input;
+};
+template <class Input>
+struct add_grad : spelled<"add_grad", role::add_grad> {
+    using of = Input;
+};
+
+}  // namespace key
+
+/// A key as a value, so that one rule serves at compile time and at run time. A gradient has the name and the
+/// kind of its input.
+struct parameter_name {
+    std::string_view name;
+    role is = role::input;
+    kind holds = kind::row;
+
+    constexpr bool is_gradient() const { return is == role::grad || is == role::add_grad; }
+    constexpr bool is_output() const { return is_gradient() || is == role::out; }
+    constexpr bool is_label() const { return holds == kind::label; }
+    constexpr bool per_element() const { return holds != kind::label && holds != kind::row; }
+
+    /// Whether it is this input, or its gradient.
+    constexpr bool belongs_to(const parameter_name& input) const {
+        if (holds != input.holds || (is != role::input && !is_gradient())) return false;
+        return (!std::is_constant_evaluated() && name.data() == input.name.data()) || name == input.name;
+    }
+
+    friend std::ostream& operator<<(std::ostream& stream, const parameter_name& p) {
+        if (!p.is_gradient()) return stream << p.name;
+        return stream << (p.is == role::grad ? "grad(" : "add_grad(") << p.name << ')';
+    }
+};
+
+template <class Key>
+concept input_key = is_input<node<Key>>;
+
+template <class Key>
+concept gradient_key = input_key<typename Key::of>;
+
+template <class Key>
+constexpr parameter_name name_of_key() {
+    if constexpr (input_key<Key>) {
+        return {Key::text, role::input, Key::holds};
+    } else if constexpr (gradient_key<Key>) {
+        return {Key::of::text, Key::is, Key::of::holds};
+    } else if constexpr (requires { role{Key::is}; }) {
+        return {Key::text, Key::is};
+    } else {
+        return {{}, role::unknown};
+    }
+}
+
+template <class Key>
+inline constexpr parameter_name key_name = name_of_key<Key>();
+
+template <class Key>
+concept array_key = (key_name<Key>.is < role::option);
+
+template <class Key>
+concept output_key = (key_name<Key>.is_output());
+
+template <class Key>
+concept label_key = (key_name<Key>.is_label());
+
+template <class Key>
+using is_label = mp::mp_bool<label_key<Key>>;
+
+}  // namespace detail
+
+/// A factor for each row, finite and not negative. A row of weight 0 is neither read nor checked.
+inline constexpr detail::keyword<detail::key::weight> weight{};
+
+/// True, or not 0, for the rows that count. The others are neither read nor checked.
+inline constexpr detail::keyword<detail::key::mask> mask{};
+
+/// A factor for each class, multiplied into the weight of the rows that have it as their label.
+inline constexpr detail::keyword<detail::key::class_weight> class_weight{};
+
+/// A label that masks its row.
+inline constexpr detail::keyword<detail::key::ignore_label> ignore_label{};
+
+/// Under `SUM_OVER_GLOBAL_BATCH`, a fixed number of rows to divide by.
+inline constexpr detail::keyword<detail::key::global_batch> global_batch{};
+
+/// A plan's `step.size()`. If each entry is one row, and no mask, ignored label or weight bears on the
+/// divisor, the replicas then need not count it together.
+inline constexpr detail::keyword<detail::key::planned> planned{};
+
+/// A `running_mean` that the batch joins, in a call that returns a number.
+inline constexpr detail::keyword<detail::key::running> running{};
+
+/// How many trailing axes make one row; 1 by default.
+inline constexpr detail::keyword<detail::key::example_axes> example_axes{};
+
+/// Multiplies the gradients and not the value.
+inline constexpr detail::keyword<detail::key::grad_scale> grad_scale{};
+
+/// Under `NONE`, the buffer for the rows' values.
+inline constexpr detail::keyword<detail::key::out> out{};
+
+namespace detail {
+
+/// The key that marks a call as already refused.
+struct refused_key {};
+
+template <template <class> class Key, class X>
+constexpr auto gradient_keyword() {
+    if constexpr (!is_input<X>) {
+        static_assert(
+            never<X>,
+            "grad takes a named input, such as grad(xl::pred) = buffer. If a local variable hides the "
+            "name, qualify it with xl::");
+        return keyword<refused_key>{};
+    } else if constexpr (form_of<X>.holds == kind::label) {
+        static_assert(
+            never<X>,
+            "a label is an integer and has no gradient. Ask for that of the scores: grad(logits) = buffer");
+        return keyword<refused_key>{};
+    } else {
+        return keyword<Key<mp::mp_first<X>>>{};
+    }
+}
+
+}  // namespace detail
+
+/// `grad(x) = buffer` writes d loss / d x into the buffer, which may be x's own array.
+template <class Input>
+constexpr auto grad(const Input& /*x*/) {
+    return detail::gradient_keyword<detail::key::grad, Input>();
+}
+
+/// `add_grad(x) = buffer` adds d loss / d x to what the buffer holds.
+template <class Input>
+constexpr auto add_grad(const Input& /*x*/) {
+    return detail::gradient_keyword<detail::key::add_grad, Input>();
+}
+
+}  // namespace xloss
