@@ -34,7 +34,8 @@ void misuse(xl::cuda::view<float> y, xl::cuda::view<float> p, xl::cuda::view<con
     loss(truth = y, pred = p, add_grad(pred) = halves, on = queue);  // says: needs a loss scale
     sharded(replicas, truth = y, pred = p, on = queue);              // says: a queue for each replica
     sharded(xl::once(replica), truth = y, pred = p, on = queue);     // says: there is no once
-    by_weight(rank, truth = y, pred = p, xl::weight = y, on = queue);            // says: loss.count
+    by_weight(rank, truth = y, pred = p, xl::weight = y, on = queue);  // says: loss.count
+    xl::any_loss<>{}(truth = y, pred = p, on = queue);                 // says: kernels for the host alone
     xl::make_loss<xl::reduction::NONE>(error)(truth = y, pred = p, on = queue);  // says: add xl::out = view
     xl::make_loss(mean(xl::primitive<cube>{}(pred)))(pred = p, on = queue);      // says: written on double
 }

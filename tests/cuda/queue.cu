@@ -1,3 +1,4 @@
+#include <cfenv>
 #include <cmath>
 #include <cstdint>
 
@@ -84,20 +85,20 @@ TEST_CASE("a call allocates nothing on the host") {
     CHECK(allocations() == before);
 }
 
-TEST_CASE("a fault is reported when the result is read, and the queue stays usable") {
+TEST_CASE("an error is reported when the result is read, and the queue stays usable") {
     for (const std::size_t width : {std::size_t{7}, size_for(1000, 100), size_for(50000, 2100)}) {
         CAPTURE(width);
         const batch b(width);
         xl::cuda::queue queue;
-        const auto check_fault = [&](const char* words) {
+        const auto check_error = [&](const char* words) {
             const auto result = b.call(whole, on = queue);
             CHECK_THROWS_WITH(result.get(), Contains(words));
             CHECK_NOTHROW(b.slopes.read());
         };
         set<std::int64_t>(b.classes, 13, -9000000000000000001);
-        check_fault("label is -9000000000000000001 in row 13 (at [2, 3])");
+        check_error("label is -9000000000000000001 in row 13 (at [2, 3])");
         set<std::int64_t>(b.classes, 8, (std::int64_t{1} << 32) + 1);
-        check_fault("label is 4294967297 in row 8");
+        check_error("label is 4294967297 in row 8");
         set(b.factors, 8, 0.0f);
         set(b.factors, 13, 0.0f);
         CHECK(std::isfinite(b.call(whole, on = queue).get()));
@@ -105,15 +106,15 @@ TEST_CASE("a fault is reported when the result is read, and the queue stays usab
         set(b.factors, 2, 3e38f);
         set<std::int64_t>(b.classes, 2, 1);
         set(b.by_class, 1, 2.0f);
-        check_fault("weight times class_weight is inf in row 2");
+        check_error("weight times class_weight is inf in row 2");
         set(b.factors, 2, -1.5f);
-        check_fault("weight is -1.5 in row 2");
+        check_error("weight is -1.5 in row 2");
         set(b.by_class, width - 1, NAN);
-        check_fault("class_weight is nan for class");
+        check_error("class_weight is nan for class");
     }
 }
 
-TEST_CASE("a fault on a replica names it") {
+TEST_CASE("an error on a replica names it") {
     const batch b;
     set<std::int64_t>(b.classes, 11, 7);
     mirrored replicas{2};
@@ -170,8 +171,31 @@ TEST_CASE("a sum of weights is held to its step, and to what float can divide by
     CHECK_THROWS_WITH(step.reduce(xl::share{}), Contains("cover 0 rows"));
     CHECK_THROWS_WITH(b.call(loss, on = queue, xl::grad_scale = 1e39), Contains("grad_scale is 1e+39"));
 
+    for (std::size_t i = 0; i < factors.size(); ++i) set(b.factors, i, 1e-20f);
+    CHECK_NOTHROW(b.call(loss, on = queue, xl::grad_scale = 1e19).get());
+    CHECK_THROWS_WITH(b.call(loss, on = queue, xl::grad_scale = 1e21).get(),
+                      Contains("grad_scale over the divisor"));
+
     for (std::size_t i = 0; i < factors.size(); ++i) set(b.factors, i, 1e-35f);
     CHECK_THROWS_WITH(b.call(loss, on = queue).get(), Contains("the weights add up to"));
+}
+
+TEST_CASE("reading a result neither depends on the floating-point environment nor changes it") {
+    const batch b;
+    set<std::int64_t>(b.classes, 3, -100);  // so that it divides by 19, and must round
+    xl::cuda::queue queue;
+    const auto result = b.call(whole, on = queue);
+    const double nearest = result.get();
+    for (const int mode : {FE_UPWARD, FE_DOWNWARD}) {
+        std::fesetround(mode);
+        std::feclearexcept(FE_ALL_EXCEPT);
+        const double value = result.get();
+        const int raised = std::fetestexcept(FE_ALL_EXCEPT), mode_after = std::fegetround();
+        std::fesetround(FE_TONEAREST);
+        CHECK(value == nearest);
+        CHECK(raised == 0);
+        CHECK(mode_after == mode);
+    }
 }
 
 TEST_CASE("a framework that averages gets gradients scaled by its number of ranks") {

@@ -74,11 +74,12 @@ TEMPLATE_TEST_CASE("a result is the host's, and has the same bits wherever the a
             aligned.call(weighted_mean, on = queue, scale, grad(logits) = *aligned.slopes).get();
         const std::vector<T> slopes = aligned.slopes.read();
 
-        const std::vector<double> exact(b.scores.begin(), b.scores.end());
-        std::vector<double> expected(exact.size());
+        const std::vector<double> scores(b.scores.begin(), b.scores.end()),
+            targets(b.targets.begin(), b.targets.end());
+        std::vector<double> expected(scores.size());
         const double on_host =
-            weighted_mean(label = b.classes, logits = xl::view{exact.data(), b.shape},
-                          truth = xl::view{b.targets.data(), b.shape}, xl::weight = b.factors, scale,
+            weighted_mean(label = b.classes, logits = xl::view{scores.data(), b.shape},
+                          truth = xl::view{targets.data(), b.shape}, xl::weight = b.factors, scale,
                           grad(logits) = xl::view{expected.data(), b.shape});
         CHECK(value == Approx(on_host).epsilon(1e-6));
         CHECK(error_of(slopes, expected) <= (sizeof(T) == 4                   ? 1e-6

@@ -87,6 +87,14 @@ using elements_of = mp::mp_transform<key_and_element, mp::mp_copy_if<mp::mp_list
 template <class Elements, class Key>
 using element_at = mp::mp_eval_or<void, mp::mp_second, mp::mp_map_find<Elements, Key>>;
 
+template <class Elements, class Input>
+inline constexpr bool adds_gradient = mp::mp_map_contains<Elements, key::add_grad<Input>>::value;
+
+/// The element type of an input's `grad` or `add_grad`; `void` if it has neither.
+template <class Elements, class Input>
+using gradient_element =
+    element_at<Elements, mp::mp_if_c<adds_gradient<Elements, Input>, key::add_grad<Input>, key::grad<Input>>>;
+
 /// The type in which a call on the host computes.
 template <class... Args>
 using real_for = std::conditional_t<precision_of(typed_names_of<Args...>) == dtype::f32, float, double>;

@@ -46,12 +46,9 @@ using port_for = mp::mp_if_c<Input::per_element, port<Element, Gradient, Adds>,
 /// The ports that take the per-element arrays of a call in place.
 template <class T, class Elements>
 struct ports_in_place {
-    template <class Input, bool Adds = mp::mp_map_contains<Elements, key::add_grad<Input>>::value>
-    using gradient_port =
-        port_for<Input, T, element_at<Elements, Input>,
-                 element_at<Elements, mp::mp_if_c<Adds, key::add_grad<Input>, key::grad<Input>>>, Adds>;
     template <class Input>
-    using fn = gradient_port<Input>;
+    using fn = port_for<Input, T, element_at<Elements, Input>, gradient_element<Elements, Input>,
+                        adds_gradient<Elements, Input>>;
 };
 
 template <class KeyAndElement>

@@ -1,97 +1,110 @@
 #pragma once
 
-#include <cstddef>
+#include <concepts>
 #include <span>
 #include <type_traits>
 
-#include <xloss/cuda/bind.hpp>
-#include <xloss/cuda/future.hpp>
-#include <xloss/cuda/launch.hpp>
-#include <xloss/cuda/replicas.hpp>
-#include <xloss/cuda/signature.hpp>
+#include <xloss/cuda/back_end.hpp>
+#include <xloss/cuda/view.hpp>
 #include <xloss/loss/loss.hpp>
+#include <xloss/strategy/mirrored.hpp>
 
-// A call on arrays in a GPU's memory: from arguments to kernels on a stream, and a future of their result.
+// The front end of a call on a GPU: the compile-time checks that it has beside those of any call, and the
+// choice of its kernels. A wrong call gets one message.
 
 namespace xloss::detail {
+
+template <class Key, class Value>
+inline constexpr bool on_device<argument<Key, Value>> =
+    one_of<Key, key::on> || on_device<std::remove_cvref_t<Value>>;
+
 namespace gpu {
 
-/// What the host can know of a call's divisor. Where the device finds it, that is only which count it is
-/// from.
-template <class Needs, class Ground>
-normaliser normaliser_for(const accounting& terms, const geometry& batch, const Ground& base) {
-    if (terms.known) return *terms.known;
-    if constexpr (Needs::device_divides) return {.count = normaliser::of({}).count};
-    row_count local{batch.leading[0], batch.rows, {}};
-    local.counted.add(static_cast<double>(batch.rows));
-    if constexpr (replica_of_any<Ground>) local = base.sum(local);
-    return terms.counted(local);
-}
-
-/// Enqueues what a replica's rows need before their loss, and tells the loss's kernel where its divisor is.
-template <class Needs, class Operands, class Replica>
-divisor_source divide(const Operands& call, const accounting& terms, const normaliser& step,
-                      const Replica& replica, const queue_state& on) {
-    const double factor = terms.grad_scale * replica.gradient_factor();
-    if constexpr (Needs::device_counts) launch_count(call, terms.by == divisor::weight, on);
-    if constexpr (!Needs::device_divides) {
-        return {.known = step.divisor, .known_scale = gradient_multiplier<float>(factor, step.divisor)};
-    } else if constexpr (one_of<Replica, alone>) {
-        return {.grad_scale = factor, .counts = &on.memory->own.count, .replicas = 1};
-    } else {
-        exchange_counts(replica, on);
-        return {.grad_scale = factor,
-                .counts = on.memory->counts,
-                .replicas = static_cast<unsigned>(replica.count())};
-    }
-}
-
-template <class Reduction, class F, class Place, class... Staged>
-auto call_staged(const F& row_loss, Place& where, std::span<cuda::queue> queues, Staged... args) {
-    using types = device_types<F, Staged...>;
-    using lines = serialised<typename types::program>;
-    using needs = counting<Reduction, std::remove_const_t<Place>, Staged...>;
-    using result =
-        std::conditional_t<one_of<Reduction, reduction::NONE>, void,
-                           std::conditional_t<gives_share<std::remove_const_t<Place>>, share, double>>;
-    if constexpr (lines::order.calls_host) {
-        static_assert(
-            never<F>,
-            "this formula has a primitive written on double, which is a function of the host. Write its "
-            "value and derivative on auto, as formulas, and it runs on a GPU too");
-        return refused_future{};
-    } else {
-        auto& base = ground(where);
-        geometry batch = check_arguments<types>(args...);
-        if constexpr (replica_of_any<ground_of<Place>>) batch.replica = base.index();
-        const auto whole = make_job<types>(batch, inputs_of<F>{}, args...);
-        const accounting terms = account<Reduction>(where, needs{batch}, args...);
-        const normaliser step = normaliser_for<needs>(terms, batch, base);
-
-        const auto enqueue = [&](const auto& replica, const split& mine, cuda::queue& q) {
-            const device_scope here(q.device());
-            auto call = whole;
-            call.begin = static_cast<unsigned>(mine.begin() * batch.rows_per_entry());
-            call.end = static_cast<unsigned>(mine.end() * batch.rows_per_entry());
-            const divisor_source by = divide<needs>(call, terms, step, replica, state_of(q));
-            launch_loss(typename lines::type{}, call, row_loss.numbers, by, state_of(q));
-        };
-        if constexpr (shards<Place>) {
-            run_joined(base, queues, [&](auto& replica, cuda::queue& q) {
-                enqueue(replica, replica.shard(batch.leading[0]), q);
-            });
-        } else {
-            enqueue(base, split(batch.leading[0], 0, 1), queues.front());
-        }
-        return cuda::future<result>(
-            receipt(queues, {batch, types::program::inputs, step, terms.by, needs::device_counts}));
-    }
-}
-
-/// An argument as the checks of any call know it: a device's view as its addresses.
 template <class Arg>
-decltype(auto) plain(const Arg& arg) {
-    if constexpr (on_device<Arg> && !given<unnamed, Arg>) {
+concept binds_host_array = array<typename Arg::value_type>;
+
+template <class Arg>
+concept binds_doubles = device_view<std::remove_cvref_t<typename Arg::value_type>> && requires(Arg arg) {
+    { arg.value.data() } -> std::convertible_to<const double*>;
+};
+
+template <class Arg, class Queues>
+concept binds_queues = one_of<key_of<Arg>, key::on> && std::is_lvalue_reference_v<typename Arg::value_type> &&
+    std::convertible_to<typename Arg::value_type, Queues>;
+
+/// Whether what the arrays hold may bear on how much their rows count.
+template <class Reduction, class... Args>
+inline constexpr bool counts_by_contents = given<key::mask, Args...> || given<key::ignore_label, Args...> ||
+                                           (Reduction::divides_by == divisor::weight &&
+                                            (given<key::weight, Args...> ||
+                                             given<key::class_weight, Args...>));
+
+/// Whether `Args` are right for a call on a GPU. If not, it fires one error.
+template <class Reduction, class FrontEnd, class Context, class... Args>
+constexpr bool suits_device() {
+    using Executor = executor_t<Context>;
+    constexpr bool shards = strategy_policy<Executor> && !replica_of_any<Executor>;
+    constexpr bool in_one_process =
+        one_of<Executor, no_replica, strategy::mirrored, strategy::mirrored::replica>;
+    constexpr bool device_divides = counts_by_contents<Reduction, Args...> &&
+                                    Reduction::divides_by != divisor::one && !is_step<Context> &&
+                                    !given<key::global_batch, Args...>;
+    if constexpr (!requires(FrontEnd front_end) { front_end.kernels.row_formula; }) {
+        static_assert(
+            never<Context>,
+            "this loss has kernels for the host alone. On a GPU, call the loss that make_loss returns");
+    } else if constexpr ((binds_host_array<Args> || ...)) {
+        static_assert(
+            never<Context>,
+            "host and device arrays are mixed. In a call on a GPU every array is an xl::cuda::view, the "
+            "labels, weights and masks too: copy the others to the device");
+    } else if constexpr (is_once<Context> || given<key::running, Args...> || (shards && !in_one_process)) {
+        static_assert(
+            never<Context>,
+            "on a GPU there is no once, no running, and only strategy::mirrored shards for you. Call the "
+            "loss "
+            "on each replica's own rows, and write replica.reduce(result.get(), mean) for a running mean");
+    } else if constexpr (device_divides && (!in_one_process || given<key::planned, Args...>)) {
+        static_assert(
+            never<Context>,
+            "this divisor depends on a mask, labels or weights on the device, and neither planned nor "
+            "another process can learn it without waiting. Count the step from host arrays, with "
+            "loss.count, or give global_batch");
+    } else if constexpr ((0 + ... + one_of<key_of<Args>, key::on>) != 1) {
+        static_assert(never<Context>,
+                      "a call on device arrays names its stream, once: add xl::cuda::on = queue, with an "
+                      "xl::cuda::queue");
+    } else if constexpr (!shards && !(binds_queues<Args, cuda::queue&> || ...)) {
+        static_assert(never<Context>,
+                      "on takes an xl::cuda::queue that outlives the call. Make one from your stream, "
+                      "once: xl::cuda::queue queue{stream}");
+    } else if constexpr (shards && !(binds_queues<Args, std::span<cuda::queue>> || ...)) {
+        static_assert(never<Context>,
+                      "a call that shards the batch needs a queue for each replica: pass on = queues, "
+                      "with a std::vector<xl::cuda::queue>");
+    } else if constexpr ((binds_doubles<Args> || ...)) {
+        static_assert(never<Context>,
+                      "a GPU computes in float, and takes no doubles: bind float, float16 or bfloat16");
+    } else if constexpr (one_of<Reduction, reduction::NONE> && !given<key::out, Args...>) {
+        static_assert(never<Context>,
+                      "a call on a GPU allocates nothing, so NONE needs a buffer for the rows' values: add "
+                      "xl::out = view");
+    } else {
+        return true;
+    }
+    return false;
+}
+
+/// What a call on a GPU returns after its compile error.
+struct refused_future {
+    refused_share<share> get() const { return {}; }
+    operator double() const { return 0; }
+};
+
+/// An argument as the checks and the description of any call take it: a device's view as its addresses.
+template <class Arg>
+decltype(auto) as_addresses(const Arg& arg) {
+    if constexpr (on_device<Arg> && !given<unnamed, Arg> && !given<key::on, Arg>) {
         using addresses = std::remove_cvref_t<decltype(arg.value.addresses())>;
         return argument<key_of<Arg>, addresses>{arg.value.addresses()};
     } else {
@@ -102,22 +115,55 @@ decltype(auto) plain(const Arg& arg) {
 inline std::span<cuda::queue> as_span(cuda::queue& one) { return {&one, 1}; }
 inline std::span<cuda::queue> as_span(std::span<cuda::queue> several) { return several; }
 
-template <class Reduction, class F, class Place, class... Args>
-auto call_plain(const F& row_loss, Place& where, std::span<cuda::queue> queues, const Args&... args) {
-    if constexpr (arguments_are_right<Reduction, inputs_of<F>, Args...>()) {
-        return call_staged<Reduction>(row_loss, where, queues, stage(args)...);
+/// The kernels of `F` for arrays of these `Elements`.
+template <class F, class Elements, class Inputs = inputs_of<F>>
+struct kernels_of;
+
+template <class F, class Elements, class... Inputs>
+struct kernels_of<F, Elements, mp::mp_list<Inputs...>> {
+    template <class Input>
+    using is_wanted = mp::mp_not<std::is_void<gradient_element<Elements, Input>>>;
+    using program = compiled<F, mp::mp_copy_if<inputs_of<F>, is_wanted>>;
+
+    using arrays =
+        operands<element_at<Elements, key::weight>, element_at<Elements, key::mask>,
+                 element_at<Elements, key::class_weight>, element_at<Elements, key::out>,
+                 bound_port<Inputs::holds, element_at<Elements, Inputs>, gradient_element<Elements, Inputs>,
+                            adds_gradient<Elements, Inputs>>...>;
+
+    static constexpr typed_name inputs[] = {{key_name<Inputs>, dtype_of<element_at<Elements, Inputs>>}...};
+
+    template <bool MayCount>
+    static device_kernels of(const F& row_formula) {
+        device_kernels kernels{signature_of<program, inputs_of<F>>, inputs, row_formula.numbers.data(),
+                               program_kernels<typename serialised<program>::type, arrays, F::count>::launch,
+                               nullptr};
+        if constexpr (MayCount) kernels.launch_count = launch_count<arrays>;
+        return kernels;
+    }
+};
+
+template <class Reduction, class F, class Context, class... Args>
+auto call_on_device(const F& row_formula, Context& where, const Args&... args) {
+    if constexpr (arguments_are_right<Reduction, inputs_of<F>, inputs_of<F>, Args...>()) {
+        using chosen = kernels_of<F, elements_of<Args...>>;
+        if constexpr (serialised<typename chosen::program>::order.calls_host) {
+            static_assert(
+                never<F>,
+                "this formula has a primitive written on double, which is a function of the host. Write its "
+                "value and derivative on auto, as formulas, and it runs on a GPU too");
+            return refused_future{};
+        } else {
+            using result = mp::mp_if_c<one_of<Reduction, reduction::NONE>, void,
+                                       mp::mp_if_c<gives_share<std::remove_const_t<Context>>, share, double>>;
+            constexpr bool may_count = counts_by_contents<Reduction, Args...> && !std::is_void_v<result>;
+            const device_kernels kernels = chosen::template of<may_count>(row_formula);
+            described_call<array_keys<Args...>> c(Reduction::divides_by, describe_context(where), args...);
+            return cuda::future<result>(
+                device_back_end(kernels, as_span(value_of<key::on>(args...))).enqueue(c));
+        }
     } else {
         return refused_future{};
-    }
-}
-
-/// Rotates the arguments until `on` is the first, and calls with the rest. Tuples would compile more slowly.
-template <class Reduction, class F, class Place, class First, class... Rest>
-auto call_on_queues(const F& row_loss, Place& where, First& first, Rest&... rest) {
-    if constexpr (given<key::on, First>) {
-        return call_plain<Reduction>(row_loss, where, as_span(first.value), plain(rest)...);
-    } else {
-        return call_on_queues<Reduction>(row_loss, where, rest..., first);
     }
 }
 
@@ -125,11 +171,11 @@ auto call_on_queues(const F& row_loss, Place& where, First& first, Rest&... rest
 
 template <class Reduction>
 struct device_call {
-    template <class F, class Place, class... Args>
-    static auto enqueue(const F& row_loss, Place& where, Args&... args) {
-        if constexpr (gpu::suits_device<Reduction, std::remove_const_t<Place>,
-                                        std::remove_const_t<Args>...>()) {
-            return gpu::call_on_queues<Reduction>(row_loss, where, args...);
+    template <class FrontEnd, class Context, class... Args>
+    static auto enqueue(const FrontEnd& front_end, Context& where, const Args&... args) {
+        if constexpr (gpu::suits_device<Reduction, FrontEnd, std::remove_const_t<Context>, Args...>()) {
+            return gpu::call_on_device<Reduction>(front_end.kernels.row_formula, where,
+                                                  gpu::as_addresses(args)...);
         } else {
             return gpu::refused_future{};
         }

@@ -4,68 +4,63 @@
 #include <cstdint>
 #include <span>
 #include <stdexcept>
-#include <string>
 #include <type_traits>
 
+#include <xloss/call/errors.hpp>
 #include <xloss/cuda/queue.hpp>
-#include <xloss/loss/faults.hpp>
-#include <xloss/loss/geometry.hpp>
-#include <xloss/reduction/policies.hpp>
-#include <xloss/reduction/share.hpp>
+#include <xloss/support/float_environment.hpp>
 
 namespace xloss {
 
 namespace detail::gpu {
 
-/// What the host knows of a call.
-struct call_record {
+inline std::uint64_t calls_on(std::span<cuda::queue> queues) {
+    std::uint64_t total = 0;
+    for (cuda::queue& q : queues) total += state_of(q).calls;
+    return total;
+}
+
+/// What the host knows of a call that it has enqueued.
+struct pending_result {
+    std::span<cuda::queue> queues;
+    std::uint64_t calls;  ///< how many had run on them, this one included
     geometry batch;
-    const input_role* inputs;
-    normaliser step;  ///< but for its divisor
+    std::span<const typed_name> inputs;
+    share known;        ///< lacks the sum, and whatever the device counts
+    double multiplier;  ///< of the gradients, before the divisor
     divisor by;
     bool counted_on_device;
-};
 
-/// The way to a call's result.
-class receipt {
-public:
-    receipt(std::span<cuda::queue> queues, const call_record& call)
-        : queues_(queues), call_(call), calls_(calls()) {}
-
+    /// Waits for the kernels, and makes the checks that needed their results.
     share read() const {
-        if (calls() != calls_) {
+        if (calls_on(queues) != calls) {
             fail<std::logic_error>(
                 "this result is gone, because a later call ran on its queue. Read it before that "
                 "call, or give each call a queue of its own: queues may share a stream");
         }
-        partial_loss part;
+        share whole = known;
+        partial_loss& part = whole.part();
         exact_accumulator counted;
-        normaliser step = call_.step;
-        for (cuda::queue& q : queues_) {
+        for (cuda::queue& q : queues) {
             const call_results found = download(state_of(q));
-            if (const auto bad = found.result.latest().first_error()) raise(*bad);
-            found.result.latest().add_to(part.sum);
+            const binned_accumulator& result = found.result.latest();
+            if (const auto error = result.first_error()) raise(*error);
+            result.add_to(part.sum);
             found.count.latest().add_to(counted);
-            step.divisor = std::bit_cast<double>(found.result.latest().maxima[binned_accumulator::divisor]);
+            part.least_divisor = part.most_divisor =
+                std::bit_cast<double>(result.maxima[binned_accumulator::divisor]);
         }
-        part.counted = call_.counted_on_device ? counted.value() : static_cast<double>(call_.batch.rows);
-        part.rows = call_.batch.rows;
-        if (call_.by == divisor::weight) part.slack = 1e-6;  // the device multiplies weights in float
-        check_divisor<float>(step.divisor);
-        return {part, step};
+        if (counted_on_device) part.counted = counted.value();
+        if (by == divisor::weight) part.slack = 1e-6;  // the device multiplies weights in float
+        gradient_multiplier(multiplier, part.most_divisor, real_range(dtype::f32));  // for its checks
+        return whole;
     }
 
 private:
-    std::uint64_t calls() const {
-        std::uint64_t total = 0;
-        for (cuda::queue& q : queues_) total += state_of(q).calls;
-        return total;
-    }
-
-    /// Through the first queue's stream, which the others have joined.
+    /// Copies on the first queue's stream, which the others have joined.
     call_results download(const queue_state& source) const {
-        const queue_state& first = state_of(queues_.front());
-        const device_scope here(first.device);
+        const queue_state& first = state_of(queues.front());
+        const device_scope current(first.device);
         call_results copy;
         check(cudaMemcpyAsync(&copy, &source.memory->own, sizeof copy, cudaMemcpyDefault, first.stream),
               "reading a result");
@@ -73,23 +68,17 @@ private:
         return copy;
     }
 
-    [[noreturn]] void raise(const input_error& bad) const {
-        const row_of row{call_.batch, bad.row};
-        const char* const input = call_.inputs[bad.input].name;
-        const float number = std::bit_cast<float>(static_cast<std::uint32_t>(bad.bits));
-        switch (bad.what) {
-            case input_error::cause::class_weight: fail_class_weight(number, bad.row);
+    [[noreturn]] void raise(const input_error& error) const {
+        const row_of row{batch, error.row};
+        const float number = std::bit_cast<float>(static_cast<std::uint32_t>(error.bits));
+        switch (error.what) {
+            case input_error::cause::class_weight: fail_class_weight(number, error.row);
             case input_error::cause::weight: fail_weight("weight", number, row);
             case input_error::cause::product: fail_weight("weight times class_weight", number, row);
-            case input_error::cause::label:
-                fail_label(input, std::to_string(static_cast<std::int64_t>(bad.bits)), row);
-            default: fail_probability(input, number, row);
+            case input_error::cause::label: fail_label(inputs[error.input], error.bits, row);
+            default: fail_probability(inputs[error.input].name, number, row);
         }
     }
-
-    std::span<cuda::queue> queues_;
-    call_record call_;
-    std::uint64_t calls_;
 };
 
 }  // namespace detail::gpu
@@ -101,18 +90,19 @@ namespace cuda {
 template <class T>
 class future {
 public:
-    explicit future(const detail::gpu::receipt& from) : from_(from) {}
+    explicit future(const detail::gpu::pending_result& pending) : pending_(pending) {}
 
-    /// Waits for the stream, and throws if the call met a bad label, weight or element. For a call that was
-    /// captured, it gives the result of the graph's latest launch on that stream.
-    T get() const {
-        [[maybe_unused]] const share whole = from_.read();
+    /// Waits for the stream, and throws if the call met a bad label, weight, element or divisor. For a call
+    /// that was captured, it gives the result of the graph's latest launch on that stream.
+    [[gnu::noinline]] T get() const {
+        const detail::default_environment environment;
+        [[maybe_unused]] const share whole = pending_.read();
         if constexpr (std::is_same_v<T, share>) return whole;
         if constexpr (std::is_same_v<T, double>) return whole.part().value();
     }
 
 private:
-    detail::gpu::receipt from_;
+    detail::gpu::pending_result pending_;
 };
 
 }  // namespace cuda

@@ -1,25 +1,72 @@
 #pragma once
 
 #include <algorithm>
-#include <array>
 #include <cstddef>
-#include <type_traits>
+#include <span>
 
+#include <xloss/call/driver.hpp>
 #include <xloss/cuda/device/kernel.hpp>
 #include <xloss/cuda/program.hpp>
 #include <xloss/cuda/queue.hpp>
 
-// Enqueues kernels on a stream. The queue's device must be current.
+// From a checked call to kernels on a stream. The host uses the arrays' addresses, and reads no element.
 
 namespace xloss::detail::gpu {
 
-/// Shared memory that is left for a kernel's own variables and for the padding of its tiles.
-inline constexpr unsigned shared_reserve = 16 * 1024;
+/// One replica's rows of a call. Its queue's device must be current.
+struct replica_work {
+    const checked_call& batch;
+    std::span<const typed_name> inputs;
+    const double* numbers;  ///< those written in the formula
+    row_range rows;
+    const queue_state& on;
 
-/// Shared memory that any kernel gets without asking.
-inline constexpr unsigned shared_default = 48 * 1024;
+    /// The array of an input or of its gradient, if the call has it.
+    const array_argument* array_of(std::size_t input, bool gradient) const {
+        for (const array_argument& a : batch.described.arrays) {
+            if (a.belongs_to(inputs[input]) && a.is_gradient() == gradient) return &a;
+        }
+        return nullptr;
+    }
+};
 
-/// Asks what a kernel can do on a device, and lets it use all the shared memory there is.
+template <class Rows>
+void point_at([[maybe_unused]] const array_argument* array, [[maybe_unused]] Rows& rows) {
+    if constexpr (Rows::given) {
+        rows.data = static_cast<decltype(rows.data)>(array->rows.data);
+        rows.stride = array->rows.stride;
+        if constexpr (requires { rows.repeat; }) rows.repeat = static_cast<unsigned>(array->repeat);
+    }
+}
+
+template <class Operands, int... Input>
+Operands operands_of(const replica_work& work, indices<Input...> /*all*/) {
+    const checked_call& batch = work.batch;
+    Operands call{};
+    (point_at(work.array_of(Input, false), get<Input>(call.ports).values), ...);
+    (point_at(work.array_of(Input, true), get<Input>(call.ports).gradients), ...);
+    point_at(batch.weight, call.weights);
+    point_at(batch.mask, call.mask);
+    point_at(batch.class_weight, call.class_weights);
+    point_at(batch.out, call.losses);
+    call.ignored_label = batch.described.ignore_label.value_or(0);
+    call.ignores = batch.described.ignore_label.has_value();
+    for (std::size_t i = 0; i < work.inputs.size(); ++i) {
+        const array_argument* const gradient = work.array_of(i, true);
+        call.in_place |= gradient != nullptr && gradient->rows.data == work.array_of(i, false)->rows.data;
+    }
+    call.classes = batch.classes;
+    call.width = static_cast<unsigned>(batch.width);
+    call.begin = static_cast<unsigned>(work.rows.begin);
+    call.end = static_cast<unsigned>(work.rows.end);
+    return call;
+}
+
+/// The shared memory that is left for a kernel's own variables and for the padding of its tiles, and what
+/// its tiles may take of the 48 KiB that any kernel gets without opting in.
+inline constexpr unsigned shared_reserve = 16 * 1024, shared_default = 48 * 1024 - shared_reserve;
+
+/// Lets a kernel use all the shared memory of a device, and returns what it can do there.
 template <class Parameters>
 device_limits raise_shared_limit(void (*kernel)(Parameters), int device) {
     cudaFuncAttributes compiled_for;
@@ -36,66 +83,67 @@ device_limits raise_shared_limit(void (*kernel)(Parameters), int device) {
             static_cast<std::size_t>(most) - shared_reserve};
 }
 
-/// Launches a loss's kernel. With no rows it still runs, to leave an empty result.
-template <class Parameters>
-void launch_rows(void (*kernel)(Parameters), const Parameters& given, const queue_state& on) {
-    const launch_config& config = given.config;
-    const unsigned tile_bytes = given.layout.bytes, rows = given.call.end - given.call.begin;
-    const bool shared_row = config.warps > 1;
-    constexpr unsigned modest = shared_default - shared_reserve;
-    const unsigned warps =
-        shared_row ? config.warps : std::clamp(2 * modest / std::max(tile_bytes, 1U), 1U, block_warps);
-    const unsigned groups = std::max(ceil_div(rows, shared_row ? 1 : warps * config.rows_per_warp()), 1U);
-    const unsigned turns = ceil_div(groups, max_grid_height);
+/// Enqueues one of a program's kernels, for one thread a row, a subwarp, or whole warps. With no rows it
+/// still runs, to leave an empty result in the queue.
+template <class Operands, std::size_t Numbers, class Kernel = void (*)(kernel_parameters<Operands, Numbers>)>
+void launch_loss(Kernel by_thread, Kernel by_subwarp, Kernel by_warps, const replica_work& work,
+                 const divisor_source& by) {
+    const auto call = operands_of<Operands>(work, typename Operands::all_inputs{});
+    const launch_config config(call.width, Operands::column_bytes,
+                               [&] { return raise_shared_limit(by_warps, work.on.device); });
+    const Kernel kernel = config.lanes == warp_size ? by_warps : config.lanes > 1 ? by_subwarp : by_thread;
+    kernel_parameters<Operands, Numbers> given{
+        call, config, {config, Operands::tile_sizes}, {}, &work.on.memory->own.result, by};
+    for (std::size_t i = 0; i != Numbers; ++i) given.numbers[i] = static_cast<float>(work.numbers[i]);
+
+    // A block is one row's warps, or as many independent warps as have room for their tiles.
+    const unsigned tile_bytes = given.layout.bytes;
+    const unsigned fitting = std::clamp(2 * shared_default / std::max(tile_bytes, 1U), 1U, block_warps);
+    const unsigned warps = config.warps > 1 ? config.warps : fitting;
+    const unsigned block_rows = config.warps > 1 ? 1 : warps * config.rows_per_warp();
+    const unsigned blocks = std::max(ceil_div(call.end - call.begin, block_rows), 1U);
+    const unsigned turns = ceil_div(blocks, max_grid_height);
 
     cudaLaunchAttribute cluster{};
     cluster.id = cudaLaunchAttributeClusterDimension;
     cluster.val.clusterDim = {config.blocks, 1, 1};
-    const cudaLaunchConfig_t launch{.gridDim = {config.blocks, ceil_div(groups, turns)},
+    const cudaLaunchConfig_t launch{.gridDim = {config.blocks, ceil_div(blocks, turns)},
                                     .blockDim = {warps * warp_size},
                                     .dynamicSmemBytes = warps * tile_bytes,
-                                    .stream = on.stream,
+                                    .stream = work.on.stream,
                                     .attrs = &cluster,
                                     .numAttrs = config.blocks > 1 ? 1U : 0U};
-    if (launch.dynamicSmemBytes > modest) raise_shared_limit(kernel, on.device);
+    if (launch.dynamicSmemBytes > shared_default) raise_shared_limit(kernel, work.on.device);
     check(cudaLaunchKernelEx(&launch, kernel, given), "launching a loss");
 }
 
-/// Enqueues a program's kernel, whose result goes to the queue's buffer.
-template <class Outputs, class Literals, encoded... Code, class Operands, std::size_t Numbers>
-void launch_loss(device_program<Outputs, Literals, Code...> /*program*/, const Operands& call,
-                 const std::array<double, Numbers>& parameters, const divisor_source& by, queue_state& on) {
-    // The program's type is spelt afresh, or nvcc would name the kernel after the alias that it came by,
-    // formula and all.
-    const auto kernel_for = []<class Threads>(std::type_identity<Threads> /*threads*/) {
-        return &run_rows<device_program<Outputs, Literals, Code...>, Threads, Operands, Numbers>;
-    };
-    const auto wide = kernel_for(std::type_identity<multiwarp>{});
-    const launch_config config(call.width, Operands::column_bytes,
-                               [&] { return raise_shared_limit(wide, on.device); });
-
-    kernel_parameters<Operands, Numbers> given{
-        call, config, {config, Operands::tile_sizes}, {}, &on.memory->own.result, by};
-    std::transform(parameters.begin(), parameters.end(), given.numbers,
-                   [](double x) { return static_cast<float>(x); });
-    const auto kernel = config.lanes == warp_size ? wide
-                        : config.lanes > 1        ? kernel_for(std::type_identity<subwarp<false>>{})
-                                                  : kernel_for(std::type_identity<subwarp<true>>{});
-    ++on.calls;
-    launch_rows(kernel, given, on);
-}
-
-/// Enqueues the count of a call's rows or weights, into the queue's `count`.
+/// Enqueues the count of the rows or their weights, into the queue's `count`.
 template <class Operands>
-void launch_count(const Operands& call, bool by_weight, const queue_state& on) {
+void launch_count(const replica_work& work) {
     constexpr unsigned threads = 256;
-    const unsigned blocks = std::clamp(ceil_div(call.end - call.begin, threads), 1U, 512U);
+    const auto call = operands_of<Operands>(work, typename Operands::all_inputs{});
     cudaLaunchConfig_t launch{};
-    launch.gridDim = blocks;
+    launch.gridDim = std::clamp(ceil_div(call.end - call.begin, threads), 1U, 512U);
     launch.blockDim = threads;
-    launch.stream = on.stream;
-    check(cudaLaunchKernelEx(&launch, count_rows<Operands>, call, by_weight, &on.memory->own.count),
+    launch.stream = work.on.stream;
+    const bool by_weight = work.batch.described.by == divisor::weight;
+    check(cudaLaunchKernelEx(&launch, count_rows<Operands>, call, by_weight, &work.on.memory->own.count),
           "launching a count");
 }
+
+/// The kernels of a `device_program`. Its type is taken apart and spelt afresh, or nvcc would name them after
+/// the alias that it came by, formula and all.
+template <class Program, class Operands, std::size_t Numbers>
+struct program_kernels;
+
+template <class Outputs, class Literals, encoded... Code, class Operands, std::size_t Numbers>
+struct program_kernels<device_program<Outputs, Literals, Code...>, Operands, Numbers> {
+    static void launch(const replica_work& work, const divisor_source& by) {
+        using P = device_program<Outputs, Literals, Code...>;
+        launch_loss<Operands, Numbers>(&run_rows<P, subwarp<true>, Operands, Numbers>,
+                                       &run_rows<P, subwarp<false>, Operands, Numbers>,
+                                       &run_rows<P, multiwarp, Operands, Numbers>, work, by);
+    }
+};
 
 }  // namespace xloss::detail::gpu

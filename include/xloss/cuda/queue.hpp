@@ -9,8 +9,8 @@
 
 #include <cuda_runtime.h>
 
+#include <xloss/call/keywords.hpp>
 #include <xloss/cuda/device/result.hpp>
-#include <xloss/formula/argument.hpp>
 #include <xloss/support/fail.hpp>
 
 namespace xloss {
@@ -73,13 +73,13 @@ struct queue_state {
 
     /// Records the event after all the work that the stream has so far.
     void record() const {
-        const device_scope here(device);
+        const device_scope current(device);
         check(cudaEventRecord(event.get(), stream), "recording an event");
     }
 
     /// Makes the stream, and not the host, wait for the event that `other` last recorded.
     void await(const queue_state& other) const {
-        const device_scope here(device);
+        const device_scope current(device);
         check(cudaStreamWaitEvent(stream, other.event.get()), "waiting for another replica's stream");
     }
 };
@@ -113,7 +113,7 @@ private:
         using namespace detail::gpu;
         state_->stream = chosen;
         check(cudaStreamGetDevice(chosen, &state_->device), "asking for a stream's device");
-        const device_scope here(state_->device);
+        const device_scope current(state_->device);
         cudaEvent_t event = nullptr;
         check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "creating an event");
         state_->event.reset(event);
@@ -130,7 +130,7 @@ private:
 }  // namespace cuda
 
 namespace detail::key {
-struct on {};
+struct on : spelled<"on"> {};
 }  // namespace detail::key
 
 namespace cuda {

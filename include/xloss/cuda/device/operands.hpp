@@ -6,6 +6,7 @@
 #include <utility>
 
 #include <xloss/cuda/device/scalar.hpp>
+#include <xloss/kernel/frame.hpp>
 
 // A call's arrays, as a kernel sees them. Nothing here depends on the formula.
 
@@ -49,13 +50,10 @@ struct repeated : strided<S> {
 
 /// An input of the formula, and its gradient.
 template <kind Holds, class Element, class Gradient, bool Adds>
-struct port {
-    using element = Element;
-    using gradient = Gradient;
+struct bound_port : port<Element, Gradient, Adds> {
     static constexpr bool is_label = Holds == kind::label;
     static constexpr bool per_element = !is_label && Holds != kind::row;
     static constexpr bool wanted = !std::is_void_v<Gradient>;
-    static constexpr bool adds = Adds;
     static constexpr unsigned tile_size = per_element ? sizeof(Element) : 0;
 
     strided<const Element> values;
