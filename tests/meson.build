@@ -24,7 +24,6 @@ units = {
   # The thread sanitizer runs this one alone.
   'threads': [
     'batch/feed.cpp',
-    'batch/stream.cpp',
     'loss/count.cpp',
     'simd/scratch.cpp',
     'strategy/all_reduce.cpp',

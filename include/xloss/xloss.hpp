@@ -10,7 +10,6 @@
 #include <xloss/formula/formula.hpp>
 
 #include <xloss/batch/plan.hpp>
-#include <xloss/batch/stream.hpp>
 #include <xloss/catalogue/catalogue.hpp>
 #include <xloss/loss/check_gradient.hpp>
 #include <xloss/loss/explain.hpp>

@@ -1,5 +1,6 @@
 #include <xloss/batch/feed.hpp>
 
+#include <algorithm>
 #include <boost/mp11.hpp>
 #include <memory>
 #include <type_traits>
@@ -42,6 +43,21 @@ std::size_t host_size(int global, const topology& where) {
 numbers replica_sizes(int global, const topology& where) {
     return xl::per_replica(global_batch_size{global}, where,
                            [](xl::replica_feed feed) { return feed.batch_size().entries(); });
+}
+
+/// The step sizes that each replica sees, reading up to 4 entries a step from a stream of its own.
+std::vector<numbers> steps_until(numbers left, bool (*stop)(const xl::stream_step&)) {
+    std::vector<numbers> seen(left.size());
+    xl::strategy::mirrored(left.size()).run([&](auto& replica) {
+        for (std::size_t& mine = left[replica.index()];;) {
+            const std::size_t entries = std::min<std::size_t>(mine, 4);
+            mine -= entries;
+            const auto step = xl::poll_stream(replica, entries);
+            if (stop(step)) return;
+            seen[replica.index()].push_back(step.entries);
+        }
+    });
+    return seen;
 }
 
 }  // namespace
@@ -115,4 +131,16 @@ TEST_CASE("impossible sizes and topologies are refused") {
     CHECK_THROWS_WITH(topology::uniform(2, 8, 2), Contains("no host 2 among 2"));
     CHECK_THROWS_WITH(topology::of({2, 0}), Contains("replica count is 0"));
     CHECK_THROWS_WITH(xl::split(9, 2, 1, 4), Contains("no parts from 2 to 1"));
+}
+
+TEST_CASE("replicas agree on the end of a stream") {
+    const auto ended = [](const xl::stream_step& step) { return step.ended(); };
+    CHECK(steps_until({13, 0, 6}, ended) == std::vector(3, numbers{8, 6, 4, 1}));
+    CHECK(steps_until({0, 0}, ended) == std::vector(2, numbers{}));
+    CHECK(steps_until({8}, ended) == std::vector(1, numbers{4, 4}));
+}
+
+TEST_CASE("replicas can stop when the first stream ends") {
+    const auto any_empty = [](const xl::stream_step& step) { return step.empty_replicas > 0; };
+    CHECK(steps_until({13, 9, 6}, any_empty) == std::vector(3, numbers{12, 10}));
 }

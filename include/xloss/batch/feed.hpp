@@ -9,6 +9,8 @@
 #include <xloss/batch/sizes.hpp>
 #include <xloss/batch/topology.hpp>
 
+// How input reaches the replicas: input functions, and streams of unknown length.
+
 namespace xloss {
 
 /// What an input function is told: which host or replica it loads for, and how much.
@@ -100,6 +102,27 @@ auto per_replica(global_batch_size global, const Where& where, Input&& input) {
 /// A replica's own feed, to call an input function on its thread.
 replica_feed feed_for(global_batch_size global, const detail::numbered_replica auto& replica) {
     return {global, topology(replica), replica.index()};
+}
+
+/// What the replicas together have read for one step of a stream.
+struct stream_step {
+    std::size_t entries = 0;
+    std::size_t empty_replicas = 0;
+
+    /// No replica has anything left.
+    constexpr bool ended() const { return entries == 0; }
+
+    constexpr stream_step& operator+=(const stream_step& other) {
+        entries += other.entries;
+        empty_replicas += other.empty_replicas;
+        return *this;
+    }
+};
+
+/// Lets replicas that read streams of unknown length stop at the same step. Each says how many entries it
+/// has for this step, 0 once it has run out, and all get the same answer. It is one collective of 16 bytes.
+stream_step poll_stream(const detail::numbered_replica auto& replica, std::size_t entries) {
+    return replica.sum(stream_step{entries, entries == 0 ? 1U : 0U});
 }
 
 }  // namespace xloss

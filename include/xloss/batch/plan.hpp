@@ -22,47 +22,37 @@
 namespace xloss {
 namespace detail {
 
-/// An iterator over `source[0]`, `source[1]` and so on, which are made on demand.
+/// The range from `source[first]` to `source[past - 1]`, whose elements are made on demand. Like
+/// `std::filesystem::directory_iterator` it is its own iterator. It copies the source, which may therefore be
+/// a temporary.
 template <class Source>
-class index_iterator {
+class generated {
 public:
     using iterator_category = std::input_iterator_tag;
     using value_type = decltype(std::declval<const Source&>()[0]);
     using reference = value_type;
     using difference_type = std::ptrdiff_t;
 
-    constexpr index_iterator() = default;
-    constexpr index_iterator(const Source& source, std::size_t index) : source_(&source), index_(index) {}
+    constexpr generated() = default;
+    constexpr generated(const Source& source, std::size_t first, std::size_t past)
+        : source_(source), first_(first), past_(past) {}
 
-    constexpr value_type operator*() const { return (*source_)[index_]; }
-    constexpr index_iterator operator++(int) { return {*source_, index_++}; }
-    constexpr index_iterator& operator++() {
-        ++index_;
+    constexpr generated begin() const { return *this; }
+    constexpr generated end() const { return {*source_, past_, past_}; }
+    constexpr std::size_t size() const { return past_ - first_; }
+    constexpr bool empty() const { return past_ == first_; }
+
+    constexpr value_type operator*() const { return (*source_)[first_]; }
+    constexpr generated operator++(int) { return {*source_, first_++, past_}; }
+    constexpr generated& operator++() {
+        ++first_;
         return *this;
     }
-    friend constexpr bool operator==(index_iterator, index_iterator) = default;
+    constexpr bool operator==(const generated& other) const { return first_ == other.first_; }
 
 private:
-    const Source* source_ = nullptr;
-    std::size_t index_ = 0;
-};
-
-/// The range from `source[first]` to `source[past - 1]`. It keeps a copy of the source, so it may come from a
-/// temporary.
-template <class Source>
-class generated {
-public:
-    constexpr generated(const Source& source, std::size_t first, std::size_t past)
-        : source_(source), first_(first), end_(past) {}
-
-    constexpr index_iterator<Source> begin() const { return {source_, first_}; }
-    constexpr index_iterator<Source> end() const { return {source_, end_}; }
-    constexpr std::size_t size() const { return end_ - first_; }
-    constexpr bool empty() const { return end_ == first_; }
-
-private:
-    Source source_;
-    std::size_t first_, end_;
+    std::optional<Source> source_;
+    std::size_t first_ = 0, past_ = 0;
 };
 
 }  // namespace detail
@@ -128,6 +118,8 @@ private:
         return part;
     }
 
+    constexpr batch_part piece(std::size_t i, std::size_t count) const { return cut({size(), i, count}, i); }
+
     /// One replica's run of `count` micro-batches.
     constexpr auto micro_batches(std::integral auto count, std::size_t replica, std::size_t replicas) const {
         const split mine(detail::positive_count("the number of micro-batches", count), replica, replicas);
@@ -138,9 +130,7 @@ private:
         struct pieces {
             batch_part whole;
             std::size_t count;
-            constexpr batch_part operator[](std::size_t i) const {
-                return whole.cut({whole.size(), i, count}, i);
-            }
+            constexpr batch_part operator[](std::size_t i) const { return whole.piece(i, count); }
         };
         return detail::generated(pieces{*this, mine.total()}, mine.begin(), mine.end());
     }
@@ -154,7 +144,7 @@ private:
     }
 
     detail::sampler sampler_;
-    std::size_t real_;  ///< the entries that are no padding
+    std::size_t real_;  ///< the entries that are not padding
     std::size_t first_offset_;
     std::size_t last_real_offset_;
     shard cut_;
@@ -164,7 +154,7 @@ private:
 /// One step of a plan. It is a small value, and the same on every replica.
 class batch_step {
 public:
-    /// Counted from 0 through all epochs.
+    /// Its number, counted from 0 through all epochs.
     constexpr std::size_t index() const { return index_; }
 
     /// The epoch of its first entry.
@@ -188,8 +178,7 @@ public:
 
     /// A replica's entries. Their number differs by at most one among the replicas of all hosts.
     constexpr batch_part for_replica(const detail::numbered_replica auto& replica) const {
-        const batch_part all = whole();
-        return all.cut({all.size(), replica.index(), replica.count()}, replica.index());
+        return whole().piece(replica.index(), replica.count());
     }
 
     /// The entries that an input function loads.
@@ -251,7 +240,7 @@ public:
     /// The examples in the data set, however often it repeats.
     constexpr std::size_t examples() const { return sampler_.examples; }
 
-    /// The examples that each epoch leaves out: none but under `remainder::drop`.
+    /// The examples that each epoch leaves out: there are some only under `remainder::drop`.
     constexpr std::size_t dropped() const { return examples() - std::min(examples(), sampler_.period()); }
 
     /// The steps it takes to get through an epoch. Under `remainder::repeat` two epochs may share a step, so
@@ -268,8 +257,8 @@ public:
         return {sampler_, step};
     }
 
-    constexpr auto begin() const { return detail::index_iterator(*this, 0); }
-    constexpr auto end() const { return detail::index_iterator(*this, steps()); }
+    constexpr auto begin() const { return detail::generated(*this, 0, steps()); }
+    constexpr auto end() const { return begin().end(); }
 
     /// The steps that start in one epoch.
     constexpr auto epoch(std::size_t number) const {

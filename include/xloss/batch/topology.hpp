@@ -11,7 +11,7 @@
 namespace xloss {
 namespace detail {
 
-/// A replica, by its number among those of all hosts.
+/// A replica, which knows its number among those of all hosts.
 template <class T>
 concept numbered_replica = requires(const T& replica) {
     { replica.index() } -> std::same_as<std::size_t>;
@@ -19,7 +19,7 @@ concept numbered_replica = requires(const T& replica) {
     replica.local_count();
 };
 
-/// A replica that is not its own strategy too, as an external one is.
+/// A replica that is not also a strategy. An `external` one is both.
 template <class T>
 concept mere_replica = numbered_replica<T> && !requires {
     T::replicated;
@@ -30,8 +30,8 @@ concept unreplicated = !T::replicated;
 
 }  // namespace detail
 
-/// Hosts x replicas, as one host sees them. A host is a process, and its replicas have consecutive numbers.
-/// Every strategy converts to its topology.
+/// How the replicas are spread over hosts, as one host sees it. A host is a process, and its replicas have
+/// consecutive numbers. Every strategy converts to its topology.
 class topology {
 public:
     /// One host with one replica.

@@ -74,9 +74,9 @@ public:
                 static_cast<std::uint8_t>(specials_)};
     }
 
-    /// Writes the digits of a window that covers `digits_in_use()`. They are carried, so those of up to 2^29
-    /// accumulators can be added as plain integers.
-    constexpr void write_digits(window used, std::uint64_t* digits) const {
+    /// Writes the digits of a window that covers `digits_in_use()`, and advances `digits`. They are carried,
+    /// so those of up to 2^29 accumulators can be added as plain integers.
+    constexpr void write_digits(window used, std::uint64_t*& digits) const {
         std::int64_t carry = 0;
         for (unsigned i = used.begin; i < used.end; ++i, carry >>= digit_bits) {
             carry += digits_[i];
@@ -85,8 +85,9 @@ public:
         }
     }
 
-    /// Becomes the sum of `terms` accumulators, this one among them, given the sum of what they wrote.
-    constexpr void read_digits(window used, const std::uint64_t* digits, std::size_t terms) {
+    /// Becomes the sum of `terms` accumulators, this one among them, given the sum of what they wrote. It
+    /// advances `digits`.
+    constexpr void read_digits(window used, std::uint64_t*& digits, std::size_t terms) {
         for (unsigned i = used.begin; i < used.end; ++i) digits_[i] = static_cast<std::int64_t>(*digits++);
         specials_ = used.specials;
         load_ = 0;

@@ -4,6 +4,7 @@
 #include <concepts>
 #include <cstddef>
 #include <cstring>
+#include <span>
 #include <type_traits>
 
 #include <xloss/batch/shard.hpp>
@@ -38,7 +39,7 @@ struct buffer_sum {
 
     /// A constant `size` and a local total let compilers vectorise this at -O2.
     XLOSS_PER_ISA void add_block(std::size_t first, auto size) const {
-        using wide = std::conditional_t<std::is_arithmetic_v<T>, T, float>;  // 16-bit floats round once
+        using wide = std::conditional_t<std::is_arithmetic_v<T>, T, float>;  // 16-bit floats round once.
         std::array<wide, block> total;
         const T* const start = buffer(0) + first;
         for (std::size_t i = 0; i < size; ++i) total[i] = load_element(start + i);
@@ -53,5 +54,31 @@ struct buffer_sum {
             std::memcpy(buffer(b) + first, result.data(), size * sizeof(T));
     }
 };
+
+/// Adds an array of terms to an array of totals, element by element. Their type is erased.
+using adder = void (*)(std::span<std::byte> totals, const std::byte* terms);
+
+template <class T>
+XLOSS_PER_ISA void add_values(std::span<std::byte> totals, const std::byte* terms) {
+    for (std::size_t i = 0; i < totals.size(); i += sizeof(T))
+        *reinterpret_cast<T*>(&totals[i]) += *reinterpret_cast<const T*>(terms + i);
+}
+
+/// The same for long arrays of numbers, at vector speed.
+template <class T>
+XLOSS_PER_ISA void add_numbers(std::span<std::byte> totals, const std::byte* terms) {
+    const auto buffer = [&](std::size_t b) {
+        return reinterpret_cast<T*>(b == 0 ? totals.data() : const_cast<std::byte*>(terms));
+    };
+    if (!totals.empty()) buffer_sum<T, decltype(buffer)>{buffer, 2, 1}.add(totals.size() / sizeof(T), 0, 1);
+}
+
+/// Sets `total` to the sum of the arrays at `term(0)` to `term(count - 1)`, added in that order.
+void add_in_order(std::span<std::byte> total, std::size_t count, std::invocable<std::size_t> auto term,
+                  adder add) {
+    if (total.empty()) return;
+    std::memcpy(total.data(), term(0), total.size());
+    for (std::size_t i = 1; i < count; ++i) add(total, term(i));
+}
 
 }  // namespace xloss::detail

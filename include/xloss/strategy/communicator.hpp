@@ -28,24 +28,6 @@ inline constexpr const char* sum_name = std::is_same_v<T, partial_loss> ? "reduc
                                         : std::is_same_v<T, row_count>  ? "a loss's count of its divisor"
                                                                         : "sum";
 
-/// Adds an array of terms to an array of totals, element by element. Their type is erased.
-using adder = void (*)(std::span<std::byte> totals, const std::byte* terms);
-
-template <transmissible T>
-XLOSS_PER_ISA void add_values(std::span<std::byte> totals, const std::byte* terms) {
-    for (std::size_t i = 0; i < totals.size(); i += sizeof(T))
-        *reinterpret_cast<T*>(&totals[i]) += *reinterpret_cast<const T*>(terms + i);
-}
-
-/// The same for long arrays of numbers, at vector speed.
-template <class T>
-XLOSS_PER_ISA void add_numbers(std::span<std::byte> totals, const std::byte* terms) {
-    const auto buffer = [&](std::size_t b) {
-        return reinterpret_cast<T*>(b == 0 ? totals.data() : const_cast<std::byte*>(terms));
-    };
-    if (!totals.empty()) buffer_sum<T, decltype(buffer)>{buffer, 2, 1}.add(totals.size() / sizeof(T), 0, 1);
-}
-
 /// A buffer that is cut into consecutive parts, one for each replica. Parts may differ in size, and be empty.
 struct partition {
     std::span<std::byte> bytes;
@@ -62,8 +44,8 @@ struct partition {
 /// same collectives in the same order, or they get an error. A collective gives them all the same bits, and
 /// does not allocate once it has run at that size, unless it returns a vector.
 ///
-/// The collectives are written here once. Threads, MPI and a framework's callback each supply the three
-/// private primitives at the end.
+/// Each collective is written here once, on three private primitives. Threads, MPI and a framework's callback
+/// each override those.
 class communicator : public reducer<communicator> {
 public:
     const topology& where() const { return where_; }
@@ -87,18 +69,19 @@ public:
     template <transmissible T>
     XLOSS_PER_ISA T sum(const T& term, const char* name = sum_name<T>) const {
         T total = term;
-        sum_in_place({name, type_id<T>}, bytes_of(total), sizeof(T), add_values<T>);
+        sum_in_place({name, type_id<T>}, std::span(&total, 1), add_values<T>);
         return total;
     }
 
     /// Waits until all replicas have reached the point that `Tag` stands for, and that errors call `name`.
     template <class Tag>
     void barrier(const char* name) const {
-        agree({name, type_id<Tag>});
+        sum_bytes({name, type_id<Tag>}, {}, add_values<char>);
     }
 
     /// Replaces each accumulator by its sum over the replicas. Only the digits that some replica uses travel:
-    /// about 40 bytes an accumulator, for terms of similar magnitude.
+    /// about 40 bytes an accumulator, for terms of similar magnitude. It is a template only so that a file
+    /// that does not call it does not compile it.
     template <std::same_as<exact_accumulator> Accumulator>
     XLOSS_PER_ISA void sum_exactly(std::span<Accumulator> sums) const {
         using window = typename Accumulator::window;
@@ -108,23 +91,15 @@ public:
 
         windows.resize(sums.size());
         for (std::size_t i = 0; i < sums.size(); ++i) windows[i] = sums[i].digits_in_use();
-        sum_in_place(call, std::as_writable_bytes(std::span(windows)), sizeof(window), add_values<window>);
+        sum_in_place(call, std::span(windows), add_values<window>);
 
         std::size_t size = 0;
         for (const window& each : windows) size += each.size();
         digits.resize(size);
-        const auto for_each_sum = [&](auto visit) {
-            std::uint64_t* next = digits.data();
-            for (std::size_t i = 0; i < sums.size(); next += windows[i++].size())
-                visit(sums[i], windows[i], next);
-        };
-        for_each_sum(
-            [](Accumulator& each, window used, std::uint64_t* place) { each.write_digits(used, place); });
-        sum_in_place(call, std::as_writable_bytes(std::span(digits)), sizeof(std::uint64_t),
-                     add_numbers<std::uint64_t>);
-        for_each_sum([&](Accumulator& each, window used, std::uint64_t* place) {
-            each.read_digits(used, place, count());
-        });
+        std::uint64_t *written = digits.data(), *read = digits.data();
+        for (std::size_t i = 0; i < sums.size(); ++i) sums[i].write_digits(windows[i], written);
+        sum_in_place(call, std::span(digits), add_numbers<std::uint64_t>);
+        for (std::size_t i = 0; i < sums.size(); ++i) sums[i].read_digits(windows[i], read, count());
     }
 
     /// Overwrites `elements` with those of replica `root`.
@@ -177,12 +152,6 @@ protected:
     communicator(const communicator&) = default;
     communicator& operator=(const communicator&) = default;
 
-    /// Sets `total` to the sum of the `count()` arrays of its size that `terms` holds.
-    void add_in_order(std::span<std::byte> total, std::span<const std::byte> terms, adder add) const {
-        copy_bytes(terms.first(total.size()), total.data());
-        for (std::size_t r = 1; r < count(); ++r) add(total, terms.data() + r * total.size());
-    }
-
 private:
     template <class Strategy, class Processes>
     friend class thread_replica;  // It calls the primitives of its process group.
@@ -190,21 +159,14 @@ private:
     void check_offsets(std::size_t size, std::span<const std::size_t> offsets) const {
         bool valid = offsets.size() == count() + 1 && offsets.front() == 0 && offsets.back() == size;
         for (std::size_t r = 0; valid && r < count(); ++r) valid = offsets[r] <= offsets[r + 1];
-        if (!valid)
-            fail("the parts of ", count(), " replicas need ", count() + 1, " offsets that rise from 0 to ",
-                 size);
+        if (!valid) fail(count(), " replicas need ", count() + 1, " offsets that rise from 0 to ", size);
     }
 
-    /// A barrier, after which all replicas are known to be in the same call.
-    void agree(const collective& call) const {
-        sum_bytes(call, {}, [](std::span<std::byte>, const std::byte*) {});
-    }
-
-    /// The same, and they are known to cut their buffers alike.
+    /// A barrier, after which all replicas are known to be in the same call, and to cut their buffers alike.
     collective agree(collective call, const partition& parts) const {
         for (std::size_t r = 1; r <= count(); ++r)
             call.signature = hash_step(call.signature, parts.offset(r));
-        agree(call);
+        sum_bytes(call, {}, add_values<char>);
         return call;
     }
 
@@ -217,13 +179,13 @@ private:
 
     /// A short array takes one message. A long one takes a reduce-scatter and an all-gather, so that each
     /// replica adds only a part of it, as in Rabenseifner's all-reduce.
-    void sum_in_place(const collective& call, std::span<std::byte> bytes, std::size_t element_size,
-                      adder add) const {
-        if (bytes.size() <= max_payload) return sum_bytes(call, bytes, add);
-        const auto first_element = [&](std::size_t r) { return bytes.size() / element_size * r / count(); };
-        const partition parts{bytes, element_size, first_element};
-        agree(call);
-        reduce_scatter_bytes(call, parts, add);
+    template <class T>
+    void sum_in_place(const collective& call, std::span<T> elements, adder add) const {
+        if (elements.size_bytes() <= max_payload)
+            return sum_bytes(call, std::as_writable_bytes(elements), add);
+        const auto first_element = [&](std::size_t r) { return elements.size() * r / count(); };
+        const partition parts{std::as_writable_bytes(elements), sizeof(T), first_element};
+        reduce_scatter_bytes(agree(call, parts), parts, add);
         all_gather_bytes(call, parts);
     }
 
@@ -254,7 +216,9 @@ public:
     }
 
 protected:
-    using communicator::communicator;
+    constexpr process_group() = default;
+    process_group(int rank, int ranks)
+        : communicator(topology::uniform(ranks, 1, static_cast<std::size_t>(rank)), 0) {}
     ~process_group() = default;
 };
 

@@ -83,8 +83,8 @@ private:
 
     void sum_bytes(const detail::collective& call, bytes total, detail::adder add) const override {
         gather_block(call, total);
-        detail::copy_bytes(received_[0].payload().first(total.size()), total.data());
-        for (std::size_t rank = 1; rank < count(); ++rank) add(total, received_[rank].payload().data());
+        detail::add_in_order(
+            total, count(), [&](std::size_t r) { return received_[r].payload().data(); }, add);
     }
 
     void all_gather_bytes(const detail::collective& call, const detail::partition& parts) const override {
@@ -98,10 +98,15 @@ private:
                               detail::adder add) const override {
         const bytes mine = parts[index()];
         terms_.resize(count() * mine.size());
-        gather_blocks(call, parts.bytes, parts.bytes.size(), parts.offset(index()), [&](std::size_t rank) {
-            return bytes(terms_).subspan(rank * mine.size(), mine.size());
-        });
-        add_in_order(mine, terms_, add);
+        const auto term = [&](std::size_t rank) { return terms_.data() + rank * mine.size(); };
+        gather_blocks(call, parts.bytes, parts.bytes.size(), parts.offset(index()),
+                      [&](std::size_t rank) { return bytes(term(rank), mine.size()); });
+        detail::add_in_order(mine, count(), term, add);
+    }
+
+    /// The bytes of `all` whose offsets lie in [begin, end).
+    static bytes clip(bytes all, std::size_t begin, std::size_t end) {
+        return all.first(std::min(end, all.size())).subspan(std::min(begin, all.size()));
     }
 
     /// All-gathers each rank's `mine`, of up to `longest` bytes, and fills `target(rank)` with those of that
@@ -109,13 +114,12 @@ private:
     void gather_blocks(const detail::collective& call, bytes mine, std::size_t longest, std::size_t skip,
                        detail::function_ref<bytes(std::size_t)> target) const {
         for (std::size_t first = 0; first < longest; first += detail::max_payload) {
-            gather_block(call, detail::clip(mine, first, first + detail::max_payload));
+            gather_block(call, clip(mine, first, first + detail::max_payload));
             const std::size_t from = std::max(first, skip), to = std::max(first + detail::max_payload, skip);
             for (std::size_t rank = 0; rank < count(); ++rank) {
-                const bytes wanted = detail::clip(target(rank), from - skip, to - skip);
-                detail::copy_bytes(
-                    detail::clip(received_[rank].payload(), from - first, from - first + wanted.size()),
-                    wanted.data());
+                const bytes wanted = clip(target(rank), from - skip, to - skip);
+                if (!wanted.empty())
+                    std::memcpy(wanted.data(), &received_[rank].payload()[from - first], wanted.size());
             }
         }
     }

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
@@ -57,11 +56,6 @@ std::span<std::byte> bytes_of(auto& value) { return std::as_writable_bytes(std::
 /// Like `memcpy`, but an empty span may be null.
 inline void copy_bytes(std::span<const std::byte> from, std::byte* to) {
     if (!from.empty()) std::memcpy(to, from.data(), from.size());
-}
-
-/// Those of `bytes` whose offsets lie in [begin, end).
-inline std::span<std::byte> clip(std::span<std::byte> bytes, std::size_t begin, std::size_t end) {
-    return bytes.first(std::min(end, bytes.size())).subspan(std::min(begin, bytes.size()));
 }
 
 /// Up to `max_payload` bytes on their way to another process.

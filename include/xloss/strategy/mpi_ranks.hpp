@@ -31,9 +31,7 @@ class ranks final : public process_group {
 public:
     /// One MPI call takes at most `chunk` elements, which keeps counts within an `int` and temporaries small.
     explicit ranks(MPI_Comm handle, std::size_t chunk = std::size_t{1} << 24)
-        : process_group(topology::uniform(ask(MPI_Comm_size, handle), 1,
-                                          static_cast<std::size_t>(ask(MPI_Comm_rank, handle))),
-                        0),
+        : process_group(ask(MPI_Comm_rank, handle), ask(MPI_Comm_size, handle)),
           handle_(handle),
           chunk_(chunk) {}
 
@@ -47,7 +45,7 @@ public:
 
     void exchange(std::span<const transfer> sends,
                   std::span<const transfer> receives) const noexcept override {
-        barrier<transfer>("an exchange of gradients");
+        barrier<transfer>("an all-to-all");
         or_end_job([&] {
             start(receives, MPI_Irecv);
             start(sends, MPI_Isend);
@@ -62,7 +60,7 @@ private:
     /// ranks. MPI's own collectives would not notice a rank that is in another one.
     void sum_bytes(const collective& call, std::span<std::byte> total, adder add) const noexcept override {
         or_end_job([&] {
-            const int rank = static_cast<int>(index());
+            const int rank = static_cast<int>(index()), size = static_cast<int>(count());
             message theirs;
             const auto send_receive = [&](int to, int from) {
                 const message mine(index(), call, total);
@@ -80,10 +78,8 @@ private:
                 copy_bytes(term, total.data());
             };
 
-            // The first ranks pair up until a power of two is left, and the odd one of each pair acts for
-            // both.
-            const int places = static_cast<int>(std::bit_floor(count())),
-                      pairs = static_cast<int>(count()) - places;
+            // The first ranks pair up until a power of two is left. A pair's odd rank acts for both.
+            const int places = static_cast<int>(std::bit_floor(count())), pairs = size - places;
             const bool paired = rank < 2 * pairs;
             if (paired && rank % 2 == 0) return copy_bytes(send_receive(rank + 1, rank + 1), total.data());
             if (paired) add_from(rank - 1, MPI_PROC_NULL);
@@ -116,18 +112,18 @@ private:
         });
     }
 
-    /// Each rank sends each part straight to its owner. `MPI_Reduce_scatter` would not fix the order of the
-    /// sum.
+    /// Each part goes straight to its owner, since `MPI_Reduce_scatter` fixes no order of addition.
     void reduce_scatter_bytes(const collective&, const partition& parts, adder add) const noexcept override {
         or_end_job([&] {
             const std::span<std::byte> mine = parts[index()];
             terms_.resize(count() * mine.size());
+            const auto term = [&](std::size_t rank) { return terms_.data() + rank * mine.size(); };
             for (std::size_t rank = 0; rank < count(); ++rank) {
-                start({rank, std::span(terms_).subspan(rank * mine.size(), mine.size())}, MPI_Irecv);
+                start({rank, {term(rank), mine.size()}}, MPI_Irecv);
                 start({rank, parts[rank]}, MPI_Isend);
             }
             finish();
-            add_in_order(mine, terms_, add);
+            add_in_order(mine, count(), term, add);
         });
     }
 
@@ -138,8 +134,7 @@ private:
     }
 
     /// Starts a nonblocking send or receive, which `finish` waits for.
-    template <class Operation>
-    void start(const transfer& piece, Operation operation) const {
+    void start(const transfer& piece, auto operation) const {
         in_chunks(piece.bytes, [&](std::span<std::byte> chunk) {
             operation(chunk.data(), static_cast<int>(chunk.size()), MPI_BYTE, static_cast<int>(piece.host),
                       bulk_tag, handle_, &requests_.emplace_back());
@@ -148,8 +143,7 @@ private:
 
     /// MPI's time grows with the square of the messages in flight. So the small pieces of each rank travel
     /// as one message, through a derived datatype.
-    template <class Operation>
-    void start(std::span<const transfer> pieces, Operation operation) const {
+    void start(std::span<const transfer> pieces, auto operation) const {
         constexpr std::size_t small = 32768;
         batches_.resize(count());
         for (const transfer& piece : pieces) {

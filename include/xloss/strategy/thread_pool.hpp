@@ -27,14 +27,14 @@ public:
     bool in_child() const { return *forks_ != forks_at_start_; }
 
 private:
-    // A counter spares each check the system call that `getpid` is.
+    // Comparing `getpid` would cost a system call on each check.
     static const std::atomic<unsigned>* fork_counter() {
         static std::atomic<unsigned> forks = 0;
         [[maybe_unused]] static const int registered = pthread_atfork(nullptr, nullptr, [] { ++forks; });
         return &forks;
     }
 
-    const std::atomic<unsigned>* forks_ = fork_counter();  // each shared library may have its own
+    const std::atomic<unsigned>* forks_ = fork_counter();  // Each shared library may have its own.
     unsigned forks_at_start_ = *forks_;
 };
 
@@ -45,7 +45,7 @@ inline void spin_pause() {
 #if defined(__x86_64__)
     __builtin_ia32_pause();
 #elif defined(__aarch64__)
-    asm volatile("isb");  // unlike `yield`, it takes time on cores with one hardware thread
+    asm volatile("isb");  // Unlike `yield`, it takes time on cores with one hardware thread.
 #endif
 }
 
@@ -96,8 +96,8 @@ public:
     XLOSS_PER_ISA explicit thread_pool(std::size_t size) {
         workers_.reserve(size - 1);
         for (std::size_t thread = 1; thread < size; ++thread) {
-            worker& next = workers_.emplace_back(worker{this, thread, {}});
-            if (const int error = pthread_create(&next.handle, nullptr, worker::start, &next); error != 0) {
+            if (const int error = pthread_create(&workers_.emplace_back(), nullptr, serve, this);
+                error != 0) {
                 workers_.pop_back();
                 stop();
                 throw std::system_error(error, std::generic_category(),
@@ -124,33 +124,23 @@ public:
     bool inherited() const { return process_.in_child(); }
 
 private:
-    /// It is no `std::thread`, because a forked child could neither join nor free one.
-    struct worker {
-        thread_pool* pool;
-        std::size_t thread;
-        pthread_t handle;
-
-        static void* start(void* erased) {
-            const worker& self = *static_cast<worker*>(erased);
-            self.pool->serve(self.thread);
-            return nullptr;
-        }
-    };
-
     std::uint64_t post() {
         const std::uint64_t posted = ++posted_;
         start_.notify_all();
         return posted;
     }
 
-    void serve(std::size_t thread) {
+    static void* serve(void* erased) {
+        thread_pool& pool = *static_cast<thread_pool*>(erased);
+        const std::size_t thread = ++pool.started_;
         for (std::uint64_t turn = 1;; ++turn) {
-            start_.wait_until([&] { return posted_ == turn; });
-            if (!job_ || posted_ != turn) return;  // The pool has stopped, or this is a forked child.
+            pool.start_.wait_until([&] { return pool.posted_ == turn; });
+            if (!pool.job_ || pool.posted_ != turn)
+                return nullptr;  // It has stopped, or this is a forked child.
             // Rounding and flushing to zero are per thread, and they change a row's bits.
-            std::fesetenv(&environment_);
-            job_(thread);
-            if (++done_ == turn * workers_.size()) finish_.notify_all();
+            std::fesetenv(&pool.environment_);
+            pool.job_(thread);
+            if (++pool.done_ == turn * pool.workers_.size()) pool.finish_.notify_all();
         }
     }
 
@@ -158,7 +148,7 @@ private:
         if (inherited()) return;
         job_ = {};
         post();
-        for (const worker& each : workers_) pthread_join(each.handle, nullptr);
+        for (const pthread_t each : workers_) pthread_join(each, nullptr);
     }
 
     event_count start_;
@@ -167,7 +157,8 @@ private:
     function_ref<void(std::size_t)> job_;
     std::fenv_t environment_{};
     alignas(interference_size) std::atomic<std::uint64_t> done_ = 0;
-    std::vector<worker> workers_;
+    std::atomic<std::size_t> started_ = 0;
+    std::vector<pthread_t> workers_;  // A forked child could neither join nor free a `std::thread`.
     fork_detector process_;
 };
 

@@ -16,7 +16,7 @@ namespace xloss::detail {
 
 /// What a thread tells the others of its buffer. It begins with an address, as every later post does.
 struct posted_buffer {
-    void* origin;
+    std::byte* origin;
     footprint memory;
 };
 
@@ -74,7 +74,7 @@ private:
     using bytes = std::span<std::byte>;
 
     /// A barrier of this process's threads, at which each posts an address.
-    void post(const collective& call, void* address) const {
+    void post(const collective& call, std::byte* address) const {
         threads_.gather(local_index(), call, bytes_of(address), {}, [] {});
     }
 
@@ -86,17 +86,16 @@ private:
 
     /// Sets `total` to the sum of what the first `terms` threads pass in it.
     void sum_threads(const collective& call, bytes total, adder add, std::size_t terms) const {
-        threads_.gather(local_index(), call, total, total, [&] {
-            copy_bytes({threads_.received(local_index(), 0), total.size()}, total.data());
-            for (std::size_t t = 1; t < terms; ++t) add(total, threads_.received(local_index(), t));
-        });
+        if (local_count() == 1) return;
+        const auto term = [&](std::size_t t) { return threads_.received(local_index(), t); };
+        threads_.gather(local_index(), call, total, total, [&] { add_in_order(total, terms, term, add); });
     }
 
     /// Replaces `total`, which all threads of this process hold, by its sum over the processes.
     void sum_hosts(const collective& call, bytes total, adder add) const {
         if (hosts() == 1) return;
-        if (local_index() == 0) group().sum_bytes(call, total, add);
-        sum_threads(call, total, add, 1);
+        if (local_index() == 0) processes_.sum_bytes(call, total, add);
+        sum_threads(call, total, add, 1);  // This broadcasts the total of thread 0.
     }
 
     void sum_bytes(const collective& call, bytes total, adder add) const override {
@@ -109,7 +108,7 @@ private:
             if (local_index() != 0) copy_bytes(parts[index()], first + parts.offset(index()));
         };
         through_first_thread(call, parts, collect, 0, parts.bytes.size(),
-                             [&](const partition& by_host) { group().all_gather_bytes(call, by_host); });
+                             [&](const partition& by_host) { processes_.all_gather_bytes(call, by_host); });
     }
 
     void reduce_scatter_bytes(const collective& call, const partition& parts, adder add) const override {
@@ -117,12 +116,11 @@ private:
             const split mine(parts.bytes.size() / parts.element_size, local_index(), local_count());
             const std::size_t offset = mine.begin() * parts.element_size;
             for (std::size_t t = 1; t < local_count(); ++t)
-                add({first + offset, mine.size() * parts.element_size},
-                    static_cast<std::byte*>(posted<void*>(t)) + offset);
+                add({first + offset, mine.size() * parts.element_size}, posted<std::byte*>(t) + offset);
         };
         through_first_thread(
             call, parts, collect, parts.offset(index()), parts.offset(index() + 1),
-            [&](const partition& by_host) { group().reduce_scatter_bytes(call, by_host, add); });
+            [&](const partition& by_host) { processes_.reduce_scatter_bytes(call, by_host, add); });
     }
 
     /// The threads `collect` their data in the buffer of thread 0, which takes it through a collective
@@ -132,7 +130,7 @@ private:
                               function_ref<void(const partition&)> between_hosts) const {
         const auto wait_for_all = [&] { post(call, parts.bytes.data()); };
         wait_for_all();
-        auto* const first = static_cast<std::byte*>(posted<void*>(0));
+        std::byte* const first = posted<std::byte*>(0);
         collect(first);
         wait_for_all();
         if (hosts() > 1) {
@@ -150,8 +148,9 @@ private:
     void all_reduce_staged(staged<T> mine) const {
         const collective call{"all_reduce", type_id<staged<T>>};
         const std::size_t threads = local_count(), size = mine.shape().count();
+        const footprint& memory = mine.footprint();
         common_layout common{};
-        posted_buffer own{const_cast<void*>(mine.footprint().origin), mine.footprint()};
+        posted_buffer own{static_cast<std::byte*>(const_cast<void*>(memory.origin)), memory};
         threads_.gather(local_index(), call, bytes_of(own), bytes_of(common),
                         [&] { common = check_buffers(); });
         sum_hosts(call, bytes_of(common), add_values<common_layout>);
@@ -159,19 +158,20 @@ private:
 
         // Dense buffers that are laid out alike, column-major ones too, are summed where they lie.
         const bool in_place = common.same_strides && is_dense(common.first);
-        T* const elements = in_place ? static_cast<T*>(own.origin) : mine.as_matrix(mine.shape().rank()).data;
-        const auto buffer = [&](std::size_t t) { return static_cast<T*>(posted<void*>(t)); };
+        if (!in_place) own.origin = reinterpret_cast<std::byte*>(mine.as_matrix(mine.shape().rank()).data);
+        const auto buffer = [&](std::size_t t) { return reinterpret_cast<T*>(posted<std::byte*>(t)); };
         const auto add = [&](std::size_t sources, std::size_t targets) {
-            if (!in_place || hosts() > 1) post(call, elements);
+            if (!in_place || hosts() > 1) post(call, own.origin);
             if (threads > 1)
                 buffer_sum<T, decltype(buffer)>{buffer, sources, targets}.add(size, local_index(), threads);
-            post(call, elements);
+            post(call, own.origin);
         };
         if (hosts() == 1) {
             add(threads, threads);
         } else if constexpr (!std::same_as<Processes, single_process>) {
             add(threads, 1);
-            if (local_index() == 0) processes_.all_reduce(std::span(elements, size));
+            if (local_index() == 0)
+                static_cast<const Processes&>(processes_).all_reduce(std::span(buffer(0), size));
             add(1, threads);
         }
         mine.commit();
@@ -194,11 +194,8 @@ private:
         return common;
     }
 
-    /// Only the base class has granted access to the primitives.
-    const communicator& group() const { return processes_; }
-
     rendezvous& threads_;
-    const Processes& processes_;
+    const communicator& processes_;
     const std::size_t* host_offsets_;
 };
 
