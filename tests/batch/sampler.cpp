@@ -9,11 +9,17 @@
 
 #include "../catch.hpp"
 
-using xloss::detail::permutation;
-
 namespace {
 
 using numbers = std::vector<std::uint64_t>;
+
+struct permutation {
+    std::uint64_t size, seed, epoch;
+
+    std::uint64_t operator()(std::uint64_t place) const {
+        return xloss::detail::permute(place, size, seed, epoch);
+    }
+};
 
 numbers first(std::uint64_t count, const permutation& order) {
     numbers result(count);
@@ -66,10 +72,10 @@ TEST_CASE("all orders of a few examples are equally likely") {
 TEST_CASE("a shuffled example lands anywhere, whatever its neighbours do") {
     for (const std::uint64_t size : {17U, 100U, 256U, 257U, 1000U}) {
         CAPTURE(size);
-        CHECK(unevenness(size, 10000, [&](auto epoch) { return permutation(size, 1, epoch)(0); }) < 4);
+        CHECK(unevenness(size, 10000, [&](auto epoch) { return permutation{size, 1, epoch}(0); }) < 4);
         for (const std::uint64_t other : {1U, 16U}) {  // differing from 0 in either half of the bits
             const auto distance = [&](auto epoch) {
-                const permutation order(size, 1, epoch);
+                const permutation order{size, 1, epoch};
                 return (order(other) + size - order(0)) % size;
             };
             CHECK(unevenness(size - 1, 10000, distance) < 4);
@@ -78,7 +84,7 @@ TEST_CASE("a shuffled example lands anywhere, whatever its neighbours do") {
 }
 
 TEST_CASE("one epoch of sorted data is mixed") {
-    const permutation order(60000, 0, 0);
+    const permutation order{60000, 0, 0};
     const auto tenth = [&](std::uint64_t place) { return order(place) / 6000; };
     CHECK(unevenness(100, 60000, [&](auto place) { return place / 6000 * 10 + tenth(place); }) < 4);
     CHECK(unevenness(100, 30000, [&](auto pair) { return tenth(2 * pair) * 10 + tenth(2 * pair + 1); }) < 4);

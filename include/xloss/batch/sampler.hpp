@@ -39,50 +39,31 @@ struct plan_position {
 
 namespace detail {
 
-/// A pseudo-random order of 0 .. size - 1 that takes no memory and depends only on its three arguments.
-/// Saved positions rely on it, so it must never change. It is not cryptographic.
+/// The value at `place` in a pseudo-random order of 0 .. size - 1, which takes no memory and depends only on
+/// `size`, `seed` and `epoch`. Saved positions rely on it, so it must never change. It is not cryptographic.
 ///
 /// It is a Feistel network on the next power of two, with cycle walking (Black and Rogaway, 2002): the
 /// network is applied again until its result is below `size`.
-class permutation {
-public:
-    constexpr permutation(std::uint64_t size, std::uint64_t seed, std::uint64_t epoch)
-        : size_(size),
-          key_(draw(draw(seed, 0), epoch)),
-          bits_(std::max(min_bits, 64 - std::countl_zero(size - 1))) {}
-
-    /// The value at `place`, which must be below the size.
-    constexpr std::uint64_t operator()(std::uint64_t place) const {
-        do {
-            place = scramble(place);
-        } while (place >= size_);
-        return place;
-    }
-
-private:
-    static constexpr std::uint64_t rounds = 8;
-    static constexpr int min_bits = 8;  // Narrower halves would need many more rounds to mix.
-
-    static constexpr std::uint64_t low_bits(std::uint64_t x, int count) {
-        return x & ((std::uint64_t{1} << count) - 1);
-    }
-
-    constexpr std::uint64_t scramble(std::uint64_t x) const {
-        int right_bits = bits_ / 2, left_bits = bits_ - right_bits;
-        std::uint64_t left = x >> right_bits, right = low_bits(x, right_bits);
+constexpr std::uint64_t permute(std::uint64_t place, std::uint64_t size, std::uint64_t seed,
+                                std::uint64_t epoch) {
+    constexpr std::uint64_t rounds = 8;
+    constexpr int min_bits = 8;  // Narrower halves would need many more rounds to mix.
+    const std::uint64_t key = draw(draw(seed, 0), epoch);
+    const int bits = std::max(min_bits, 64 - std::countl_zero(size - 1));
+    const auto low_bits = [](std::uint64_t x, int count) { return x & ((std::uint64_t{1} << count) - 1); };
+    do {
+        int right_bits = bits / 2, left_bits = bits - right_bits;
+        std::uint64_t left = place >> right_bits, right = low_bits(place, right_bits);
         for (std::uint64_t round = 0; round < rounds; ++round) {
             // Exclusive or, in place of the addition, would reach only the even permutations.
-            left = low_bits(left + draw(key_, right * rounds + round), left_bits);
+            left = low_bits(left + draw(key, right * rounds + round), left_bits);
             std::swap(left, right);
             std::swap(left_bits, right_bits);
         }
-        return (left << right_bits) | right;
-    }
-
-    std::uint64_t size_;
-    std::uint64_t key_;
-    int bits_;
-};
+        place = (left << right_bits) | right;
+    } while (place >= size);
+    return place;
+}
 
 /// Maps steps to examples. It concatenates the epochs, so that step s starts at offset s * batch.
 struct sampler {
@@ -110,7 +91,7 @@ struct sampler {
 
     constexpr std::size_t example_at(std::size_t offset) const {
         const std::size_t length = period(), place = offset % length;
-        return seed ? permutation(examples, *seed, offset / length)(place) : place;
+        return seed ? permute(place, examples, *seed, offset / length) : place;
     }
 
     constexpr plan_position position(std::size_t steps_done) const {

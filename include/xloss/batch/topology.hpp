@@ -25,9 +25,6 @@ concept mere_replica = numbered_replica<T> && !requires {
     T::replicated;
 };
 
-template <class T>
-concept unreplicated = !T::replicated;
-
 }  // namespace detail
 
 /// How the replicas are spread over hosts, as one host sees it. A host is a process, and its replicas have
@@ -36,7 +33,8 @@ class topology {
 public:
     /// One host with one replica.
     constexpr topology() = default;
-    constexpr topology(detail::unreplicated auto /*one_device*/) {}
+    template <class OneDevice>
+    requires(!OneDevice::replicated) constexpr topology(OneDevice) {}
 
     /// A replica converts only explicitly, since work meant for a host would be done once on each of its
     /// replicas.

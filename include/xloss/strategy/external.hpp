@@ -84,7 +84,7 @@ private:
     void sum_bytes(const detail::collective& call, bytes total, detail::adder add) const override {
         gather_block(call, total);
         detail::add_in_order(
-            total, count(), [&](std::size_t r) { return received_[r].payload().data(); }, add);
+            total, count(), [&](std::size_t r) { return received_[r].payload.data(); }, add);
     }
 
     void all_gather_bytes(const detail::collective& call, const detail::partition& parts) const override {
@@ -119,7 +119,7 @@ private:
             for (std::size_t rank = 0; rank < count(); ++rank) {
                 const bytes wanted = clip(target(rank), from - skip, to - skip);
                 if (!wanted.empty())
-                    std::memcpy(wanted.data(), &received_[rank].payload()[from - first], wanted.size());
+                    std::memcpy(wanted.data(), &received_[rank].payload[from - first], wanted.size());
             }
         }
     }
@@ -131,14 +131,13 @@ private:
         callback_(std::as_bytes(std::span(&mine, 1)), std::as_writable_bytes(std::span(received_)));
         for (std::size_t rank = 0; rank < count(); ++rank) {
             const detail::message& block = received_[rank];
-            if (rank == index() ? std::memcmp(&block, &mine, block_size) == 0 : block.sender() == rank)
+            if (rank == index() ? std::memcmp(&block, &mine, block_size) == 0 : block.sender == rank)
                 continue;
             detail::fail<std::runtime_error>("external's callback did not deliver the block of rank ", rank,
                                              ": it must all-gather ", block_size,
                                              " bytes a rank, unchanged and in the order of the ranks");
         }
-        for (const detail::message& block : received_)
-            call.require_match("rank", index(), block.call(), block.sender());
+        for (const detail::message& block : received_) block.require_part_of(call, index());
     }
 
     callback callback_;

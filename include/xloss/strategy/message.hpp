@@ -59,28 +59,25 @@ inline void copy_bytes(std::span<const std::byte> from, std::byte* to) {
 }
 
 /// Up to `max_payload` bytes on their way to another process.
-class message {
-public:
+struct message {
     static constexpr std::size_t header_size = 64;
 
-    /// A message that nobody has sent.
-    message() = default;
+    std::uint64_t sender = ~std::uint64_t{0};  ///< no rank, until the message has been sent
+    std::uint64_t signature = 0;
+    std::array<char, header_size - 2 * sizeof(std::uint64_t)> name{};
+    alignas(std::max_align_t) std::array<std::byte, max_payload> payload{};
 
-    message(std::size_t sender, const collective& call, std::span<const std::byte> bytes)
-        : sender_(sender), signature_(call.signature) {
-        std::string_view(call.name).copy(name_.data(), name_.size() - 1);
-        copy_bytes(bytes, payload_.data());
+    message() = default;
+    message(std::size_t rank, const collective& call, std::span<const std::byte> bytes)
+        : sender(rank), signature(call.signature) {
+        std::string_view(call.name).copy(name.data(), name.size() - 1);
+        copy_bytes(bytes, payload.data());
     }
 
-    std::size_t sender() const { return sender_; }
-    collective call() const { return {name_.data(), signature_}; }
-    std::span<std::byte> payload() { return payload_; }
-
-private:
-    std::uint64_t sender_ = ~std::uint64_t{0};
-    std::uint64_t signature_ = 0;
-    std::array<char, header_size - 2 * sizeof(std::uint64_t)> name_{};
-    alignas(std::max_align_t) std::array<std::byte, max_payload> payload_{};
+    /// Throws unless this message belongs to the `call` that rank `self` is in.
+    void require_part_of(const collective& call, std::size_t self) const {
+        call.require_match("rank", self, {name.data(), signature}, sender);
+    }
 };
 
 static_assert(sizeof(message) == message::header_size + max_payload);

@@ -1,19 +1,59 @@
 #pragma once
 
+// MPI's C++ bindings would need a library of their own.
+#ifndef OMPI_SKIP_MPICXX
+#define OMPI_SKIP_MPICXX 1
+#endif
+#ifndef MPICH_SKIP_MPICXX
+#define MPICH_SKIP_MPICXX 1
+#endif
+#include <mpi.h>
+
 #include <algorithm>
 #include <bit>
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
+#include <cstdio>
+#include <cstdlib>
 #include <cstring>
+#include <exception>
 #include <memory>
 #include <span>
 #include <vector>
 
 #include <xloss/strategy/communicator.hpp>
-#include <xloss/strategy/mpi_runtime.hpp>
+
+// The communicator's primitives on MPI.
 
 namespace xloss::detail::mpi {
+
+/// The answer of an MPI function that writes one `int` through its last argument.
+int ask(auto query, auto... arguments) {
+    int answer = 0;
+    query(arguments..., &answer);
+    return answer;
+}
+
+[[noreturn]] inline void end_job(const char* cause) noexcept {
+    std::fflush(nullptr);
+    std::fprintf(stderr, "multi_worker: rank %d ends the job: %s\n", ask(MPI_Comm_rank, MPI_COMM_WORLD),
+                 cause);
+    MPI_Abort(MPI_COMM_WORLD, EXIT_FAILURE);
+    std::abort();
+}
+
+/// Calls `work`, and ends the job with the message of anything that it throws: other ranks may be waiting
+/// for this one, where no exception can reach them.
+auto or_end_job(std::invocable auto work) noexcept {
+    try {
+        return work();
+    } catch (const std::exception& error) {
+        end_job(error.what());
+    } catch (...) {
+        end_job("an exception that is not a std::exception");
+    }
+}
 
 /// Integers add as unsigned ones, which gives the same bits and cannot overflow.
 template <class T>
@@ -67,9 +107,8 @@ private:
                 MPI_Sendrecv(&mine, static_cast<int>(message::header_size + total.size()), MPI_BYTE, to,
                              message_tag, &theirs, sizeof theirs, MPI_BYTE, from, message_tag, handle_,
                              MPI_STATUS_IGNORE);
-                if (from != MPI_PROC_NULL)
-                    call.require_match("rank", index(), theirs.call(), theirs.sender());
-                return theirs.payload().first(total.size());
+                if (from != MPI_PROC_NULL) theirs.require_part_of(call, index());
+                return std::span(theirs.payload).first(total.size());
             };
             const auto add_from = [&](int from, int to) {
                 const std::span<std::byte> term = send_receive(to, from);

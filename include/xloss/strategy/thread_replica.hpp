@@ -162,8 +162,7 @@ private:
         const auto buffer = [&](std::size_t t) { return reinterpret_cast<T*>(posted<std::byte*>(t)); };
         const auto add = [&](std::size_t sources, std::size_t targets) {
             if (!in_place || hosts() > 1) post(call, own.origin);
-            if (threads > 1)
-                buffer_sum<T, decltype(buffer)>{buffer, sources, targets}.add(size, local_index(), threads);
+            if (threads > 1) add_buffers<T>(buffer, sources, targets, size, local_index(), threads);
             post(call, own.origin);
         };
         if (hosts() == 1) {
