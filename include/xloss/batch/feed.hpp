@@ -50,14 +50,10 @@ namespace detail {
 template <class Where>
 concept topology_source = std::constructible_from<topology, const Where&>;
 
-template <class Input, class Feed>
-concept input_for = requires(Input& input, const Feed& given) {
-    input(given);
-};
-
 template <class Feed, class Where, class Input>
 constexpr bool can_feed() {
-    constexpr bool outside_run = !mere_replica<Where>, fits = input_for<Input, Feed>;
+    constexpr bool outside_run = !mere_replica<Where>;
+    constexpr bool fits = requires(Input & input, const Feed& given) { input(given); };
     static_assert(outside_run,
                   "per_host and per_replica load for a whole host, so on a replica they would load "
                   "everything once a replica. Give them the strategy, or use xl::feed_for(size, replica).");

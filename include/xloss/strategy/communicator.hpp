@@ -180,7 +180,7 @@ private:
     /// A short array takes one message. A long one takes a reduce-scatter and an all-gather, so that each
     /// replica adds only a part of it, as in Rabenseifner's all-reduce.
     template <class T>
-    void sum_in_place(const collective& call, std::span<T> elements, adder add) const {
+    XLOSS_PER_ISA void sum_in_place(const collective& call, std::span<T> elements, adder add) const {
         if (elements.size_bytes() <= max_payload)
             return sum_bytes(call, std::as_writable_bytes(elements), add);
         const auto first_element = [&](std::size_t r) { return elements.size() * r / count(); };

@@ -9,6 +9,7 @@
 #include <string_view>
 
 #include <xloss/support/fail.hpp>
+#include <xloss/support/isa.hpp>
 
 // Each message says which collective it belongs to. Replicas that are out of step therefore get an error, and
 // not each other's bytes.
@@ -67,8 +68,8 @@ struct message {
     std::array<char, header_size - 2 * sizeof(std::uint64_t)> name{};
     alignas(std::max_align_t) std::array<std::byte, max_payload> payload{};
 
-    message() = default;
-    message(std::size_t rank, const collective& call, std::span<const std::byte> bytes)
+    XLOSS_PER_ISA message() = default;
+    XLOSS_PER_ISA message(std::size_t rank, const collective& call, std::span<const std::byte> bytes)
         : sender(rank), signature(call.signature) {
         std::string_view(call.name).copy(name.data(), name.size() - 1);
         copy_bytes(bytes, payload.data());

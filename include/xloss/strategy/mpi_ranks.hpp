@@ -95,6 +95,7 @@ public:
 
 private:
     static constexpr int message_tag = 0, bulk_tag = 1;
+    static constexpr std::size_t large_piece = 32768;
 
     /// Recursive doubling (Thakur, Rabenseifner and Gropp, 2005), in a fixed tree that keeps the order of the
     /// ranks. MPI's own collectives would not notice a rank that is in another one.
@@ -183,18 +184,17 @@ private:
     /// MPI's time grows with the square of the messages in flight. So the small pieces of each rank travel
     /// as one message, through a derived datatype.
     void start(std::span<const transfer> pieces, auto operation) const {
-        constexpr std::size_t small = 32768;
-        batches_.resize(count());
+        small_pieces_.resize(count());
         for (const transfer& piece : pieces) {
-            if (piece.bytes.size() >= small) {
+            if (piece.bytes.size() >= large_piece) {
                 start(piece, operation);
             } else if (!piece.bytes.empty()) {
-                batches_[piece.host].sizes.push_back(static_cast<int>(piece.bytes.size()));
-                MPI_Get_address(piece.bytes.data(), &batches_[piece.host].addresses.emplace_back());
+                small_pieces_[piece.host].sizes.push_back(static_cast<int>(piece.bytes.size()));
+                MPI_Get_address(piece.bytes.data(), &small_pieces_[piece.host].addresses.emplace_back());
             }
         }
         for (std::size_t rank = 0; rank < count(); ++rank) {
-            auto& [sizes, addresses] = batches_[rank];
+            auto& [sizes, addresses] = small_pieces_[rank];
             if (sizes.empty()) continue;
             MPI_Datatype type = MPI_DATATYPE_NULL;
             MPI_Type_create_hindexed(static_cast<int>(sizes.size()), sizes.data(), addresses.data(), MPI_BYTE,
@@ -230,7 +230,8 @@ private:
         }
     }
 
-    struct batch {
+    /// The small pieces that travel to or from one rank.
+    struct piece_list {
         std::vector<int> sizes;
         std::vector<MPI_Aint> addresses;
     };
@@ -241,7 +242,7 @@ private:
     // Scratch, which is kept so that a collective does not allocate again.
     mutable std::vector<int> sizes_, offsets_;
     mutable std::vector<std::byte> terms_;
-    mutable std::vector<batch> batches_;
+    mutable std::vector<piece_list> small_pieces_;
     mutable std::vector<MPI_Request> requests_;
 };
 

@@ -33,7 +33,7 @@ public:
     void gather(std::size_t thread, const collective& call, std::span<const std::byte> bytes,
                 std::span<std::byte> result, function_ref<void()> fold) {
         mailbox& mine = mailboxes_[thread];
-        if (mine.abandoned) fail_abandoned(call);
+        if (mine.abandoned) abandon(mine, call);
         const std::uint64_t round = ++mine.round;
         slot& posted = mine.slots[round % 2];
         posted.call = call;
@@ -54,10 +54,7 @@ public:
         } else {
             changed_.wait_until([&] { return arrivals_ >= complete || closed_; });
             // A thread may have completed this round and then left, so `closed_` alone is no failure.
-            if (arrivals_ < complete) {
-                mine.abandoned = true;
-                fail_abandoned(call);
-            }
+            if (arrivals_ < complete) abandon(mine, call);
         }
         has_result_ ? copy_bytes(std::span(result_).first(result.size()), result.data()) : checked_fold();
     }
@@ -134,7 +131,8 @@ private:
         ++arrivals_;
     }
 
-    [[noreturn]] static void fail_abandoned(const collective& call) {
+    [[noreturn]] static void abandon(mailbox& mine, const collective& call) {
+        mine.abandoned = true;
         fail<std::runtime_error>(call.name, " cannot finish, because another replica has left the run");
     }
 

@@ -53,6 +53,8 @@ inline void spin_pause() {
 /// condition true calls `notify_all`, which takes no lock unless a thread is asleep.
 class alignas(interference_size) event_count {
 public:
+    XLOSS_PER_ISA event_count() = default;
+
     /// Spins, which is quickest when each thread has a core; then yields, which is quickest when threads
     /// outnumber cores; then sleeps. In a forked child no thread is left to notify, so it returns instead.
     XLOSS_PER_ISA void wait_until(std::predicate auto ready) {
