@@ -125,20 +125,19 @@ struct kernels_of<F, Elements, mp::mp_list<Inputs...>> {
     using is_wanted = mp::mp_not<std::is_void<gradient_element<Elements, Input>>>;
     using program = compiled<F, mp::mp_copy_if<inputs_of<F>, is_wanted>>;
 
-    using arrays =
-        operands<element_at<Elements, key::weight>, element_at<Elements, key::mask>,
-                 element_at<Elements, key::class_weight>, element_at<Elements, key::out>,
-                 bound_port<Inputs::holds, element_at<Elements, Inputs>, gradient_element<Elements, Inputs>,
-                            adds_gradient<Elements, Inputs>>...>;
-
     static constexpr typed_name inputs[] = {{key_name<Inputs>, dtype_of<element_at<Elements, Inputs>>}...};
 
     template <bool MayCount>
     static device_kernels of(const F& row_formula) {
+        using launch = program_kernels<
+            typename serialised<program>::type, F::count, element_at<Elements, key::weight>,
+            element_at<Elements, key::mask>, element_at<Elements, key::class_weight>,
+            element_at<Elements, key::out>,
+            bound_port<Inputs::holds, element_at<Elements, Inputs>, gradient_element<Elements, Inputs>,
+                       adds_gradient<Elements, Inputs>>...>;
         device_kernels kernels{signature_of<program, inputs_of<F>>, inputs, row_formula.numbers.data(),
-                               program_kernels<typename serialised<program>::type, arrays, F::count>::launch,
-                               nullptr};
-        if constexpr (MayCount) kernels.launch_count = launch_count<arrays>;
+                               launch::loss, nullptr};
+        if constexpr (MayCount) kernels.launch_count = launch::count;
         return kernels;
     }
 };

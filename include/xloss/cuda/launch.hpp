@@ -131,15 +131,18 @@ void launch_count(const replica_work& work) {
           "launching a count");
 }
 
-/// The kernels of a `device_program`. Its type is taken apart and spelt afresh, or nvcc would name them after
-/// the alias that it came by, formula and all.
-template <class Program, class Operands, std::size_t Numbers>
+/// The kernels of a program. nvcc writes a kernel's template arguments into a stub by the alias that they
+/// came by, and a formula's type does not survive that. So the types are taken apart here, and spelt afresh.
+template <class Program, std::size_t Numbers, class... Arrays>
 struct program_kernels;
 
-template <class Outputs, class Literals, encoded... Code, class Operands, std::size_t Numbers>
-struct program_kernels<device_program<Outputs, Literals, Code...>, Operands, Numbers> {
-    static void launch(const replica_work& work, const divisor_source& by) {
+template <class Outputs, class Literals, encoded... Code, std::size_t Numbers, class... Arrays>
+struct program_kernels<device_program<Outputs, Literals, Code...>, Numbers, Arrays...> {
+    static void count(const replica_work& work) { launch_count<operands<Arrays...>>(work); }
+
+    static void loss(const replica_work& work, const divisor_source& by) {
         using P = device_program<Outputs, Literals, Code...>;
+        using Operands = operands<Arrays...>;
         launch_loss<Operands, Numbers>(&run_rows<P, subwarp<true>, Operands, Numbers>,
                                        &run_rows<P, subwarp<false>, Operands, Numbers>,
                                        &run_rows<P, multiwarp, Operands, Numbers>, work, by);

@@ -33,6 +33,7 @@ struct scalar {
     friend XLOSS_DEVICE scalar operator/(scalar a, scalar b) { return scalar(__fdiv_rn(a.value, b.value)); }
 
     friend XLOSS_DEVICE bool operator<(scalar a, scalar b)  { return a.value < b.value; }
+    friend XLOSS_DEVICE bool operator>(scalar a, scalar b)  { return a.value > b.value; }
     friend XLOSS_DEVICE bool operator<=(scalar a, scalar b) { return a.value <= b.value; }
     friend XLOSS_DEVICE bool operator==(scalar a, scalar b) { return a.value == b.value; }
     friend XLOSS_DEVICE bool operator!=(scalar a, scalar b) { return a.value != b.value; }
