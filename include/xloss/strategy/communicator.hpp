@@ -44,7 +44,7 @@ struct partition {
 /// same collectives in the same order, or they get an error. A collective gives them all the same bits, and
 /// does not allocate once it has run at that size, unless it returns a vector.
 ///
-/// Each collective is written here once, on three private primitives. Threads, MPI and a framework's callback
+/// Each collective is written here once, on three primitives. Threads, MPI and a framework's callback
 /// each override those.
 class communicator : public reducer<communicator> {
 public:
@@ -144,6 +144,13 @@ public:
         return result;
     }
 
+    // The primitives, which only the collectives above and the threads' own primitives call. They work in
+    // place, so a lone replica has nothing to do. The first takes at most `max_payload` bytes, and fails if
+    // the replicas' calls differ. The other two may assume that they agree.
+    virtual void sum_bytes(const collective&, std::span<std::byte>, adder) const {}
+    virtual void all_gather_bytes(const collective&, const partition&) const {}
+    virtual void reduce_scatter_bytes(const collective&, const partition&, adder) const {}
+
 protected:
     constexpr communicator() = default;
     constexpr communicator(const topology& where, std::size_t local_index, std::size_t gradient_factor = 1)
@@ -153,9 +160,6 @@ protected:
     communicator& operator=(const communicator&) = default;
 
 private:
-    template <class Strategy, class Processes>
-    friend class thread_replica;  // It calls the primitives of its process group.
-
     void check_offsets(std::size_t size, std::span<const std::size_t> offsets) const {
         bool valid = offsets.size() == count() + 1 && offsets.front() == 0 && offsets.back() == size;
         for (std::size_t r = 0; valid && r < count(); ++r) valid = offsets[r] <= offsets[r + 1];
@@ -188,12 +192,6 @@ private:
         reduce_scatter_bytes(agree(call, parts), parts, add);
         all_gather_bytes(call, parts);
     }
-
-    // The primitives work in place, so a lone replica has nothing to do. The first takes at most
-    // `max_payload` bytes, and fails if the replicas' calls differ. The other two may assume that they agree.
-    virtual void sum_bytes(const collective&, std::span<std::byte>, adder) const {}
-    virtual void all_gather_bytes(const collective&, const partition&) const {}
-    virtual void reduce_scatter_bytes(const collective&, const partition&, adder) const {}
 
     topology where_;
     std::size_t local_index_ = 0;
