@@ -1,9 +1,6 @@
 #pragma once
 
-#include <cstddef>
-#include <tuple>
 #include <type_traits>
-#include <utility>
 
 #include <xloss/formula/traits.hpp>
 
@@ -15,21 +12,23 @@ struct partial_list {};
 
 template <class Function>
 struct shared {
-    static constexpr bool transparent = true;  // the result has the kind of the body
+    static constexpr bool transparent = true;
     static constexpr auto value(auto... terms) { return Function{}(terms...); }
 };
 
-template <class Function, class Terms, std::size_t... I>
-constexpr auto share_terms(const Terms& terms, std::index_sequence<I...> /*indices*/) {
-    if constexpr (std::is_empty_v<Function> && std::is_default_constructible_v<Function>) {
-        return make<shared<Function>>(std::get<I>(terms)...);
-    } else {
-        static_assert(never<Function>,
-                      "the last argument of let is a lambda that captures nothing. Pass what it needs as "
-                      "further terms: let(x, scale, [](auto x, auto scale) { ... })");
-        return rejected{};
+template <class Function, class... Terms>
+struct let_call {
+    static constexpr auto with([[maybe_unused]] const Terms&... terms, const Function& /*body*/) {
+        if constexpr (std::is_empty_v<Function> && std::is_default_constructible_v<Function>) {
+            return make<shared<Function>>(terms...);
+        } else {
+            static_assert(never<Function>,
+                          "the last argument of let is a lambda that captures nothing. Pass what it needs as "
+                          "further terms: let(x, scale, [](auto x, auto scale) { ... })");
+            return rejected{};
+        }
     }
-}
+};
 
 template <class Definition, class... Slots>
 constexpr bool is_complete(mp::mp_list<Slots...> /*arguments*/) {
@@ -64,8 +63,8 @@ constexpr bool names_an_input(mp::mp_list<Slots...> /*arguments*/) {
 /// `let(logits / 2.0, [](auto z) { return logsumexp(z) - mean(z); })`.
 template <class... Args>
 requires(sizeof...(Args) >= 2) constexpr auto let(const Args&... terms_then_body) {
-    return detail::share_terms<detail::mp::mp_back<detail::mp::mp_list<Args...>>>(
-        std::tie(terms_then_body...), std::make_index_sequence<sizeof...(Args) - 1>{});
+    using body_first = detail::mp::mp_rotate_right_c<detail::mp::mp_list<Args...>, 1>;
+    return detail::mp::mp_apply<detail::let_call, body_first>::with(terms_then_body...);
 }
 
 /// What `derivative` returns for a primitive of several arguments: one derivative for each, in order.

@@ -134,21 +134,21 @@ constexpr auto lift(const T& operand) {
 template <class T>
 using lifted = decltype(detail::lift(std::declval<const T&>()));
 
-template <class Op, class... Args>
-constexpr node<Op, Args...> join(const Args&... args) {
-    node<Op, Args...> result;
-    std::size_t next = 0;
-    [[maybe_unused]] const auto append = [&](const auto& numbers) {
-        for (const double value : numbers) result.numbers[next++] = value;
-    };
-    (append(args.numbers), ...);
-    return result;
+constexpr double* append_numbers(double* to, const double* from, std::size_t count) {
+    for (std::size_t i = 0; i < count; ++i) *to++ = from[i];
+    return to;
 }
 
 /// The formula `Op(operands...)`.
 template <class Op, class... Operands>
-constexpr auto make(const Operands&... operands) {
-    return detail::join<Op>(detail::lift(operands)...);
+constexpr auto make([[maybe_unused]] const Operands&... operands) {
+    using type = node<Op, lifted<Operands>...>;
+    type result;
+    if constexpr (type::count != 0) {
+        double* next = result.numbers.data();
+        ((next = append_numbers(next, detail::lift(operands).numbers.data(), lifted<Operands>::count)), ...);
+    }
+    return result;
 }
 
 /// The argument of a formula that has one.

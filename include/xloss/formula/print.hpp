@@ -142,7 +142,7 @@ struct printer {
     template <class Op, class... Args>
     printed print(mp::mp_identity<node<Op, Args...>> /*formula*/) {
         const std::vector<printed> args{print(mp::mp_identity<Args>{})...};
-        if constexpr (requires { Op::transparent; }) {
+        if constexpr (is_let<Op>) {
             return print_let(args, body_of<Op>(slots_for<Args...>{}));
         } else if constexpr (constexpr notation how = notation_of<Op>(); !how.text.empty()) {
             return applied(how, args);

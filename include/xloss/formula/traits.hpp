@@ -26,6 +26,10 @@ concept has_code = requires {
     Op::code;
 };
 
+/// The op of a `let`, whose result has the kind of its body.
+template <class Op>
+concept is_let = Op::transparent;
+
 template <class Op, class... Args>
 concept has_formula = requires(Args... args) {
     Op::value(args...);
@@ -37,14 +41,10 @@ concept has_derivative = requires(Args... args) {
 };
 
 template <class F>
-struct traits;
+struct form_impl;
 
 template <class F>
-inline constexpr form form_of = traits<lifted<F>>::value;
-
-/// The inputs that a formula reads, each once, as a list of `named`.
-template <class F>
-using inputs_of = typename traits<F>::inputs;
+inline constexpr form form_of = form_impl<lifted<F>>::value;
 
 template <class... F>
 inline constexpr bool any_rejected = ((form_of<F>.varies == level::rejected) || ...);
@@ -72,7 +72,7 @@ constexpr form result_form(mp::mp_list<Slots...> /*slots*/) {
         } else if constexpr (has_formula<Op, Slots...>) {
             constexpr form body = form_of<decltype(Op::value(Slots{}...))>;
             result.varies = body.varies;
-            if constexpr (requires { Op::transparent; }) result.holds = body.holds;
+            if constexpr (is_let<Op>) result.holds = body.holds;
         }
         if constexpr (requires { Op::kind_of(form_of<Slots>...); }) {
             if (result.per_element()) result.holds = Op::kind_of(form_of<Slots>...);
@@ -82,10 +82,32 @@ constexpr form result_form(mp::mp_list<Slots...> /*slots*/) {
     }
 }
 
+template <class Op, class... Args>
+struct form_impl<node<Op, Args...>> {
+    static constexpr form value = result_form<Op>(slots_for<Args...>{});
+};
+
+template <named_leaf Named>
+struct form_impl<node<Named>> {
+    static constexpr form value{Named::per_element ? level::element : level::row, Named::holds};
+};
+
+template <std::size_t Index, level Varies, kind Holds>
+struct form_impl<node<slot<Index, Varies, Holds>>> {
+    static constexpr form value{Varies, Holds};
+};
+
+template <class F>
+struct inputs_impl;
+
+/// The inputs that a formula reads, each once, as a list of `named`.
+template <class F>
+using inputs_of = typename inputs_impl<F>::type;
+
 /// The inputs that the body of a `let` names for itself.
 template <class Op, class... Slots>
 constexpr auto inputs_inside(mp::mp_list<Slots...> /*slots*/) {
-    if constexpr (requires { Op::transparent; } && !any_rejected<Slots...>) {
+    if constexpr (!any_rejected<Slots...>) {
         return inputs_of<lifted<decltype(Op::value(Slots{}...))>>{};
     } else {
         return mp::mp_list<>{};
@@ -93,28 +115,19 @@ constexpr auto inputs_inside(mp::mp_list<Slots...> /*slots*/) {
 }
 
 template <class Op, class... Args>
-struct traits<node<Op, Args...>> {
-    static constexpr form value = result_form<Op>(slots_for<Args...>{});
-    using inputs = mp::mp_set_union<mp::mp_list<>, inputs_of<Args>...,
-                                    decltype(inputs_inside<Op>(slots_for<Args...>{}))>;
+struct inputs_impl<node<Op, Args...>> {
+    using type = mp::mp_set_union<mp::mp_list<>, inputs_of<Args>...>;
+};
+
+template <is_let Op, class... Args>
+struct inputs_impl<node<Op, Args...>> {
+    using type = mp::mp_set_union<mp::mp_list<>, inputs_of<Args>...,
+                                  decltype(inputs_inside<Op>(slots_for<Args...>{}))>;
 };
 
 template <named_leaf Named>
-struct traits<node<Named>> {
-    static constexpr form value{Named::per_element ? level::element : level::row, Named::holds};
-    using inputs = mp::mp_list<Named>;
-};
-
-template <std::size_t Index, level Varies, kind Holds>
-struct traits<node<slot<Index, Varies, Holds>>> {
-    static constexpr form value{Varies, Holds};
-    using inputs = mp::mp_list<>;
-};
-
-template <>
-struct traits<numeral> {
-    static constexpr form value{};
-    using inputs = mp::mp_list<>;
+struct inputs_impl<node<Named>> {
+    using type = mp::mp_list<Named>;
 };
 
 }  // namespace xloss::detail

@@ -36,15 +36,6 @@ template <class T, class S>
     return {};
 }
 
-/// Checks `columns` columns from `column` in `rows` rows from `first`, unless a bad one is known.
-template <int Input, class Frame>
-XLOSS_INLINE void check_input(bad_element& found, const Frame& arrays, std::size_t first, std::size_t rows,
-                              std::size_t column, std::size_t columns) {
-    if (found.input != none) return;
-    found = find_bad_element({Input, first}, arrays.template input<Input>(first) + column,
-                             arrays.inputs[Input].stride, rows, columns, arrays.weights + first);
-}
-
 /// Checks the inputs in a set, which have one number a row.
 template <class T>
 bad_element check_row_inputs(const chunk<T>& rows, input_set inputs) {

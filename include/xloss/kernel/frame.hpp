@@ -63,7 +63,7 @@ public:
     }
 
     /// Makes the arrays and the weights start at this row and column.
-    XLOSS_INLINE void advance(std::size_t row, std::size_t column = 0) {
+    XLOSS_INLINE void advance(std::size_t row, std::ptrdiff_t column = 0) {
         weights += row;
         each(dense_inputs{}, [&]<int Input>(index<Input>) XLOSS_INLINE_LAMBDA {
             inputs[Input].data = const_cast<typename port_of<Input>::element*>(input<Input>(row) + column);

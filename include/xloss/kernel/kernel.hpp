@@ -143,7 +143,7 @@ bad_element run_kernel(const chunk<T>& rows) {
     constexpr bool is_flat = p.plain && !has_row_inputs(p);
     // One loop for the whole program is the quicker, unless it would be a long one.
     if constexpr (!p.needs.two_classes && !(is_flat && p.schedule.passes > 1)) {
-        using V = simd::lanes<T, unroll_of<Program, T, 0>>;
+        using V = simd::lanes<T, (p.schedule.passes > 1 ? 2 : unroll_of<Program, T, 0>)>;
         if (rows.width == 1) {
             return width_1_loop<narrow_layout<arrays, checked, false>>(
                 rows,

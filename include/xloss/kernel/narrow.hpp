@@ -42,6 +42,8 @@ struct alignas(64) narrow_buffer {
 /// What a pass gets of a block.
 template <class Frame, class T = typename Frame::real>
 struct narrow_block {
+    XLOSS_INLINE explicit narrow_block(const chunk<T>& of) : arrays(of) {}
+
     Frame arrays;                   ///< the chunk's
     std::size_t first, rows;        ///< the block's first row, and how many lanes must hold numbers
     std::size_t prefetch_distance;  ///< in rows; 0 if the arrays fit in a cache
@@ -60,7 +62,7 @@ struct narrow_io {
 
     const narrow_block<Frame> block;  ///< a copy, which the pass's stores cannot alias
     std::size_t offset = 0;
-    const T* weights = nullptr;  ///< of those elements
+    typename V::mask is_dead{};  ///< whether their rows have weight 0
 
     template <int Input>
     XLOSS_INLINE V element() const {
@@ -75,7 +77,7 @@ struct narrow_io {
     template <int Input>
     XLOSS_INLINE void write_gradient(const V& x) const {
         T* const target = block.targets[Input] + offset;
-        const V gradient = drop(V::load(weights) == V(0), x);
+        const V gradient = drop(is_dead, x);
         (Frame::template port_of<Input>::adds ? V::load(target) + gradient : gradient).store(target);
     }
 
@@ -154,7 +156,7 @@ struct flat_pass<Pass, mp::mp_list<RowValues...>, mp::mp_list<Reductions...>> {
         const std::size_t advance = block.rows_differ ? V::size : 0;
         for (flat_io<Frame, V> io{{block}, by_element}; io.offset < rows * width;
              io.offset += V::size, io.repeated_offset += advance) {
-            io.weights = weights + io.repeated_offset;
+            if constexpr (Pass::writes_gradients) io.is_dead = V::load(weights + io.repeated_offset) == V(0);
             io.template prefetch<Pass::prefetched_inputs, Pass::prefetched_gradients>(io.offset);
             run_statements<V, local_vectors>(typename Pass::body{}, &io);
         }
@@ -177,25 +179,24 @@ private:
 
 template <class Frame, class V>
 struct transposed_io : narrow_io<Frame, V> {
-    V* totals;  ///< by place
-    std::size_t lane = 0;
+    V* values;  ///< by place: the row values and the running totals
     V column_number{0};
 
     XLOSS_INLINE V column() const { return column_number; }
-    XLOSS_INLINE V row_value(int place) const { return V::load(this->block.spills[place].data + lane); }
+    XLOSS_INLINE V row_value(int place) const { return values[place]; }
     XLOSS_INLINE V uniform_value(int place) const { return row_value(place); }
 
     template <op Code>
     XLOSS_INLINE void reduce(int place, const V& terms, const auto&... /*factors*/) const {
-        totals[place] = execute<Code>(totals[place], terms);
+        values[place] = execute<Code>(values[place], terms);
     }
 };
 
-template <class Pass, class = typename Pass::reductions>
+template <class Pass, class = broadcasts_in<typename Pass::body>, class = typename Pass::reductions>
 struct transposed_pass;
 
-template <class Pass, class... Reductions>
-struct transposed_pass<Pass, mp::mp_list<Reductions...>> {
+template <class Pass, class... Broadcasts, class... Reductions>
+struct transposed_pass<Pass, mp::mp_list<Broadcasts...>, mp::mp_list<Reductions...>> {
     enum : std::size_t { spares = 0 };
 
     template <class Frame, class T>
@@ -205,23 +206,25 @@ struct transposed_pass<Pass, mp::mp_list<Reductions...>> {
         using V = simd::lanes<T, crowded ? 1 : std::size_t{Pass::unroll}>;
         constexpr std::size_t tile_rows = row_tile<T>::size;
         const std::size_t width = block.arrays.width;
-        local_vectors<V[places_in<Reductions...>]> totals;
-        transposed_io<Frame, V> io{{block}, *totals};
+        local_vectors<V[places_in<Broadcasts..., Reductions...>]> values;
+        transposed_io<Frame, V> io{{block}, *values};
+        std::size_t lane = 0;
         do {
-            ((io.totals[Reductions::index] = V(identity_of<Reductions::code, T>)), ...);
-            io.offset = (io.lane - io.lane % tile_rows) * width + io.lane % tile_rows;
-            io.weights = io.block.arrays.weights + io.block.first + io.lane;
+            ((io.values[Reductions::index] = V(identity_of<Reductions::code, T>)), ...);
+            io.offset = (lane - lane % tile_rows) * width + lane % tile_rows;
+            ((io.values[Broadcasts::index] = V::load(io.block.spills[Broadcasts::index].data + lane)), ...);
+            io.is_dead = V::load(io.block.arrays.weights + io.block.first + lane) == V(0);
             io.column_number = V(0);
             std::size_t column = 0;
             do {
-                io.template prefetch<Pass::prefetched_inputs, Pass::prefetched_gradients>(io.lane * width +
+                io.template prefetch<Pass::prefetched_inputs, Pass::prefetched_gradients>(lane * width +
                                                                                           column * V::size);
                 run_statements<V, local_vectors>(typename Pass::body{}, &io);
                 io.offset += tile_rows;
                 io.column_number = io.column_number + V(1);
             } while (++column < width);
-            (io.totals[Reductions::index].store(io.block.spills[Reductions::index].data + io.lane), ...);
-        } while ((io.lane += V::size) < io.block.rows);
+            (io.values[Reductions::index].store(io.block.spills[Reductions::index].data + lane), ...);
+        } while ((lane += V::size) < io.block.rows);
     }
 };
 
@@ -245,13 +248,18 @@ template <class T>
 // Width 1
 
 template <class Frame, class V, std::size_t Parameters>
-struct width_1_io : narrow_io<Frame, V>, row_io<V, Parameters> {};
+struct width_1_io : narrow_io<Frame, V>, row_io<V, Parameters> {
+    template <int Input>
+    XLOSS_INLINE void write_gradient(const V& x) {
+        this->is_dead = this->weight() == V(0);
+        narrow_io<Frame, V>::template write_gradient<Input>(x);
+    }
+};
 
 template <class Statements, class V, std::size_t Parameters, class Frame, class T>
 void run_width_1(const chunk<T>& rows, const narrow_block<Frame, T>& block) {
     for (width_1_io<Frame, V, Parameters> io{{block}, {rows, block.first, nullptr}}; io.lane < io.block.rows;
          io.offset = io.lane += V::size) {
-        io.weights = io.block.arrays.weights + io.block.first + io.lane;
         run_statements<V, local_vectors>(Statements{}, &io);
     }
 }
@@ -294,8 +302,12 @@ public:
             block.sources[Input] =
                 locate<true>(arrays.template input<Input>(first), arrays.inputs[Input].stride, *next++);
             if constexpr (is_member(Checked, Input)) {
-                if (!simd::all_between_0_and(T{1}, block.sources[Input], block.rows * arrays.width))
-                    check_input<Input>(found, arrays, first, size_, 0, arrays.width);
+                if (found.input == none &&
+                    !simd::all_between_0_and(T{1}, block.sources[Input], block.rows * arrays.width)) {
+                    found = find_bad_element({Input, first}, arrays.template input<Input>(first),
+                                             arrays.inputs[Input].stride, size_, arrays.width,
+                                             arrays.weights + first);
+                }
             }
         });
         each(typename Frame::dense_gradients{}, [&]<int Input>(index<Input>) XLOSS_INLINE_LAMBDA {
@@ -339,20 +351,13 @@ public:
 private:
     XLOSS_INLINE narrow_layout(const chunk<T>& rows, const kernel_shape& shape, buffer* buffers,
                                row_spill<T>* spills)
-        : block{Frame(rows),
-                0,
-                0,
-                0,
-                {},
-                {},
-                buffers + array_buffers,
-                buffers + array_buffers + shape.scratch_size,
-                spills,
-                !rows.unweighted || shape.stages > 1},
-          buffers_(buffers),
-          most_rows_(buffer::tiles / rows.width * V::size) {
+        : block(rows), buffers_(buffers), most_rows_(buffer::tiles / rows.width * V::size) {
         if (spills != nullptr) most_rows_ = std::min(most_rows_, most_rows<T>);
-        if (rows.past_cache) block.prefetch_distance = most_rows_;
+        block.prefetch_distance = rows.past_cache ? most_rows_ : 0;
+        block.scratch = buffers + array_buffers;
+        block.spares = block.scratch + shape.scratch_size;
+        block.spills = spills;
+        block.rows_differ = !rows.unweighted || shape.stages > 1;
         const auto stride = static_cast<std::ptrdiff_t>(rows.width);
         each(typename Frame::dense_inputs{},
              [&](int input) XLOSS_INLINE_LAMBDA { packed_ &= rows.inputs[input].stride == stride; });

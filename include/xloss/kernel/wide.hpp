@@ -7,7 +7,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
-#include <type_traits>
 
 #include <xloss/kernel/check.hpp>
 #include <xloss/kernel/row_step.hpp>
@@ -94,10 +93,14 @@ private:
 /// hold values that outlive their stage, and so have room for whole rows.
 template <class Frame, std::size_t CrossStage, class T = typename Frame::real>
 struct wide_block {
+    XLOSS_INLINE explicit wide_block(const chunk<T>& of)
+        : arrays(of),
+          pitch((of.width + simd::lanes<T>::size - 1) / simd::lanes<T>::size * simd::lanes<T>::size) {}
+
     Frame arrays;  ///< from the first row and column
     std::size_t rows, first_column, columns;
 
-    operand cross_stage[CrossStage + 1];
+    operand cross_stage[std::max<std::size_t>(CrossStage, 1)];
     wide_buffer<T>* in_stage;  ///< the other places, whose rows lie a `pitch` apart
     std::size_t pitch;         ///< the width, rounded up to whole registers
     row_spill<T>* spills;
@@ -344,8 +347,17 @@ public:
 
     /// Opens a block from row `first`, and returns its size.
     [[gnu::noinline]] std::size_t open(std::size_t first, std::size_t left) {
+        block_.arrays.advance(first - first_);
         first_ = first;
         block_.rows = std::min(most_rows_, left);
+        T* next = scratch_.data();
+        for (std::size_t place = may_borrow && borrows_; place != CrossStage;
+             ++place, next += most_rows_ * block_.pitch)
+            block_.cross_stage[place] = {next, static_cast<std::ptrdiff_t>(block_.pitch)};
+        each(typename Frame::dense_gradients{}, [&](int input) XLOSS_INLINE_LAMBDA {
+            if (may_borrow && borrows_)
+                block_.cross_stage[0] = rows_.gradients[input].from_row(first, sizeof(T));
+        });
         checks_ = true;
         open_run(0);
         return block_.rows;
@@ -355,7 +367,7 @@ public:
 
     template <int Input>
     XLOSS_INLINE void gather(const T* labels, T* picked) const {
-        gather_wide(block_.arrays.template input<Input>(), arrays_.inputs[Input].stride, block_.rows, labels,
+        gather_wide(block_.arrays.template input<Input>(), rows_.inputs[Input].stride, block_.rows, labels,
                     picked);
     }
 
@@ -364,8 +376,9 @@ public:
     XLOSS_INLINE void run_stage(mp::mp_list<Passes...> /*passes*/) {
         do {
             (run_pass<Passes>(), ...);
-            wide_pass<mp::mp_back<mp::mp_list<Passes...>>>::take_totals(block_, run_, is_last_run_);
-        } while (comes_in_runs<T>(arrays_.width) && next_run());
+            wide_pass<mp::mp_back<mp::mp_list<Passes...>>>::take_totals(
+                block_, block_.first_column / run_length<T>, is_last_run());
+        } while (comes_in_runs<T>(rows_.width) && next_run());
     }
 
     XLOSS_INLINE void close() const {}
@@ -383,14 +396,15 @@ private:
 
     [[gnu::noinline]] wide_layout(const chunk<T>& rows, const kernel_shape& shape, wide_buffer<T>* in_stage,
                                   partial_totals<T>* totals, row_spill<T>* spills)
-        : arrays_(rows),
-          block_{
-              arrays_, 0,      0,  0, {}, in_stage, (rows.width + part::size - 1) / part::size * part::size,
-              spills,  totals, {}, {}},
+        : rows_(rows),
+          block_(rows),
           non_temporal_(may_bypass_cache && rows.past_cache && !replaces_an_input() && is_aligned()),
           borrows_(may_borrow && !non_temporal_ && !replaces_an_input()),
           most_rows_(rows_in_block(shape)),
           scratch_(most_rows_ * block_.pitch * (CrossStage - borrows_)) {
+        block_.in_stage = in_stage;
+        block_.spills = spills;
+        block_.totals = totals;
         // Prefetches reach into the next block, except that a single stage goes on with the next run of a
         // long row. A single memory-bound pass over shorter rows is quicker without them.
         const bool by_runs = shape.stages == 1 && comes_in_runs<T>(block_.pitch);
@@ -421,52 +435,52 @@ private:
     }
 
     /// Goes on to the row's next run. After the last, it returns false and rewinds for the next stage.
-    [[gnu::noinline]] bool next_run() {
-        checks_ &= !is_last_run_;
-        open_run(is_last_run_ ? 0 : run_ + 1);
-        return run_ != 0;
+    XLOSS_INLINE bool next_run() {
+        const bool was_last = is_last_run();
+        const std::ptrdiff_t step =
+            was_last ? -static_cast<std::ptrdiff_t>(block_.first_column) : std::ptrdiff_t{run_length<T>};
+        block_.arrays.advance(0, step);
+        for (std::size_t place = 0; place != CrossStage; ++place)
+            block_.cross_stage[place].data = static_cast<T*>(block_.cross_stage[place].data) + step;
+        checks_ &= !was_last;
+        open_run(was_last ? 0 : block_.first_column + run_length<T>);
+        return !was_last;
     }
 
-    XLOSS_INLINE void open_run(std::size_t run) {
-        const std::size_t column = run * run_length<T>;
-        run_ = run;
-        is_last_run_ = !comes_in_runs<T>(arrays_.width - column);
+    XLOSS_INLINE void open_run(std::size_t column) {
         block_.first_column = column;
-        block_.columns = is_last_run_ ? arrays_.width - column : run_length<T>;
-        block_.arrays = arrays_;
-        block_.arrays.advance(first_, column);
-
-        T* next = scratch_.data();
-        for (std::size_t place = borrows_; place < CrossStage; ++place, next += most_rows_ * block_.pitch)
-            block_.cross_stage[place] = {next + column, static_cast<std::ptrdiff_t>(block_.pitch)};
-        each(typename Frame::dense_gradients{}, [&](int input) XLOSS_INLINE_LAMBDA {
-            if (may_borrow && borrows_) block_.cross_stage[0] = block_.arrays.gradients[input];
-        });
+        block_.columns = comes_in_runs<T>(rows_.width - column) ? run_length<T> : rows_.width - column;
         each(typename Frame::dense_inputs{}, [&]<int Input>(index<Input>) XLOSS_INLINE_LAMBDA {
             if constexpr (is_member(Checked, Input)) {
-                if (checks_) check_input<Input>(found, arrays_, first_, block_.rows, column, block_.columns);
+                if (checks_ && found.input == none) {
+                    found = find_bad_element({Input, first_}, block_.arrays.template input<Input>(),
+                                             rows_.inputs[Input].stride, block_.rows, block_.columns,
+                                             block_.arrays.weights);
+                }
             }
         });
     }
+
+    XLOSS_INLINE bool is_last_run() const { return block_.first_column + block_.columns == rows_.width; }
 
     /// A power of two, so that it fills the registers of the row steps.
     XLOSS_INLINE std::size_t rows_in_block(const kernel_shape& shape) const {
         if (comes_in_runs<T>(block_.pitch)) return 1;
         // A block stays in the first-level cache from one pass to the next, as does its scratch. With
         // non-temporal stores it is smaller still, so that reading and writing overlap.
-        const std::size_t bytes =
-            non_temporal_ && shape.stages > 1 ? 4096 : 32768 / std::max<std::size_t>(shape.scratch_size, 4);
+        const std::size_t shares =
+            non_temporal_ && shape.stages > 1 ? 8 : std::max<std::size_t>(shape.scratch_size, 4);
         // Memory stands idle during a row step, so a memory-bound program keeps those short.
         const std::size_t most =
             MemoryBound && shape.stages > 1 ? row_vector<T>::size : partial_totals<T>::most_rows;
-        return std::bit_floor(std::clamp<std::size_t>(bytes / sizeof(T) / block_.pitch, 1, most));
+        return std::bit_floor(std::clamp<std::size_t>(32768 / sizeof(T) / (shares * block_.pitch), 1, most));
     }
 
     /// Whether the gradients are aligned to their elements, which an array in a mapped file may not be.
     XLOSS_INLINE bool is_aligned() const {
         std::uintptr_t addresses = 0;
         each(typename Frame::dense_gradients{}, [&](int input) XLOSS_INLINE_LAMBDA {
-            addresses |= reinterpret_cast<std::uintptr_t>(arrays_.gradients[input].data);
+            addresses |= reinterpret_cast<std::uintptr_t>(rows_.gradients[input].data);
         });
         return addresses % sizeof(T) == 0;
     }
@@ -475,19 +489,18 @@ private:
     XLOSS_INLINE bool replaces_an_input() const {
         bool replaces = false;
         each(typename Frame::dense_gradients{}, [&](int input) XLOSS_INLINE_LAMBDA {
-            replaces |= arrays_.gradients[input].data == arrays_.inputs[input].data;
+            replaces |= rows_.gradients[input].data == rows_.inputs[input].data;
         });
         return replaces;
     }
 
-    const Frame arrays_;  ///< the chunk's
+    const chunk<T>& rows_;
     wide_block<Frame, CrossStage> block_;
     bool non_temporal_, borrows_;
     std::size_t most_rows_;
     simd::scratch<T> scratch_;  ///< the cross-stage places that are not borrowed
-    std::size_t first_ = 0, run_ = 0;
-    bool is_last_run_ = true;
-    bool checks_ = true;  ///< whether this is the block's first stage, in which each run is checked
+    std::size_t first_ = 0;     ///< the block's first row
+    bool checks_ = true;        ///< whether this is the block's first stage, in which each run is checked
 };
 
 }  // namespace xloss::detail::XLOSS_ISA

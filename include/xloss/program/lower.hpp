@@ -113,6 +113,11 @@ constexpr subformula as_written(lowering& state, const subformula* args, mp::mp_
     return result;
 }
 
+/// Slots for an op whose formulas do not depend on its arguments' forms, so that one expansion serves all.
+template <std::size_t Count>
+using element_slots =
+    mp::mp_apply<slots_for, mp::mp_repeat_c<mp::mp_list<node<slot<0, level::element, kind::real>>>, Count>>;
+
 /// The stable form of a term. It is defined in `rewrite.hpp`, and compiled only if a formula calls for it.
 template <class State>
 constexpr subformula rewrite(State& state, const subformula& written);
@@ -122,7 +127,9 @@ template <class Op, bool Taped, class Slots>
 constexpr subformula apply(lowering& state, const subformula* args, Slots slots) {
     if constexpr (requires { Op::demands; }) state.note(Op::demands, args[0].value);
     if constexpr (requires { Op::is; }) {
-        if constexpr (calls_for_rewrites(Op::is)) state.enable(rewrite<lowering>);
+        // Naming `Op` keeps clang from instantiating the rewrites in every program.
+        if constexpr (calls_for_rewrites(Op::is))
+            state.enable(rewrite<mp::mp_first<mp::mp_list<lowering, Op>>>);
         // Neither the op's own formulas nor those of a rewrite are rewritten.
         const bool nested = std::exchange(state.verbatim, true);
         subformula result = state.spell(as_written<Op, Taped>(state, args, slots), Op::is, args);
@@ -139,7 +146,11 @@ struct lowered<node<Op, Args...>, Taped> {
     static constexpr subformula in(lowering& state, [[maybe_unused]] scope& where) {
         const subformula args[] = {lowered<Args, Taped>::in(state, where)..., subformula{}, subformula{},
                                    subformula{}};
-        return apply<Op, Taped>(state, args, slots_for<Args...>{});
+        if constexpr (has_code<Op>) {
+            return apply<Op, Taped>(state, args, element_slots<sizeof...(Args)>{});
+        } else {
+            return apply<Op, Taped>(state, args, slots_for<Args...>{});
+        }
     }
 };
 

@@ -261,15 +261,18 @@ struct step_code {
 template <class P, step_kind Kind, int Number = 0>
 using statements = typename step_code<P, Kind, Number>::type;
 
-template <action... Actions>
-struct does_any_of {
-    template <class Statement>
-    using fn = mp::mp_bool<((Statement::does == Actions) || ...)>;
+// This compiles much faster than `mp_filter`.
+template <class Statements, action A, action B>
+struct filter_by_action;
+template <class... S, action A, action B>
+struct filter_by_action<mp::mp_list<S...>, A, B> {
+    using type =
+        mp::mp_append<std::conditional_t<S::does == A || S::does == B, mp::mp_list<S>, mp::mp_list<>>...>;
 };
 
-/// Those of the `Statements` that do one of the `Actions`.
-template <class Statements, action... Actions>
-using those_that = mp::mp_filter_q<does_any_of<Actions...>, Statements>;
+/// Those of the `Statements` that do `A` or `B`.
+template <class Statements, action A, action B = A>
+using those_that = typename filter_by_action<Statements, A, B>::type;
 
 template <class Statements>
 using reductions_in = those_that<Statements, action::reduce, action::reduce_product>;

@@ -88,9 +88,7 @@ public:
         for (const symbol& operand : operands) state = operand.state_ ? operand.state_ : state;
         if (!state->assumed.closed) --state->rewrite_budget;
         const subformula args[] = {first.in(*state), symbol(rest).in(*state)..., subformula{}, subformula{}};
-        using slots =
-            mp::mp_repeat_c<mp::mp_list<node<slot<0, level::element, kind::real>>>, 1 + sizeof...(Rest)>;
-        return {*state, apply<Op, true>(*state, args, mp::mp_apply<slots_for, slots>{})};
+        return {*state, apply<Op, true>(*state, args, element_slots<1 + sizeof...(Rest)>{})};
     }
 
     /// An opcode, through which no gradient flows.

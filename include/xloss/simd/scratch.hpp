@@ -71,8 +71,9 @@ private:
 /// `count` uninitialised elements, aligned to 64 bytes, on loan from the thread's pool. Work that a thread
 /// has done once allocates nothing when it is repeated.
 template <class T>
-requires std::is_trivially_destructible_v<T>
 class scratch {
+    static_assert(std::is_trivially_destructible_v<T>);  // as a constraint, every `local` would pay for it
+
 public:
     XLOSS_INLINE explicit scratch(std::size_t count = 1) {
         if (count > PTRDIFF_MAX / sizeof(T)) throw std::bad_array_new_length();
