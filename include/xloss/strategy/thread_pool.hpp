@@ -109,8 +109,6 @@ public:
     }
 
     ~thread_pool() { stop(); }
-    thread_pool(const thread_pool&) = delete;
-    thread_pool& operator=(const thread_pool&) = delete;
 
     /// Calls `job(thread)` on every thread, in the caller's floating-point environment, and waits for all.
     /// The job must not throw.

@@ -53,7 +53,6 @@ public:
           host_offsets_(host_offsets) {}
 
     thread_replica(const thread_replica&) = delete;
-    thread_replica& operator=(const thread_replica&) = delete;
 
     /// Replaces each replica's `buffer` by the sum of them all. A process adds its own in their order.
     /// Fails, before writing, if their shapes or element types differ or two replicas pass one buffer.
