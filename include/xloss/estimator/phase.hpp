@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <set>
 #include <span>
 #include <string>
 #include <tuple>
@@ -24,22 +25,16 @@ struct phase_scope {
 
     /// The positions in `all` of the variables that the phase changes, in ascending order.
     std::vector<std::size_t> choose(const variable_list& all) const {
-        std::vector<bool> is_chosen(all.size());
+        std::set<std::size_t> chosen;
         for (const std::string& prefix : prefixes) {
-            std::vector<std::size_t> found = all.starting_with(prefix);
-            std::erase_if(found,
-                          [&](std::size_t v) { return all[v].role.treatment == variable_role::frozen; });
+            const std::vector<std::size_t> found = all.trainable_under(prefix);
             if (found.empty()) {
                 fail("a phase trains the variables whose names start with \"", prefix,
                      "\", but no trainable one does. The model has: ", list_names(all, &variable::name));
             }
-            for (const std::size_t v : found) is_chosen[v] = true;
+            chosen.insert(found.begin(), found.end());
         }
-        std::vector<std::size_t> chosen;
-        for (std::size_t v = 0; v < all.size(); ++v) {
-            if (is_chosen[v]) chosen.push_back(v);
-        }
-        return chosen;
+        return {chosen.begin(), chosen.end()};
     }
 };
 
@@ -53,7 +48,7 @@ inline void check_all_trained(const variable_list& all, const std::vector<const 
         for (const std::size_t v : each->choose(all)) trained[v] = true;
     }
     for (std::size_t v = 0; v < all.size(); ++v) {
-        if (trained[v] || all[v].role.treatment == variable_role::frozen) continue;
+        if (trained[v] || all[v].is_frozen()) continue;
         fail("no phase trains the variable \"", all[v].name,
              "\". If that is meant, mark it xl::non_trainable");
     }

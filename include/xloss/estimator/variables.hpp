@@ -76,6 +76,9 @@ inline constexpr std::string_view reserved_prefix = "xloss.";
 
 struct variable : named_tensor {
     variable_role role;
+
+    bool is_trained() const { return role.treatment == variable_role::trained; }
+    bool is_frozen() const { return role.treatment == variable_role::frozen; }
 };
 
 template <class Model>
@@ -92,8 +95,7 @@ inline void check_variable(const variable& added) {
     if (added.name == safetensors::metadata_key) refuse("has a name that safetensors reserves");
     if (added.count() != 0 && !is_dense(added.where))
         refuse("has gaps between its elements: pass a whole array");
-    if (added.role.treatment != variable_role::frozen && added.type != dtype_of<float> &&
-        added.type != dtype_of<double>) {
+    if (!added.is_frozen() && added.type != dtype_of<float> && added.type != dtype_of<double>) {
         refuse("holds ", name_of(added.type),
                ", but only float and double are trained: mark it xl::non_trainable");
     }
@@ -124,12 +126,13 @@ public:
         return (*this)[found->second];
     }
 
-    /// The positions of the variables whose names start with `prefix`.
-    std::vector<std::size_t> starting_with(std::string_view prefix) const {
+    /// The positions of the variables whose names start with `prefix`, and which are not frozen.
+    std::vector<std::size_t> trainable_under(std::string_view prefix) const {
         std::vector<std::size_t> found;
         for (auto next = positions_.lower_bound(prefix);
-             next != positions_.end() && next->first.starts_with(prefix); ++next)
-            found.push_back(next->second);
+             next != positions_.end() && next->first.starts_with(prefix); ++next) {
+            if (!(*this)[next->second].is_frozen()) found.push_back(next->second);
+        }
         return found;
     }
 

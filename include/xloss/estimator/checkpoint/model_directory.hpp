@@ -12,9 +12,6 @@
 #include <vector>
 
 #include <xloss/estimator/checkpoint/state.hpp>
-#include <xloss/estimator/checkpoint/weights_file.hpp>
-#include <xloss/estimator/config.hpp>
-#include <xloss/estimator/named_values.hpp>
 #include <xloss/storage/checkpoint_folder.hpp>
 #include <xloss/storage/event_writer.hpp>
 
@@ -32,53 +29,43 @@ inline void summarise_evaluation(const run_config& config, std::uint64_t step,
     notify(config, error.what(), ". The evaluation has no summary");
 }
 
-/// The TensorBoard summaries of one call of `train`. Consecutive failures are logged once.
-class training_summaries {
+/// The TensorBoard summaries that one call of `train` writes to a folder. Consecutive failures are logged
+/// once.
+class summary_writer {
 public:
-    training_summaries(const run_config& config, std::uint64_t first_step)
-        : config_(config), first_step_(first_step) {}
+    summary_writer(const run_config& config, const char* folder, std::uint64_t first_step)
+        : config_(config), folder_(folder), first_step_(first_step) {}
 
-    void add_step(std::uint64_t step, const named_values& values) { add(of_steps_, "", step, values); }
-
-    void add_evaluation(std::uint64_t step, const named_values& metrics) {
-        add(of_evaluations_, "eval", step, metrics);
+    void add(std::uint64_t step, const named_values& values) try {
+        if (!config_.summary_steps) return;
+        if (!writer_) writer_.emplace(config_.model_dir / folder_, first_step_);
+        writer_->scalars(step, values);
+        is_failing_ = false;
+    } catch (const std::system_error& error) {
+        log_failure(error);
     }
 
-    void sync() {
-        for (stream* each : {&of_steps_, &of_evaluations_}) {
-            if (each->writer) log_failure(*each, [&] { each->writer->sync(); });
-        }
+    void sync() try {
+        if (writer_) writer_->sync();
+    } catch (const std::system_error& error) {
+        log_failure(error);
     }
 
 private:
-    struct stream {
-        std::optional<event_writer> writer;
-        bool is_failing = false;
-    };
-
-    void add(stream& to, const char* folder, std::uint64_t step, const named_values& values) {
-        if (!config_.summary_steps) return;
-        log_failure(to, [&] {
-            if (!to.writer) to.writer.emplace(config_.model_dir / folder, first_step_);
-            to.writer->scalars(step, values);
-            to.is_failing = false;
-        });
-    }
-
-    void log_failure(stream& on, const auto& work) const try {
-        work();
-    } catch (const std::system_error& error) {
-        if (!std::exchange(on.is_failing, true))
+    void log_failure(const std::system_error& error) {
+        if (!std::exchange(is_failing_, true))
             notify(config_, error.what(), ". Training goes on, with a gap in its summaries");
     }
 
     const run_config& config_;
+    const char* folder_;
     std::uint64_t first_step_;
-    stream of_steps_, of_evaluations_;
+    std::optional<event_writer> writer_;
+    bool is_failing_ = false;
 };
 
-/// The model directory, which the chief locks for one call of `train`. It replaces and deletes
-/// only the files in the directory's manifest.
+/// The model directory, which the chief locks for one call of `train`. It replaces and deletes only the files
+/// in the directory's manifest.
 class model_directory {
 public:
     /// Restores `state` from the newest intact checkpoint if there is one.
@@ -90,12 +77,15 @@ public:
           manifest_(config.model_dir, [this] { return written_before_manifest(); }),
           best_path_(choose_best_path()),
           best_is_stale_(!resumed_ && manifest_.owns(best_path_)),
-          summaries_(config, state.at.steps_done + 1) {}
+          of_steps_(config, "", state.at.steps_done + 1),
+          of_evaluations_(config, "eval", state.at.steps_done + 1) {}
 
-    training_summaries& summaries() { return summaries_; }
+    void summarise_step(const named_values& values) { of_steps_.add(state_.at.steps_done, values); }
+    void summarise_metrics() { of_evaluations_.add(state_.at.steps_done, state_.metrics); }
 
     void save_checkpoint() {
-        summaries_.sync();  // a resume writes only the summaries after its checkpoint again
+        of_steps_.sync();  // a resume writes again only the summaries after its checkpoint
+        of_evaluations_.sync();
         set_aside_stale_best();
         write(folder_.path_of(state_.at.steps_done), state_.contents());
     }
@@ -257,7 +247,7 @@ private:
     bool best_is_stale_;
     double best_ = config_.best.worst();
     std::optional<file_contents> unsaved_best_;
-    training_summaries summaries_;
+    summary_writer of_steps_, of_evaluations_;
 };
 
 }  // namespace xloss::detail

@@ -64,7 +64,7 @@ bool all_finite(const named_tensor& tensor) {
 
 /// Throws if an overflow or a hook has made a trained variable infinite or NaN.
 inline void check_finite(const variable& v, std::uint64_t step) {
-    if (v.role.treatment == variable_role::frozen) return;
+    if (v.is_frozen()) return;
     if (v.type == dtype_of<float> ? all_finite<float>(v) : all_finite<double>(v)) return;
     fail<non_finite_error>("after step ", step, " the variable \"", v.name,
                            "\" is not finite, and no checkpoint has that value");

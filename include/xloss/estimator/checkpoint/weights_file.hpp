@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <cstddef>
 #include <filesystem>
 #include <functional>
@@ -26,7 +25,7 @@ namespace detail {
 
 inline constexpr char step_key[] = "xloss.step";
 
-/// What a file is to hold.
+/// The tensors and the metadata to write to a file.
 struct file_contents {
     std::vector<named_tensor> tensors;
     metadata meta;
@@ -164,7 +163,7 @@ inline weights_file find_weights(const run_config& config, const saved_weights& 
         return weights_file(where / export_name);
     fail<std::runtime_error>(
         "nothing has been trained: ", where,
-        " holds no sound checkpoint. Call train first, or pass the path of a checkpoint or an export");
+        " holds no intact checkpoint. Call train first, or pass the path of a checkpoint or an export");
 }
 
 /// Where an export goes. It never takes the place of a checkpoint, nor of another program's file that the

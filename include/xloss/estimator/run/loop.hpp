@@ -298,7 +298,7 @@ private:
         run_.shown_ = &state_.metrics;
         call(&hook::after_evaluation);
         run_.shown_ = &state_.values;
-        on_chief(ranks_, [&] { directory_->summaries().add_evaluation(step(), state_.metrics); });
+        on_chief(ranks_, [&] { directory_->summarise_metrics(); });
     }
 
     /// Makes the metrics those of the variables as they are now, without a call to the hooks.
@@ -314,7 +314,7 @@ private:
             values.emplace("steps_per_second",
                            static_cast<double>(step() - summarised_step_) / seconds_since(summarised_at_));
         }
-        on_chief(ranks_, [&] { directory_->summaries().add_step(step(), values); });
+        on_chief(ranks_, [&] { directory_->summarise_step(values); });
         summarised_step_ = step();
         summarised_at_ = clock::now();
     }

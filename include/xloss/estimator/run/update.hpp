@@ -66,7 +66,7 @@ private:
             fail("weight_decay is ", weight_decay, ", but it must be finite and not negative");
         state_.push_back(scalar_tensor(prefix + "updates", std::int64_t{0}));
         for (const std::size_t v : chosen) {
-            if (all[v].role.treatment != variable_role::trained) continue;
+            if (!all[v].is_trained()) continue;
             first_slot_[v] = state_.size();
             for (const std::string& slot : slots) {
                 named_tensor& added = state_.emplace_back(allocate_tensor(all[v].header()));
@@ -77,9 +77,7 @@ private:
     }
 
     /// A block that is not trained belongs to a moving average.
-    bool is_trained(const block& b) const {
-        return all_[b.variable].role.treatment == variable_role::trained;
-    }
+    bool is_trained(const block& b) const { return all_[b.variable].is_trained(); }
 
     std::string gradient_of(const block& b) const {
         return "the gradient of \"" + all_[b.variable].name + '"';
