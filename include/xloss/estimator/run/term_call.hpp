@@ -20,14 +20,14 @@ class term_call {
     using loss_type = basic_loss<typename Term::formula_type, reduction_type, strategy::one_device>;
 
 public:
-    /// It masks the padding, and all entries after the first `most`.
+    /// The call masks the padding, and all entries after the first `most`.
     term_call(const Term& loss, const batch_part& part, const Batch& batch, std::size_t most = SIZE_MAX)
         : term_(loss),
           batch_(batch),
           entries_(part.size()),
           unpadded_(std::min(most, entries_ - part.padding())) {}
 
-    /// Adds its part of the divisor. If the batch has no array for it, each entry is one row.
+    /// Adds the micro-batch's part of the divisor. If the batch has no array for it, each entry is one row.
     void count(row_count& total) const {
         [&]<class... Keys>(mp::mp_list<Keys...>) {
             if constexpr ((array_key<Keys> || ...)) {
@@ -42,10 +42,10 @@ public:
         }(typename wires::counted_keys{});
     }
 
-    /// Its part of the loss, undivided.
+    /// The micro-batch's part of the loss, undivided.
     partial_loss value(const Outputs& outputs) const { return call(normaliser{}, outputs); }
 
-    /// Its part of the loss of a step. It adds to the `gradients` of the outputs, but overwrites those that
+    /// The same for the loss of a step. It adds to the `gradients` of the outputs, but overwrites those that
     /// are named in `Fresh`.
     template <class Fresh = mp::mp_list<>>
     partial_loss differentiate(const normaliser& step, const Outputs& outputs, any_bundle auto& gradients,
@@ -77,7 +77,8 @@ private:
         return counted.rows;
     }
 
-    /// An argument. An array of examples must have this micro-batch's.
+    /// An argument's value. Throws if it is an array of examples, and has another number of them than the
+    /// part.
     template <class Key>
     const auto& found(const Outputs* outputs) const {
         const auto& given = wires::template find<Key>(term_, batch_, outputs);

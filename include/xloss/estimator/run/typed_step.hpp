@@ -3,7 +3,6 @@
 #include <cmath>
 #include <concepts>
 #include <cstddef>
-#include <cstring>
 #include <memory>
 #include <optional>
 #include <span>
@@ -15,18 +14,10 @@
 
 namespace xloss::detail::XLOSS_ISA {
 
-/// Zeros in the shape of each of these outputs.
+/// Arrays for the gradients of these outputs. A copy is the only way to make an array of any type and shape.
 template <class... Names>
-auto zero_gradients(const any_bundle auto& outputs, mp::mp_list<Names...>) {
-    bundle gradients((keyword<Names>{} = outputs[keyword<Names>{}])...);
-    const auto clear = [](auto& gradient) {
-        const footprint memory = stage_output(gradient).footprint();
-        if (!memory.empty())
-            std::memset(const_cast<void*>(memory.origin), 0,
-                        memory.layout.shape.count() * sizeof(element_t<decltype(gradient)>));
-    };
-    (clear(gradients[keyword<Names>{}]), ...);
-    return gradients;
+auto gradient_arrays(const any_bundle auto& outputs, mp::mp_list<Names...>) {
+    return bundle((keyword<Names>{} = outputs[keyword<Names>{}])...);
 }
 
 template <class A>
@@ -41,6 +32,9 @@ class typed_step final : public step_functions {
     template <class Term>
     using call_of = term_call<Term, batch_type, outputs_type>;
 
+    template <class Terms>
+    using outputs_read = typename output_gradients<batch_type, outputs_type, Terms>::names;
+
 public:
     typed_step(const Model& model, const dataset<Load>& data, const std::tuple<Phases...>& phases,
                std::size_t micro_batches)
@@ -54,12 +48,10 @@ public:
 
     void count(std::size_t phase, const batch_part& part, std::span<term_state> terms) const override {
         with_phase(phase, [&](const auto& chosen) {
-            mp::tuple_for_each(chosen.terms,
-                               [&, state = terms.begin()]<class Term>(const Term& term) mutable {
-                                   if constexpr (Term::reduction_type::divides_by != divisor::one)
-                                       call_of<Term>(term, part, *batches_[part.index()]).count(state->count);
-                                   ++state;
-                               });
+            for_each_term(chosen, [&]<class Term>(std::size_t t, const Term& term) {
+                if constexpr (Term::reduction_type::divides_by != divisor::one)
+                    call_of<Term>(term, part, *batches_[part.index()]).count(terms[t].count);
+            });
         });
     }
 
@@ -68,15 +60,15 @@ public:
         const batch_type& batch = *batches_[given.part.index()];
         auto outputs = run_forward(model_, batch, given);
         with_phase(phase, [&]<class Phase>(const Phase& chosen) {
-            using names =
-                typename output_gradients<batch_type, outputs_type, typename Phase::term_types>::names;
-            auto of_outputs = zero_gradients(outputs, names{});
-            mp::tuple_for_each(chosen.terms,
-                               [&, state = terms.begin()]<class Term>(const Term& term) mutable {
-                                   state->loss += call_of<Term>(term, given.part, batch, entries)
-                                                      .differentiate(state->divisor, outputs, of_outputs);
-                                   ++state;
-                               });
+            using all = typename Phase::term_types;
+            auto of_outputs = gradient_arrays(outputs, outputs_read<all>{});
+            for_each_term(chosen, [&]<class Index, class Term>(Index t, const Term& term) {
+                // The first term that reads an output overwrites its gradient, and later ones add to it.
+                using unwritten =
+                    mp::mp_set_difference<outputs_read<all>, outputs_read<mp::mp_take<all, Index>>>;
+                terms[t].loss += call_of<Term>(term, given.part, batch, entries)
+                                     .differentiate(terms[t].divisor, outputs, of_outputs, unwritten{});
+            });
             model_.backward(batch, outputs, of_outputs, *gradients_[buffer]);
         });
     }
@@ -105,6 +97,12 @@ public:
 private:
     void with_phase(std::size_t phase, auto visit) const {
         mp::mp_with_index<sizeof...(Phases)>(phase, [&](auto index) { visit(std::get<index>(phases_)); });
+    }
+
+    template <class Phase>
+    static void for_each_term(const Phase& phase, auto visit) {
+        mp::mp_for_each<mp::mp_iota<mp::mp_size<typename Phase::term_types>>>(
+            [&](auto t) { visit(t, std::get<t>(phase.terms)); });
     }
 
     const Model& model_;
