@@ -156,4 +156,40 @@ TEST_CASE("outputs with more rows than the batch tells of are named as the cause
     CHECK_THROWS_WITH(differentiate({1, 1}), Contains("6 rows for 2 examples"));
 }
 
+/// Its output is its variable.
+struct identity_model {
+    xt::xarray<float> values = xt::xarray<float>::from_shape({3, 1});
+
+    void variables(xl::variable_visitor& visit) { visit("values", values); }
+    auto forward(const auto& /*batch*/, xl::context& /*context*/) const {
+        return xl::bundle(xl::pred = values);
+    }
+    void backward(const auto& /*batch*/, const auto& /*outputs*/, const auto& d,
+                  identity_model& gradient) const {
+        gradient.values = d[xl::pred];
+    }
+};
+
+TEST_CASE("losses that read one output add their gradients, and its masked rows get none") {
+    identity_model model;
+    model.values.fill(7);
+    const auto data =
+        xl::in_memory(xl::global_batch_size(3), {.shuffle = false}, xl::mask = std::vector{1, 0, 1});
+    const std::tuple phases{xl::phase(xl::sgd{}, mean(xl::pred), mean(xl::pred))};
+    xl::detail::typed_step step(model, data, phases, 1);
+    const xl::batch_part part = data.single_pass()[0].whole();
+    const xl::context given = xl::detail::step_contexts{}.for_input(part);
+    const float* gradient = nullptr;
+    xl::variable_visitor find(
+        [&](auto, auto, const auto&, std::byte* first, auto) { gradient = reinterpret_cast<float*>(first); });
+    std::vector<xl::detail::term_state> terms(2);
+    terms[1].divisor.divisor = 4;
+
+    step.load(given);
+    step.visit_gradient(0, find);
+    step.backpropagate(0, given, 3, terms, 0);
+    step.visit_gradient(0, find);
+    CHECK(std::vector(gradient, gradient + 3) == std::vector<float>{1.25, 0, 1.25});
+}
+
 }  // namespace
