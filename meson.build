@@ -46,9 +46,9 @@ endif
 subdir('scripts/packaging')
 
 add_project_arguments('-Wconversion', '-Wshadow', language: 'cpp')
-# To save time: g++ collects its garbage less often, and clang instantiates a precompiled header's templates once.
+# To save time, g++ collects its garbage less often, and compiles no function for std::move and its like.
 add_project_arguments(
-  meson.get_compiler('cpp').get_supported_arguments('--param=ggc-min-heapsize=1048576', '-fpch-instantiate-templates'),
+  meson.get_compiler('cpp').get_supported_arguments('--param=ggc-min-heapsize=2097152', '-ffold-simple-inlines'),
   language: 'cpp',
 )
 

@@ -1,14 +1,23 @@
-# Nearly all of the tests' time is compilation. So their sources are compiled in units of several files
-# (scripts/unite.py), and only those that test arithmetic or threads are optimised.
+# Nearly all of the tests' time is compilation, and much of that goes on the headers and the templates that all
+# tests use. So the sources are compiled in a few large units (scripts/unite.py), and only those that test
+# arithmetic or threads are optimised.
 
 fs = import('fs')
-sanitizer = get_option('b_sanitize')
+sanitized = get_option('b_sanitize') != 'none'
 unoptimised = ['optimization=0']
 
-units = {
-  # With sanitizers these two take minutes to compile, and differ from the other formulas in arithmetic alone.
-  'classification': ['catalogue/binary.cpp', 'catalogue/categorical.cpp', 'catalogue/divergence.cpp', 'catalogue/textbook.cpp'],
-  'regression': ['catalogue/composed.cpp', 'catalogue/margin.cpp', 'catalogue/regression.cpp', 'formula/elementwise.cpp', 'harness/cases.cpp'],
+groups = {
+  'catalogue': [
+    'catalogue/binary.cpp',
+    'catalogue/categorical.cpp',
+    'catalogue/composed.cpp',
+    'catalogue/divergence.cpp',
+    'catalogue/margin.cpp',
+    'catalogue/regression.cpp',
+    'catalogue/textbook.cpp',
+    'formula/elementwise.cpp',
+    'harness/cases.cpp',
+  ],
   'formulas': ['catalogue/overlap.cpp', 'formula/define.cpp', 'formula/rows.cpp', 'program/rewrite.cpp'],
   'calls': [
     'catalogue/checks.cpp',
@@ -21,7 +30,6 @@ units = {
     'reduction/rules.cpp',
     'strategy/fork.cpp',
   ],
-  # The thread sanitizer runs this one alone.
   'threads': [
     'batch/feed.cpp',
     'loss/count.cpp',
@@ -57,6 +65,7 @@ units = {
     'array/from_standard.cpp',
     'array/from_xtensor.cpp',
     'array/overlap.cpp',
+    'array/random_views.cpp',
     'array/staged.cpp',
     'array/view.cpp',
     'batch/plan.cpp',
@@ -67,36 +76,34 @@ units = {
     'formula/print.cpp',
     'program/program.cpp',
   ],
-  # std::mdspan needs C++23.
-  'views': ['array/from_mdspan.cpp', 'array/random_views.cpp'],
+  'mdspan': ['array/from_mdspan.cpp'],
+  # The estimator that its tests drive, behind an interface that needs no optimisation of its callers.
   'rig': ['estimator/rig.cpp', 'estimator/tiny_net.cpp'],
-  'estimator': sanitizer == 'thread' ? ['estimator/training.cpp'] : [
+  'training': ['estimator/training.cpp'],
+  'estimator': [
     'estimator/checkpoints.cpp',
     'estimator/hooks.cpp',
     'estimator/parts.cpp',
-    'estimator/training.cpp',
     'storage/checkpoint_folder.cpp',
     'storage/event_writer.cpp',
     'storage/safetensors.cpp',
   ],
-  'examples': ['examples/configured.cpp', 'examples/estimator.cpp', 'examples/fashion_mnist.cpp'],
+  'examples': ['examples/configured.cpp', 'examples/fashion_mnist.cpp', 'examples/models.cpp'],
   'mpi': ['mpi/loss.cpp', 'mpi/multi_worker.cpp'],
-  'torch': ['torch/loss.cpp', 'torch/replicas.cpp'] + (mpi_dep.found() ? ['torch/ranks.cpp'] : []),
+  'mpi_estimator': ['mpi/estimator.cpp'],
 }
 
-# A unit that -Dtest_sources leaves empty is left out.
+# With sanitizers the catalogue takes minutes to compile, and it differs from the other formulas in arithmetic alone.
+left_out = sanitized ? ['catalogue'] : []
+left_out += sanitized or not get_option('examples') ? ['examples'] : []
+left_out += sanitized or not mpi_dep.found() ? ['mpi', 'mpi_estimator'] : []
 chosen = get_option('test_sources')
-unite = find_program('../scripts/unite.py')
-unit = {}
-foreach name, all : units
+foreach name, all : groups
   sources = []
-  foreach source : all
+  foreach source : name in left_out ? [] : all
     sources += chosen == [] or source in chosen ? source : []
   endforeach
-  units += {name: sources}
-  if sources != []
-    unit += {name: custom_target(input: sources, output: name + '_unit.cpp', command: [unite, '@OUTPUT@', '@INPUT@'])}
-  endif
+  groups += {name: sources}
 endforeach
 
 catch_dep = declare_dependency(
@@ -112,7 +119,6 @@ tests_dep = declare_dependency(
   include_directories: '.',
   dependencies: [
     xloss_dep,
-    chosen == [] ? xloss_estimator_dep : [],
     catch_dep,
     dependency('eigen3', include_type: 'system'),
     dependency('nlohmann_json', include_type: 'system'),
@@ -126,81 +132,74 @@ tests_dep = declare_dependency(
     override_options: unoptimised,
   ),
 )
-tests_headers = tests_dep.partial_dependency(compile_args: true, includes: true)
+training_deps = [
+  xloss_estimator_dep,
+  groups['examples'] == [] ? [] : [fashion_mnist_dep, layers_dep, declare_dependency(link_with: [configured_losses, gan])],
+  groups['mpi'] + groups['mpi_estimator'] == [] ? [] : mpi_dep,
+]
 
-if sanitizer == 'thread'
-  unit_names = ['threads']
-else
-  unit_names = sanitizer == 'none' ? ['classification', 'regression'] : []
-  unit_names += ['formulas', 'calls', 'threads', 'sweeps', 'simd', 'structure', 'views']
-endif
+# Each program's units, with their groups and options. The linker keeps the first copy of a template, so the
+# optimised units come first.
+estimator_groups = ['training', 'estimator', 'examples', 'mpi_estimator']
+programs = {
+  'unit_tests': {
+    'catalogue': [['catalogue'], []],
+    'formulas': [['formulas', 'sweeps', 'simd'], []],
+    'calls': [['calls', 'threads'], []],
+    'structure': [['structure'], unoptimised],
+    'mdspan': [['mdspan'], unoptimised],
+  },
+  'training_tests': sanitized ? {'estimator': [['rig'] + estimator_groups, []]} : {
+    'rig': [['rig', 'mpi'], []],
+    'estimator': [estimator_groups, unoptimised],
+  },
+}
 
-# The linker keeps the first copy of a template, so the libraries replace no optimised code.
-as_library = {'structure': [], 'views': '-std=c++2b'}
-sources = []
-libraries = []
-foreach name : unit_names
-  if name in unit and name in as_library
-    libraries += static_library(name, unit[name], cpp_args: as_library[name], dependencies: tests_headers, override_options: unoptimised)
-  else
-    sources += unit.get(name, [])
-  endif
-endforeach
-unit_tests = executable(
-  'unit_tests',
-  sources,
-  cpp_pch: sources.length() > 1 ? 'pch/tests.hpp' : [],
-  dependencies: tests_dep,
-  link_whole: libraries,
-)
-
-# Each program, with its suite and its units.
-programs = [[unit_tests, 'unit', unit_names]]
-
-if chosen == []
-  # The estimator that the tests drive is compiled once, with the build's optimisation. They need none themselves.
-  rig = static_library('rig', unit['rig'], dependencies: tests_headers)
-  estimator_tests = executable(
-    'estimator_tests',
-    unit['estimator'],
-    dependencies: tests_dep,
-    objects: rig.extract_all_objects(recursive: false),
-    override_options: unoptimised,
-  )
-  programs += [[estimator_tests, 'unit', ['estimator']]]
-endif
-
-if chosen == [] and get_option('examples')
-  example_tests = executable(
-    'example_tests',
-    unit['examples'],
-    dependencies: [tests_dep, fashion_mnist_dep, layers_dep],
-    link_with: [configured_losses, gan],
-    override_options: unoptimised,
-  )
-  programs += [[example_tests, 'examples', ['examples']]]
-endif
-
-is_slow = sanitizer != 'none' or meson.is_cross_build()
-
-# Each file of test cases is one test. Catch2 selects a file by its name alone, so namesakes run together.
-foreach program : programs
+unite = {'command': [find_program('../scripts/unite.py'), '@OUTPUT@', '@INPUT@']}
+by_file = ['--order', 'decl', '--filenames-as-tags']
+built = {}
+foreach program, units : programs
+  dependencies = [tests_dep, program == 'training_tests' ? training_deps : []]
+  headers = declare_dependency(dependencies: dependencies).partial_dependency(compile_args: true, includes: true)
+  libraries = []
+  # Each file of test cases is one test. Catch2 selects a file by its name alone, so namesakes run together.
   namesakes = {}
-  foreach name : program[2]
-    foreach source : units[name]
-      if fs.read(source).contains('TEST_CASE')
+  foreach name, unit : units
+    sources = []
+    foreach group : unit[0]
+      sources += groups[group]
+    endforeach
+    if sources == []
+      continue
+    endif
+    libraries += static_library(
+      name,
+      custom_target(input: sources, output: name + '_unit.cpp', kwargs: unite),
+      cpp_args: name == 'mdspan' ? '-std=c++2b' : [],
+      dependencies: headers,
+      override_options: unit[1],
+      pic: false,
+    )
+    foreach source : sources
+      if fs.read(source).contains('TEST_CASE') and not source.startswith('mpi/')
         namesakes += {fs.stem(source): namesakes.get(fs.stem(source), []) + source}
       endif
     endforeach
   endforeach
+  if libraries == []
+    continue
+  endif
+
+  built += {program: executable(program, dependencies: dependencies, link_whole: libraries)}
   foreach stem, sources : namesakes
+    is_example = sources[0] in groups['examples']
     test(
       ' and '.join(sources),
-      program[0],
-      args: ['--order', 'decl', '--filenames-as-tags', f'[#@stem@]~[.]' + (is_slow ? '~[long]' : '')],
-      depends: program[1] == 'examples' ? [configured_fit, train_fashion_mnist, train_gan] : [],
-      priority: program[2] == ['estimator'] ? 1 : 0,  # they take the longest
-      suite: program[1],
+      built[program],
+      args: [by_file, f'[#@stem@]~[.]' + (sanitized or meson.is_cross_build() ? '~[long]' : '')],
+      depends: is_example ? [configured_fit, train_fashion_mnist, train_gan] : [],
+      priority: program == 'training_tests' ? 1 : 0,  # they take the longest
+      suite: is_example ? 'examples' : 'unit',
       timeout: 600,
     )
   endforeach
@@ -209,7 +208,7 @@ endforeach
 # Meson would have malloc fill all memory, which slows the compilers that most tests run.
 setup = {'env': {'MALLOC_PERTURB_': '0', 'UBSAN_OPTIONS': 'halt_on_error=1:print_stacktrace=1'}}
 on_request = ['dispatch', 'huge', 'namespaces']
-add_test_setup('default', exclude_suites: on_request + ['cuda', 'lint'], is_default: true, kwargs: setup)
+add_test_setup('default', exclude_suites: on_request + ['cuda', 'lint', 'tsan'], is_default: true, kwargs: setup)
 add_test_setup('ci', exclude_suites: on_request, kwargs: setup)
 
 # The settings of a test that is a script. Meson 1.0 would build everything for one that depends on nothing.
@@ -220,9 +219,25 @@ env = find_program('env')
 if get_option('test_prefixes') != []
   subdir('versions')
 endif
-if sanitizer != 'none' or chosen != []
+if sanitized or chosen != []
   subdir_done()
 endif
+
+# The thread sanitizer needs one unit alone, so it has no build of its own.
+threaded = groups['threads'] + groups['training']
+tsan_tests = executable(
+  'tsan_tests',
+  custom_target(input: threaded + groups['rig'], output: 'tsan_unit.cpp', kwargs: unite),
+  build_by_default: false,
+  cpp_args: '-fsanitize=thread',
+  dependencies: [tests_dep, xloss_estimator_dep],
+  link_args: '-fsanitize=thread',
+  override_options: unoptimised,
+)
+foreach source : threaded
+  selection = '[#@0@]~[.]~[long]'.format(fs.stem(source))
+  test(source + ' under TSan', tsan_tests, args: [by_file, selection], suite: 'tsan', timeout: 600)
+endforeach
 
 subdir('pch')
 subdir('cuda')

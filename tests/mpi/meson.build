@@ -1,31 +1,28 @@
-mpi_tests = executable(
-  'mpi_tests',
-  unit['mpi'],
-  dependencies: [tests_dep, mpi_dep],
-  link_whole: [
-    rig,
-    static_library('on_ranks', 'estimator.cpp', dependencies: [tests_headers, mpi_dep], override_options: unoptimised),
-  ],
-)
 failures = executable('mpi_failures', 'failures.cpp', dependencies: [xloss_dep, mpi_dep], override_options: unoptimised)
 
 # The scripts start in the repository, so they need whole paths.
-tests_path = mpi_tests.full_path()
+tests_path = built['training_tests'].full_path()
 failures_path = failures.full_path()
 check = find_program('check')
-job = scripted + {'depends': [mpi_tests, failures], 'suite': 'mpi'}
+job = scripted + {'depends': [built['training_tests'], failures], 'suite': 'mpi'}
 # A rank that waits yields its core, and beside another test would be slow to get it back.
 busy_job = job + {'is_parallel': false, 'priority': -2}
 
+selections = []
+foreach source : groups['mpi'] + groups['mpi_estimator']
+  selections += '[#@0@]~[.]'.format(fs.stem(source))
+endforeach
+mpi_tests = [tests_path, by_file, ','.join(selections)]
+
 # Six ranks are the fewest that pair up more than once before their exchange.
 foreach ranks : ['1', '2', '3', '4', '6']
-  test(f'mpi_tests on @ranks@ ranks', check, args: ['on_ranks', '120', ranks, tests_path], kwargs: ranks == '1' ? job : busy_job)
+  test(f'mpi_tests on @ranks@ ranks', check, args: ['on_ranks', '120', ranks, mpi_tests], kwargs: ranks == '1' ? job : busy_job)
 endforeach
 foreach ranks : ['1', '2']
   arguments = ['on_ranks', '600', ranks, tests_path, '[huge]']
   test(f'2^31 elements on @ranks@ ranks', check, args: arguments, kwargs: busy_job + {'suite': 'huge'})
 endforeach
-test('MPI across two network namespaces', find_program('namespaces'), args: [tests_path, failures_path], kwargs: busy_job + {'suite': 'namespaces'})
+test('MPI across two network namespaces', find_program('namespaces'), args: [failures_path, mpi_tests], kwargs: busy_job + {'suite': 'namespaces'})
 
 if get_option('examples')
   arguments = ['example_trains', train_fashion_mnist_mpi.full_path()]

@@ -1,7 +1,7 @@
 #pragma once
 
-// Every rank runs every test case of mpi_tests, in the same order, and each checks its own results. To add a
-// source, list it under mpi_sources in tests/meson.build. Random draws need one seed on all ranks.
+// Every rank runs every test case of this folder, in the same order, and each checks its own results. To add
+// a source, list it under `mpi` in tests/meson.build. Random draws need one seed on all ranks.
 
 #include <cstddef>
 #include <type_traits>

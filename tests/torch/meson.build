@@ -1,5 +1,11 @@
+torch_sources = ['loss.cpp', 'replicas.cpp'] + (mpi_dep.found() ? ['ranks.cpp'] : [])
 # The unit tests cover the optimised kernels, which would only slow this build.
-torch_tests = executable('torch_tests', unit['torch'], dependencies: [tests_dep, torch_dep, mpi_dep], override_options: unoptimised)
+torch_tests = executable(
+  'torch_tests',
+  custom_target(input: torch_sources, output: 'torch_unit.cpp', kwargs: unite),
+  dependencies: [tests_dep, torch_dep, mpi_dep],
+  override_options: unoptimised,
+)
 settings = scripted + {'suite': 'torch'}
 check = find_program('check')
 
