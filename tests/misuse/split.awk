@@ -22,7 +22,7 @@ function finish_case() {
         found[name] = found[group] = 1
         write(folder "/cases/" name ".cpp", body(part["wrong"]))
         write(folder "/cases/" name ".says", says)
-        write(folder "/twins/" group ".cpp", body(part["right"]))
+        write(folder "/twins.cpp", body(part["right"]))
     }
     name = says = ""
     split("", part)

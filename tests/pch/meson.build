@@ -2,7 +2,7 @@
 # `env` puts off looking for them until a test needs them. clang 14 has no -march=native on Arm.
 language = ['-std=c++20', '-pthread', '-I' + meson.project_source_root() / 'include']
 compilers = {
-  'g++': ['env', 'g++', language, '-march=native'],
+  'g++': ['env', 'g++', language, '-march=native', quick],
   'clang++': [
     'env',
     'clang++',
