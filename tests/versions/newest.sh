@@ -21,12 +21,17 @@ from_conda_forge() {
         echo "${*:2}" >"$1/requested"
 }
 
+# install_newest XSIMD: xsimd lies apart, because xtensor's package pins it.
+install_newest() {
+    from_conda_forge "$build/conda/tools" "${newest[@]}"
+    from_conda_forge "$build/conda/xsimd-$1" --no-deps "xsimd=$1"
+}
+
 # configure_newest NAME XSIMD OPTION...: like `configure`, for the unit tests. This clang has its own C and C++
-# libraries and sees none of the system's headers. xsimd lies apart, because xtensor's package pins it.
+# libraries and sees none of the system's headers.
 configure_newest() {
     local tools=$build/conda/tools xsimd=$build/conda/xsimd-$2
-    from_conda_forge "$tools" "${newest[@]}"
-    from_conda_forge "$xsimd" --no-deps "xsimd=$2"
+    install_newest "$2"
     # conda-forge has no protozero.
     scripts/install-packages libprotozero-dev
     ln -sfn /usr/include/protozero "$tools/include/protozero"
