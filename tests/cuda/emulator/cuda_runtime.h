@@ -54,6 +54,8 @@ struct cudaLaunchConfig_t {
 
 namespace emulator {
 
+inline constexpr std::size_t max_parameter_bytes = 4096;
+
 inline std::mutex lock;                ///< replicas enqueue from several threads
 inline cudaGraph_t capture = nullptr;  ///< while it is set, it takes the work of all streams
 
@@ -64,6 +66,22 @@ cudaError_t enqueue(auto work) {
     const std::scoped_lock held(lock);
     capture != nullptr ? capture->push_back(work) : work();
     return cudaSuccess;
+}
+
+/// Enqueues a grid, each thread of which calls `run` on a copy of the `closure`. Its type is erased by hand,
+/// since a `std::function` for each kernel is slow to compile.
+inline cudaError_t launch(const cudaLaunchConfig_t& config, const void* kernel, const void* closure,
+                          std::size_t size, void (*run)(const void*)) {
+    const int limit = raised.first == kernel ? raised.second : cudaFuncAttributes{}.maxDynamicSharedSizeBytes;
+    if (std::cmp_greater(config.dynamicSmemBytes, limit) || config.numAttrs != 0)
+        return cudaErrorInvalidConfiguration;
+    struct {
+        alignas(std::max_align_t) std::byte bytes[max_parameter_bytes];
+    } copy;
+    std::memcpy(copy.bytes, closure, size);
+    return enqueue([=] {
+        run_grid(config.gridDim, config.blockDim, config.dynamicSmemBytes, [&] { run(copy.bytes); });
+    });
 }
 
 /// The status of a call that allocates or waits.
@@ -152,12 +170,9 @@ cudaError_t cudaFuncSetAttribute(Kernel* kernel, int, int bytes) {
 template <class... Parameters>
 cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(Parameters...),
                                const std::type_identity_t<Parameters>&... arguments) {
-    const bool raised = emulator::raised.first == reinterpret_cast<const void*>(kernel);
-    const int limit = raised ? emulator::raised.second : cudaFuncAttributes{}.maxDynamicSharedSizeBytes;
-    if (std::cmp_greater(config->dynamicSmemBytes, limit) || config->numAttrs != 0)
-        return cudaErrorInvalidConfiguration;
-    return emulator::enqueue([=, size = *config] {
-        const auto thread = [&] { kernel(arguments...); };
-        emulator::run_grid(size.gridDim, size.blockDim, size.dynamicSmemBytes, std::cref(thread));
-    });
+    const auto thread = [=] { kernel(arguments...); };
+    static_assert(std::is_trivially_copyable_v<decltype(thread)> &&
+                  sizeof thread <= emulator::max_parameter_bytes);
+    return emulator::launch(*config, reinterpret_cast<const void*>(kernel), &thread, sizeof thread,
+                            [](const void* copy) { (*static_cast<decltype(&thread)>(copy))(); });
 }
