@@ -47,7 +47,7 @@ subdir('scripts/packaging')
 
 add_project_arguments('-Wconversion', '-Wshadow', language: 'cpp')
 # To save time, g++ collects its garbage less often, and compiles no function for std::move and its like.
-quick = ['--param=ggc-min-heapsize=2097152', '-ffold-simple-inlines']
+quick = ['--param=ggc-min-heapsize=1048576', '-ffold-simple-inlines']
 add_project_arguments(meson.get_compiler('cpp').get_supported_arguments(quick), language: 'cpp')
 
 mpi_dep = dependency('mpi', language: 'cpp', include_type: 'system', required: get_option('mpi'))

@@ -20,17 +20,22 @@ parse = [compilers['clang++'], mpi_flags, warnings]
 base_of = {}
 foreach base : [
   'support/fail',
-  'array/shape',
   'formula/node',
+  'array/shape',
   'formula/scores',
-  'simd/lanes',
+  'storage/file',
   'program/program',
+  'simd/target',
+  'simd/native',
+  'array/xtensor',
   'storage/utf8',
   'array/array',
   'kernel/pass',
+  'call/call',
   'estimator/variables',
   'cpu/kernels',
-  'estimator/run/rank_settings',
+  'estimator/run/replicas',
+  'estimator/run/step',
 ]
   name = base.underscorify()
   header = f'xloss/@base@.hpp'
