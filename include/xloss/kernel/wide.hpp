@@ -123,13 +123,15 @@ struct wide_row {
 };
 
 /// The loads and stores of a pass, for the `V::size` columns from `offset`.
-template <class V, bool Tail, class Frame, std::size_t CrossStage, bool NonTemporal>
+template <class V, class Frame, std::size_t CrossStage, bool NonTemporal>
 struct wide_io {
     using T = typename Frame::real;
 
     wide_row<Frame, CrossStage, NonTemporal>& row;
     std::size_t offset;
     V column_numbers;
+    bool is_tail =
+        false;  ///< no template parameter, so that the tail and the single registers share their code
     typename V::mask is_new{};  ///< for the tail: the lanes that no other register covers
 
     XLOSS_INLINE V column() const { return column_numbers; }
@@ -157,7 +159,7 @@ struct wide_io {
     XLOSS_INLINE void reduce(int place, const V& terms, const auto&... factors) const {
         auto& total = row.values[place];
         if constexpr (V::parts == 1) {
-            total = execute<Code>(total, Tail && Code == op::sum ? keep(is_new, terms) : terms);
+            total = execute<Code>(total, Code == op::sum && is_tail ? keep(is_new, terms) : terms);
         } else {
             total = execute<Code>(total, pair<Code, 0>(terms, factors...));
             if constexpr (V::parts == 4) total = execute<Code>(total, pair<Code, 2>(terms, factors...));
@@ -168,8 +170,8 @@ struct wide_io {
     XLOSS_INLINE void write_gradient(V x) const {
         auto* const target = row.block.arrays.template gradient<Input>() + offset;
         if constexpr (Frame::template port_of<Input>::adds) x = V::load(target) + x;
-        if constexpr (Tail) {
-            row.tails[Input] = x;
+        if (V::parts == 1 && is_tail) {
+            row.tails[Input] = x.part(0);
         } else if constexpr (NonTemporal) {
             row.writers[Input].push(x);
         } else {
@@ -240,7 +242,7 @@ struct wide_pass<Pass, mp::mp_list<Broadcasts...>, mp::mp_list<Reductions...>, m
                 // An in-place gradient overwrites columns that the tail reads. So the tail is computed first,
                 // and its gradients are stored last.
                 if (singles_end != count) {
-                    wide_io<part, true, Frame, CrossStage, NonTemporal> io{row, tail, tail_columns, is_new};
+                    wide_io<part, Frame, CrossStage, NonTemporal> io{row, tail, tail_columns, true, is_new};
                     run_statements<part, local_vectors>(body{}, &io);
                 }
                 if constexpr (NonTemporal)
@@ -252,8 +254,8 @@ struct wide_pass<Pass, mp::mp_list<Broadcasts...>, mp::mp_list<Reductions...>, m
                 part columns = first_columns;
                 for (const std::size_t end = finite ? groups_end : 0; column != end;
                      column += unrolled::size, columns = columns + part(unrolled::size)) {
-                    wide_io<unrolled, false, Frame, CrossStage, NonTemporal> io{
-                        row, column, unrolled::continuing(columns)};
+                    wide_io<unrolled, Frame, CrossStage, NonTemporal> io{row, column,
+                                                                         unrolled::continuing(columns)};
                     // A memory-bound pass would only lose time on data that are in a cache.
                     if constexpr (Pass::compute_bound || NonTemporal)
                         io.template prefetch<Pass::prefetched_inputs,
@@ -262,7 +264,7 @@ struct wide_pass<Pass, mp::mp_list<Broadcasts...>, mp::mp_list<Reductions...>, m
                     run_statements<unrolled, local_vectors, true>(body{}, &io);
                 }
                 for (; column != singles_end; column += part::size, columns = columns + part(part::size)) {
-                    wide_io<part, false, Frame, CrossStage, NonTemporal> io{row, column, columns};
+                    wide_io<part, Frame, CrossStage, NonTemporal> io{row, column, columns};
                     run_statements<part, local_vectors>(body{}, &io);
                 }
 

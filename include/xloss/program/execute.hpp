@@ -80,7 +80,7 @@ template <op Code, std::uint64_t Literal, double (*Function)(double, double, dou
 struct arithmetic_statement {
     template <class V, class Result, class A, class B, class C>
     static XLOSS_PORTABLE void run(Result& result, [[maybe_unused]] A& a, [[maybe_unused]] B& b,
-                                   [[maybe_unused]] C& c, const void* /*io*/) {
+                                   [[maybe_unused]] C& c, int /*index*/, const void* /*io*/) {
         // clang-format off
         if constexpr (Code == op::literal) result = V(literal<typename V::value_type>);
         else if constexpr (Code == op::call) result = each_lane(Function, a, b, c);
@@ -99,25 +99,26 @@ template <action Does, op Code, int Index>
 struct io_statement {
     template <class V, class Result, class A, class Io>
     static XLOSS_PORTABLE void run([[maybe_unused]] Result& result, [[maybe_unused]] A& a,
-                                   [[maybe_unused]] A& b, [[maybe_unused]] A& c, Io* io) {
+                                   [[maybe_unused]] A& b, [[maybe_unused]] A& c, [[maybe_unused]] int index,
+                                   Io* io) {
         // clang-format off
-        if constexpr (Code == op::parameter) result = io->parameter(Index);
+        if constexpr (Code == op::parameter) result = io->parameter(index);
         else if constexpr (Code == op::width) result = io->width();
         else if constexpr (Code == op::seed) result = io->seed();
         else if constexpr (Code == op::row_input) result = io->template row_input<Index>();
         else if constexpr (Code == op::element_input) result = io->template element<Index>();
         else if constexpr (Code == op::column) result = io->column();
         else if constexpr (Does == action::divide_by_width) result = io->divide_by_width(a);
-        else if constexpr (Does == action::read_row_value) reload(result, io->row_value(Index));
-        else if constexpr (Does == action::read_uniform_value) reload(result, io->uniform_value(Index));
+        else if constexpr (Does == action::read_row_value) reload(result, io->row_value(index));
+        else if constexpr (Does == action::read_uniform_value) reload(result, io->uniform_value(index));
         else if constexpr (Does == action::read_scratch) reload(result, V::load(io->template scratch<Index>()));
-        else if constexpr (Does == action::spill_row_value) io->spill(Index, as_numbers<V>(a));
+        else if constexpr (Does == action::spill_row_value) io->spill(index, as_numbers<V>(a));
         else if constexpr (Does == action::spill_to_scratch) as_numbers<V>(a).store(io->template scratch<Index>());
-        else if constexpr (Does == action::reduce) io->template reduce<Code>(Index, a);
-        else if constexpr (Does == action::reduce_product) io->template reduce<Code>(Index, a, b, c);
+        else if constexpr (Does == action::reduce) io->template reduce<Code>(index, a);
+        else if constexpr (Does == action::reduce_product) io->template reduce<Code>(index, a, b, c);
         else if constexpr (Does == action::write_gradient) io->template write_gradient<Index>(a);
         else if constexpr (Does == action::write_row_gradient) io->template write_row_gradient<Index>(a);
-        else if constexpr (Does == action::write_range_check) io->write_range_check(Index, a);
+        else if constexpr (Does == action::write_range_check) io->write_range_check(index, a);
         else io->write_value(a);
         // clang-format on
     }
@@ -164,7 +165,7 @@ XLOSS_PORTABLE void run_statements(mp::mp_list<S...> /*statements*/, [[maybe_unu
         0, (S::template runner<FiniteShifts>::template run<V>(
                 static_cast<register_cell<V, S::result>&>(r).value,
                 static_cast<register_cell<V, S::a>&>(r).value, static_cast<register_cell<V, S::b>&>(r).value,
-                static_cast<register_cell<V, S::c>&>(r).value, io),
+                static_cast<register_cell<V, S::c>&>(r).value, S::index, io),
             0)...};
 }
 

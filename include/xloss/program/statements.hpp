@@ -53,6 +53,14 @@ enum class action : std::uint8_t {
     write_value,
 };
 
+/// Whether a kernel needs a statement's index as a constant: an input has its own types, and a place in the
+/// scratch its own kind of memory. Statements that differ in any other index share their code.
+constexpr bool has_typed_index(action does, op code) {
+    return code == op::element_input || code == op::row_input || does == action::read_scratch ||
+           does == action::spill_to_scratch || does == action::write_gradient ||
+           does == action::write_row_gradient;
+}
+
 /// A register is numbered as twice the position of the statement that fills it, plus one for a condition.
 constexpr bool holds_condition(int reg) { return reg % 2 != 0; }
 
@@ -77,7 +85,7 @@ struct statement {
     using runner = std::conditional_t<
         Does == action::compute,
         arithmetic_statement<FiniteShifts && Code == op::max_shift ? op::subtract : Code, Literal, Function>,
-        io_statement<Does, Code, Index>>;
+        io_statement<Does, Code, has_typed_index(Does, Code) ? Index : 0>>;
 };
 
 /// Generates the statements of one step as plain values.
