@@ -4,7 +4,6 @@
 
 #include <xloss/simd/between.hpp>
 #include <xloss/simd/stream.hpp>
-#include <xloss/simd/sum_rows.hpp>
 
 #include "catch.hpp"
 #include "helpers.hpp"

@@ -1,7 +1,7 @@
 #pragma once
 
+#include <xloss/catalogue/checks.hpp>
 #include <xloss/catalogue/distribution.hpp>
-#include <xloss/catalogue/options.hpp>
 
 // Cross-entropies of scores q against target probabilities t. The scores are logits or probabilities, and
 // their kind says which. A 0 times a logarithm is 0.
@@ -10,8 +10,8 @@ namespace xloss {
 
 namespace detail::ops {
 
-/// The binary cross-entropy of a logit x. Of t softplus(-x) + (1 - t) softplus(x) it keeps what the two
-/// share, and the side of the kink that x is on; no term is negative, so nothing cancels.
+/// The binary cross-entropy of a logit x. t softplus(-x) + (1 - t) softplus(x) is computed as
+/// ([x >= 0] - t) x + log1p(exp(-|x|)), in which no term is negative, so nothing cancels.
 struct logit_crossentropy_op {
     static constexpr auto slope(auto t, auto x) { return where(x < 0, 0, 1) - t; }
     static constexpr auto value(auto t, auto x) {

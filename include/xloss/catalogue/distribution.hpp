@@ -4,7 +4,7 @@
 
 #include <xloss/catalogue/checks.hpp>
 
-// How a loss reads class scores: their kind picks the form.
+// How a loss reads class scores, whose kind says whether they are logits or probabilities.
 
 namespace xloss {
 
@@ -57,7 +57,7 @@ struct independent {
 template <class F>
 inline constexpr bool holds_logits = form_of<F>.holds == kind::logits;
 
-/// A loss's scores argument. A bare activation gives way to the logits under it, whose form is stable.
+/// A loss's scores argument. `softmax(x)` or `sigmoid(x)` is replaced by the logits x, for stability.
 template <class Classes, expression Q>
 constexpr auto scores_of(const Q& q) {
     using checked = decltype(prediction(q));

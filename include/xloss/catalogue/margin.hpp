@@ -8,7 +8,7 @@ namespace xloss {
 
 namespace detail::ops {
 
-/// softplus(-z). A margin masks no class, so unlike softplus it does not test its gradient for 0.
+/// softplus(-z), without the test for a gradient of 0 that softplus needs for classes masked with -inf.
 struct soft_margin_op {
     static constexpr auto value(auto z) { return softplus(-z); }
     static constexpr auto derivative(auto z) { return -sigmoid(-z); }

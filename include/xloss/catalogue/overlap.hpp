@@ -8,8 +8,8 @@ namespace xloss {
 
 namespace detail::ops {
 
-/// A sum over a whole region. Taken pixel by pixel an overlap is useless and looks fine, so the caller
-/// must say which axes make an example.
+/// A sum over a whole region. An overlap taken over the wrong axes gives a plausible but useless loss, so
+/// the caller must say which axes make an example.
 struct area_op {
     static constexpr auto demands = demand::example_axes;
     static constexpr auto value(auto x) { return sum(x); }

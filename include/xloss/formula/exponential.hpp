@@ -11,7 +11,7 @@ namespace detail {
 
 constexpr auto unless_zero(auto x) { return where(x == 0, 0, x); }
 
-/// exp(-|x|): the one exponential behind sigmoid and softplus, of x and of -x.
+/// exp(-|x|). Sigmoid and softplus, of x and of -x, all share this one exponential.
 constexpr auto exp_neg_abs(auto x) { return raw<op::exp_nonpositive>(-abs(x)); }
 
 /// The sigmoid's distance from the nearer of 0 and 1.
@@ -25,7 +25,7 @@ struct expm1_range {
 /// Past this, tanh is ±1 and cosh is exp / 2 in double precision.
 inline constexpr double saturation = 20;
 
-/// exp(2|x|) - 1 up to saturation: the one exponential behind tanh.
+/// exp(2|x|) - 1, with |x| limited to saturation. tanh and its derivative share it.
 constexpr auto expm1_2abs(auto x) { return raw<op::expm1_small>(2 * minimum(saturation, abs(x))); }
 
 }  // namespace detail
@@ -101,10 +101,10 @@ struct tanh_op {
     /// (1 - tanh |x|) / 2, formed directly: subtracting would lose the tails.
     static constexpr auto gap(auto x) { return 1 / (expm1_2abs(x) + 2); }
     static constexpr auto value(auto x) {
-        const auto v = expm1_2abs(x);  // a product with the gap would not settle at 1
+        const auto v = expm1_2abs(x);  // v times the gap would not round to exactly 1
         return raw<op::copysign>(v / (v + 2), x);
     }
-    // The bound is just above the gap at saturation.
+    // The bound is just above the gap at saturation, beyond which the derivative is 0.
     static constexpr auto derivative(auto x) {
         return where(gap(x) < 4.25e-18, 0, 4 * (gap(x) * (1 - gap(x))));
     }

@@ -5,7 +5,7 @@
 
 namespace xloss::detail {
 
-/// The functions that the rewrites of `program/rewrite.hpp` know by name. An op says which one it `is`.
+/// The functions that the rewrites of `program/rewrite.hpp` know by name. An op names its own as `is`.
 enum class function : std::uint8_t {
     other,
 

@@ -16,7 +16,7 @@ enum class kind : std::uint8_t {
 namespace detail {
 
 /// How often a value varies. `absent` marks an option that was not given, and `rejected` a formula that has
-/// had its compile error: whatever is built on it stays silent.
+/// had its compile error, so that nothing built on it reports another.
 enum class level : std::uint8_t { absent, row, element, rejected };
 
 /// All that the type system knows of a formula's value.

@@ -167,6 +167,7 @@ struct machine {
     static constexpr op code = Code;
 };
 
+/// The opcode `Code` on `operands`.
 template <op Code, class... Operands>
 constexpr auto raw(const Operands&... operands) {
     return make<machine<Code>>(operands...);

@@ -42,14 +42,14 @@ struct norm_op {
         return let(x, scale_for(x),
                    [](auto v, auto s) { return raw<op::sqrt>(scaled_dot(s != 1, v, s, v, s)) / s; });
     }
-    // As one instruction, so that the reciprocal meets x before any other factor of the row.
+    // This is one instruction so that x is divided by the norm before any other factor is applied.
     static constexpr auto derivative(auto x) { return fused(x, if_finite(1 / value(x)), 0); }
 };
 
 /// The cosine of the angle between two rows: exactly 1 between equal ones, and 0 with no gradient if either
 /// is 0.
 struct cosine_op {
-    /// `Result{}(x, 1 / ‖x‖, y, 1 / ‖y‖, cosine_op)`
+    /// Returns `Result{}(x, 1 / ‖x‖, y, 1 / ‖y‖, cosine_op)`
     template <class Result>
     static constexpr auto from_norms(auto x, auto y, Result /*result*/) {
         return let(x, scale_for(x), y, scale_for(y), [](auto a, auto s, auto b, auto t) {

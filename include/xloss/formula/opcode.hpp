@@ -35,7 +35,7 @@ enum class op : std::uint8_t {
     select,
     keep,       ///< select(a, b, 0), which code generation picks
     drop,       ///< select(a, 0, b), likewise
-    absorbing,  ///< never executed: it marks a derivative whose 0 outweighs an infinite factor further in
+    absorbing,  ///< never executed: after this factor, a gradient of 0 stays 0 even times infinity
     sqrt,
     exp,
     exp_nonpositive,  ///< for x <= 0; subnormal results are 0
@@ -92,10 +92,10 @@ constexpr bool varies_along_row(op code, bool operands_do) {
     return code == op::column || (operands_do && !is_reduction(code) && code != op::width);
 }
 
-/// Whether it is a long chain of machine instructions that wait for each other.
+/// Whether it is a long dependency chain of machine instructions.
 constexpr bool is_long(op code) { return code >= op::exp && code <= op::log1p_unit; }
 
-/// Whether a result is cheaper to store between two passes over a row than to compute again.
+/// Whether a result is cheaper to spill between two passes over a row than to compute again.
 constexpr bool is_costly(op code) { return code == op::divide || (code >= op::sqrt && code <= op::call); }
 
 }  // namespace xloss::detail

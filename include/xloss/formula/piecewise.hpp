@@ -17,12 +17,11 @@ inline constexpr double not_a_number = std::numeric_limits<double>::quiet_NaN();
 /// `larger` or `smaller`, with NaN on either side coming through.
 template <op Code, class A, class B>
 constexpr auto extreme(A a, B b) {
-    return raw<op::select>(a != a, a,
-                           raw<Code>(a, b));  // NOLINT(misc-redundant-expression): the test for NaN
+    return raw<op::select>(a != a, a, raw<Code>(a, b));  // NOLINT(misc-redundant-expression): is NaN
 }
 
 /// The derivatives of a choice that takes `a` if `wins`. A tie gives half to each side.
-constexpr auto winner_takes_all(auto wins, auto loses, auto ties) {
+constexpr auto partials_of_choice(auto wins, auto loses, auto ties) {
     return partials(where(loses, 0, where(ties, 0.5, 1)), where(wins, 0, where(ties, 0.5, 1)));
 }
 
@@ -47,13 +46,13 @@ struct relu_op {
 
 struct maximum_op {
     static constexpr auto value(auto a, auto b) { return extreme<op::larger>(a, b); }
-    static constexpr auto derivative(auto a, auto b) { return winner_takes_all(a > b, a < b, a == b); }
+    static constexpr auto derivative(auto a, auto b) { return partials_of_choice(a > b, a < b, a == b); }
     static constexpr kind kind_of(form a, form b) { return only(kind::probs, mixed(a, b)); }
 };
 
 struct minimum_op {
     static constexpr auto value(auto a, auto b) { return extreme<op::smaller>(a, b); }
-    static constexpr auto derivative(auto a, auto b) { return winner_takes_all(b > a, a > b, a == b); }
+    static constexpr auto derivative(auto a, auto b) { return partials_of_choice(b > a, a > b, a == b); }
     static constexpr kind kind_of(form a, form b) { return maximum_op::kind_of(a, b); }
 };
 

@@ -65,7 +65,7 @@ struct at_op : machine<op::at> {
     static constexpr auto derivative(auto /*x*/, auto y) { return partials(where(is_column(y), 1, 0), 0); }
 };
 
-/// With one class it would be 1 whatever the label, so a 0/1 target would turn into its opposite.
+/// It demands two classes. With one it would be 1 for the label 0, which inverts a binary target.
 struct one_hot_op {
     static constexpr auto demands = demand::two_classes;
     static constexpr auto value(auto y) { return is_column(y); }

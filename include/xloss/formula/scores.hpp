@@ -9,7 +9,9 @@ namespace xloss {
 
 namespace detail::ops {
 
-/// x less the row's maximum. An element equal to it gives 0, also when both are infinite.
+/// x minus the row's maximum: the shift that keeps a softmax from overflowing (Blanchard, Higham and Higham,
+/// "Accurately computing the log-sum-exp and softmax functions", 2021). The maximum itself gives 0, even if
+/// infinite.
 struct max_shift_op {
     static constexpr auto value(auto x) { return raw<op::max_shift>(x, raw<op::nanmax>(x)); }
     // Nothing built on this depends on the shift, so none of the gradient goes to the maximum. A class masked
@@ -57,8 +59,8 @@ struct softmax_op {
     static constexpr kind kind_of(form /*x*/) { return kind::probs; }
 };
 
-/// Whether the rewrites find log q without forming q, so that it is right however small q is. They do not
-/// vouch for a factor of q that is below `floor`.
+/// Whether the rewrites find log q without forming q, so that it is right however small q is. It is false
+/// where they leave a factor of q that is below `floor`.
 struct has_stable_log_op {
     static constexpr auto is = function::has_stable_log;
     static constexpr auto value(auto /*q*/, auto /*floor*/) { return 0; }

@@ -11,7 +11,8 @@
 
 namespace xloss::detail::XLOSS_ISA {
 
-/// The first element outside [0, 1] in the rows that count. `found` names the input and the first row.
+/// The first element outside [0, 1] in the rows that count. `found` gives the numbers of the input and of
+/// the first row.
 template <class T, class S>
 [[gnu::noinline]] bad_element find_bad_element(bad_element found, const S* first, std::ptrdiff_t stride,
                                                std::size_t rows, std::size_t width, const T* weights) {

@@ -13,7 +13,7 @@ namespace xloss::detail {
 /// The most rows in one call of a kernel.
 inline constexpr std::size_t chunk_rows = 1024;
 
-/// The most rows that a kernel takes at once. It reads and writes up to this many past a chunk's end.
+/// The most rows in one vector. A kernel reads and writes a `row_buffer` up to this far past a chunk's end.
 inline constexpr std::size_t max_block_rows = 64;
 
 /// One number for each row of a chunk.

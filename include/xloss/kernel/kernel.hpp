@@ -1,7 +1,6 @@
 #pragma once
 
 #include <algorithm>
-#include <array>
 #include <cstddef>
 #include <type_traits>
 #include <utility>
@@ -11,7 +10,7 @@
 
 // A kernel picks a layout by the width, and takes a chunk through the program's steps, a block of rows at a
 // time. Each step covers the whole block before the next begins, so the processor always has independent rows
-// to overlap. Only the functions in this file are instantiated for each formula.
+// to overlap. Only the functions of this file name the formula.
 
 namespace xloss::detail::XLOSS_ISA {
 
@@ -35,7 +34,8 @@ constexpr std::size_t stack_budget(const program& p) {
     return std::max(spills, stack_bytes::blocks_and_spills) - spills;
 }
 
-template <class P, class T, class Layout, class Gathers = gathers_of<P>,
+/// The loop over the blocks of a chunk, in one layout.
+template <class P, class T, class Layout, class Gathers = statements<P, section::gathers>,
           class Stages = std::make_integer_sequence<int, P::value.schedule.stages>,
           class Passes = passes_of<P, T>>
 struct block_loop;
@@ -54,17 +54,17 @@ struct block_loop<P, T, Layout, mp::mp_list<Gathers...>, indices<Stages...>, mp:
         row_spill<T>* const spills = *row_storage;
         Layout layout(rows, shape, *block_storage, spills);
 
-        // If the first row step gives all rows the same values, the first block's serve the smaller ones too.
+        // Without row inputs or weights, the first row step gives every row the same values. No block is
+        // larger than the first, so it runs for that one alone.
         constexpr bool may_start_alike = !has_row_inputs(p) && sizeof...(Stages) != 0;
         for (std::size_t first = 0, size = 0; first < rows.rows && layout.found.input == none;
              first += size) {
             size = layout.open(first, rows.rows - first);
-            (layout.template gather<Gathers::input>(
-                 static_cast<const T*>(rows.inputs[Gathers::label].data) + first,
-                 spills[Gathers::place].data),
+            (layout.template gather<Gathers::a>(static_cast<const T*>(rows.inputs[Gathers::b].data) + first,
+                                                spills[Gathers::index].data),
              ...);
             if (!may_start_alike || !rows.unweighted || first == 0)
-                row_step<statements<P, step_kind::row, 0>>(rows, first, layout.padded_rows(), spills);
+                row_step<statements<P, section::row_step, 0>>(rows, first, layout.padded_rows(), spills);
             (run_stage<Stages>(layout, rows, first, size, spills), ...);
             layout.close();
         }
@@ -77,20 +77,15 @@ private:
     template <int Stage>
     static XLOSS_INLINE void run_stage(Layout& layout, const chunk<T>& rows, std::size_t first,
                                        [[maybe_unused]] std::size_t size, row_spill<T>* spills) {
-        constexpr int begin = P::value.schedule.first_pass[Stage],
-                      end = P::value.schedule.first_pass[Stage + 1];
         bool skipped = false;
-        if constexpr (P::value.schedule.is_conditional(P::value.code, Stage)) {
-            skipped = skip_stage(places_of<P, group::reductions, end - 1>{},
-                                 decltype(conditions_of(members<P, group::reductions, end - 1>{})){},
-                                 rows.weights + first, size, spills);
-        }
-        if (!skipped) layout.run_stage(passes_of<P, T, begin, end>{});
-        row_step<statements<P, step_kind::row, Stage + 1>>(rows, first, layout.padded_rows(), spills);
+        using sums = statements<P, section::conditions, Stage>;
+        if constexpr (!mp::mp_empty<sums>::value)
+            skipped = skip_stage(sums{}, rows.weights + first, size, spills);
+        if (!skipped)
+            layout.run_stage(passes_of<P, T, P::value.schedule.first_pass[Stage],
+                                       P::value.schedule.first_pass[Stage + 1]>{});
+        row_step<statements<P, section::row_step, Stage + 1>>(rows, first, layout.padded_rows(), spills);
     }
-
-    template <int... Sums>
-    static auto conditions_of(indices<Sums...>) -> indices<place_of_condition(P::value, Sums)...>;
 
     template <class Statements>
     static XLOSS_INLINE void row_step(const chunk<T>& rows, std::size_t first, std::size_t size,
@@ -147,7 +142,7 @@ bad_element run_kernel(const chunk<T>& rows) {
         if (rows.width == 1) {
             return width_1_loop<narrow_layout<arrays, checked, false>>(
                 rows,
-                run_width_1<statements<Program, step_kind::width_1>, V, Program::parameter_count, arrays, T>);
+                run_width_1<statements<Program, section::width_1>, V, Program::parameter_count, arrays, T>);
         }
     }
     return block_loop<Program, T, narrow_layout<arrays, checked, !is_flat>>::run(rows);

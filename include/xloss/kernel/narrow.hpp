@@ -352,17 +352,21 @@ private:
     XLOSS_INLINE narrow_layout(const chunk<T>& rows, const kernel_shape& shape, buffer* buffers,
                                row_spill<T>* spills)
         : block(rows), buffers_(buffers), most_rows_(buffer::tiles / rows.width * V::size) {
+        // A single loop has no row values to spill, and so no limit on its rows.
         if (spills != nullptr) most_rows_ = std::min(most_rows_, most_rows<T>);
         block.prefetch_distance = rows.past_cache ? most_rows_ : 0;
         block.scratch = buffers + array_buffers;
         block.spares = block.scratch + shape.scratch_size;
         block.spills = spills;
         block.rows_differ = !rows.unweighted || shape.stages > 1;
-        const auto stride = static_cast<std::ptrdiff_t>(rows.width);
-        each(typename Frame::dense_inputs{},
-             [&](int input) XLOSS_INLINE_LAMBDA { packed_ &= rows.inputs[input].stride == stride; });
-        each(typename Frame::dense_gradients{},
-             [&](int input) XLOSS_INLINE_LAMBDA { packed_ &= rows.gradients[input].stride == stride; });
+        packed_ = !Transposed && have_no_gaps(typename Frame::dense_inputs{}, rows.inputs, rows.width) &&
+                  have_no_gaps(typename Frame::dense_gradients{}, rows.gradients, rows.width);
+    }
+
+    template <int... Input>
+    static XLOSS_INLINE bool have_no_gaps(indices<Input...> /*list*/, [[maybe_unused]] const operand* arrays,
+                                          [[maybe_unused]] std::size_t width) {
+        return ((arrays[Input].stride == static_cast<std::ptrdiff_t>(width)) && ...);
     }
 
     /// Where the passes find the block of an array: in place, or in `spare`, which is filled if `Read`.
@@ -382,8 +386,8 @@ private:
 
     buffer* buffers_;
     std::size_t most_rows_, size_ = 0;
-    bool packed_ = !Transposed;  ///< whether whole tiles of `T` can be worked where they lie
-    bool in_place_ = false;      ///< whether this block is
+    bool packed_;            ///< whether whole tiles of `T` can be worked where they lie
+    bool in_place_ = false;  ///< whether this block is
 };
 
 }  // namespace xloss::detail::XLOSS_ISA

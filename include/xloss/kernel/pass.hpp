@@ -83,7 +83,7 @@ struct kernel_shape {
     std::size_t scratch_size;
 };
 
-/// A pass as a type that names no formula. `Shifts` are the places of the maxima in `group::shifts`.
+/// A pass as a type that names no formula.
 template <class Statements, class Shifts, std::size_t Unroll, bool ComputeBound, input_set Inputs,
           input_set Gradients>
 struct pass_code {
@@ -98,12 +98,12 @@ struct pass_code {
 };
 
 template <class P, class T, int Pass>
-inline constexpr std::size_t unroll_of = unroll_factor(step_code<P, step_kind::pass, Pass>::code,
+inline constexpr std::size_t unroll_of = unroll_factor(step_code<P, section::pass, Pass>::code,
                                                        std::is_same_v<T, double>);
 
 template <class P, class T, int First, int... N>
 auto pass_codes(indices<N...>) -> mp::mp_list<
-    pass_code<statements<P, step_kind::pass, First + N>, places_of<P, group::shifts, First + N>,
+    pass_code<statements<P, section::pass, First + N>, statements<P, section::shifts, First + N>,
               unroll_of<P, T, First + N>, (P::value.schedule.costly_passes >> (First + N) & 1U) != 0,
               prefetched_in(P::value, First + N, false), prefetched_in(P::value, First + N, true)>...>;
 

@@ -94,20 +94,15 @@ template <class Statements, std::size_t Parameters, class T>
         run_statements<V, local_vectors>(Statements{}, &io);
 }
 
-/// The place of the condition c of a conditional stage's sum of `where(c, x, 0)`.
-constexpr int place_of_condition(const program& p, int sum) {
-    return p.schedule.uses[p.code[p.code[sum].operands[0]].operands[0]].place;
-}
-
-/// Sets the `Sums` of a conditional stage to 0, and returns whether that is right for the whole block:
-/// whether none of its rows meets one of the `Conditions`.
-template <int... Sums, int... Conditions, class T>
-XLOSS_INLINE bool skip_stage(indices<Sums...> /*places*/, indices<Conditions...> /*places*/, const T* weights,
-                             std::size_t rows, row_spill<T>* spills) {
+/// Sets the `Sums` of a conditional stage to 0, and returns whether that is right for the whole block,
+/// because none of its rows meets one of their conditions.
+template <class... Sums, class T>
+XLOSS_INLINE bool skip_stage(mp::mp_list<Sums...> /*list*/, const T* weights, std::size_t rows,
+                             row_spill<T>* spills) {
     using V = simd::lanes<T>;
     for (std::size_t lane = 0; lane < rows; lane += V::size) {
-        const V met = (V::load(spills[Conditions].data + lane) + ...);
-        (V(0).store(spills[Sums].data + lane), ...);
+        const V met = (V::load(spills[Sums::a].data + lane) + ...);
+        (V(0).store(spills[Sums::index].data + lane), ...);
         const auto counts = (V::iota() < count_in<V>(rows - lane)) & (V::load(weights + lane) != V(0));
         if (any(counts & (met > V(0)))) return false;
     }

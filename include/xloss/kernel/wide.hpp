@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <type_traits>
 
 #include <xloss/kernel/check.hpp>
 #include <xloss/kernel/row_step.hpp>
@@ -33,8 +34,7 @@ constexpr bool comes_in_runs(std::size_t columns) {
     return columns >= 2 * run_length<T>;
 }
 
-/// A number for each element of a block, or of a run. The excess keeps two buffers out of the same cache
-/// sets.
+/// A number for each element of a block. The excess keeps two buffers out of the same cache sets.
 template <class T>
 struct alignas(64) wide_buffer {
     T data[std::max(2 * run_length<T>, 8192 / sizeof(T)) + 256 / sizeof(T)];
@@ -120,6 +120,13 @@ struct wide_row {
     std::size_t number = 0;               ///< in the block
     part tails[Frame::size]{};            ///< by input: the gradient of the tail
     simd::non_temporal_writer<T> writers[NonTemporal ? Frame::size : 1]{};
+
+    XLOSS_INLINE T spilled(int place) const { return block.spills[place].data[number]; }
+
+    template <int Input>
+    XLOSS_INLINE auto* gradient() const {
+        return block.arrays.template gradient<Input>();
+    }
 };
 
 /// The loads and stores of a pass, for the `V::size` columns from `offset`.
@@ -130,8 +137,7 @@ struct wide_io {
     wide_row<Frame, CrossStage, NonTemporal>& row;
     std::size_t offset;
     V column_numbers;
-    bool is_tail =
-        false;  ///< no template parameter, so that the tail and the single registers share their code
+    bool is_tail = false;       ///< a variable, so that the tail and the single registers share their code
     typename V::mask is_new{};  ///< for the tail: the lanes that no other register covers
 
     XLOSS_INLINE V column() const { return column_numbers; }
@@ -168,7 +174,7 @@ struct wide_io {
 
     template <int Input>
     XLOSS_INLINE void write_gradient(V x) const {
-        auto* const target = row.block.arrays.template gradient<Input>() + offset;
+        auto* const target = row.template gradient<Input>() + offset;
         if constexpr (Frame::template port_of<Input>::adds) x = V::load(target) + x;
         if (V::parts == 1 && is_tail) {
             row.tails[Input] = x.part(0);
@@ -210,9 +216,9 @@ template <class Pass, class = broadcasts_in<typename Pass::body>, class = typena
           class = typename Pass::gradients, class = typename Pass::shifts>
 struct wide_pass;
 
-template <class Pass, class... Broadcasts, class... Reductions, class... Gradients, int... Shifts>
+template <class Pass, class... Broadcasts, class... Reductions, class... Gradients, class... Shifts>
 struct wide_pass<Pass, mp::mp_list<Broadcasts...>, mp::mp_list<Reductions...>, mp::mp_list<Gradients...>,
-                 indices<Shifts...>> {
+                 mp::mp_list<Shifts...>> {
     /// Runs along the rows of a block that count. With `NonTemporal`, the gradients go past the cache. It is
     /// not inlined, so that its loop has all the registers.
     template <bool NonTemporal, class Frame, std::size_t CrossStage, class T>
@@ -220,6 +226,7 @@ struct wide_pass<Pass, mp::mp_list<Broadcasts...>, mp::mp_list<Reductions...>, m
         using part = simd::lanes<T>;
         using unrolled = simd::lanes<T, NonTemporal ? 2 : std::size_t{Pass::unroll}>;
         using body = typename Pass::body;
+        using single_io = wide_io<part, Frame, CrossStage, NonTemporal>;
 
         const std::size_t count = block.columns, tail = count - part::size;
         const std::size_t groups_end = count - count % (4 * part::size),
@@ -233,22 +240,19 @@ struct wide_pass<Pass, mp::mp_list<Broadcasts...>, mp::mp_list<Reductions...>, m
              ++row.number, row.block.arrays.advance(1)) {
             ((row.values[Reductions::index] = part(identity_of<Reductions::code, T>)), ...);
             if (*row.block.arrays.weights > 0) [[likely]] {
-                ((row.values[Broadcasts::index] = part(row.block.spills[Broadcasts::index].data[row.number])),
-                 ...);
+                ((row.values[Broadcasts::index] = part(row.spilled(Broadcasts::index))), ...);
                 // Only a row with finite shifts takes the unrolled loop, which then need not test for
                 // infinity.
-                const bool finite = (std::isfinite(row.block.spills[Shifts].data[row.number]) && ...);
+                const bool finite = (std::isfinite(row.spilled(Shifts::index)) && ...);
 
                 // An in-place gradient overwrites columns that the tail reads. So the tail is computed first,
                 // and its gradients are stored last.
                 if (singles_end != count) {
-                    wide_io<part, Frame, CrossStage, NonTemporal> io{row, tail, tail_columns, true, is_new};
+                    single_io io{row, tail, tail_columns, true, is_new};
                     run_statements<part, local_vectors>(body{}, &io);
                 }
                 if constexpr (NonTemporal)
-                    (row.writers[Gradients::index].start(
-                         row.block.arrays.template gradient<Gradients::index>()),
-                     ...);
+                    (row.writers[Gradients::index].start(row.template gradient<Gradients::index>()), ...);
 
                 std::size_t column = 0;
                 part columns = first_columns;
@@ -264,7 +268,7 @@ struct wide_pass<Pass, mp::mp_list<Broadcasts...>, mp::mp_list<Reductions...>, m
                     run_statements<unrolled, local_vectors, true>(body{}, &io);
                 }
                 for (; column != singles_end; column += part::size, columns = columns + part(part::size)) {
-                    wide_io<part, Frame, CrossStage, NonTemporal> io{row, column, columns};
+                    single_io io{row, column, columns};
                     run_statements<part, local_vectors>(body{}, &io);
                 }
 
@@ -272,8 +276,7 @@ struct wide_pass<Pass, mp::mp_list<Broadcasts...>, mp::mp_list<Reductions...>, m
                     (row.writers[Gradients::index].finish(row.tails[Gradients::index], count - singles_end),
                      ...);
                 } else if (singles_end != count) {
-                    (row.tails[Gradients::index].store(
-                         row.block.arrays.template gradient<Gradients::index>() + tail),
+                    (row.tails[Gradients::index].store(row.template gradient<Gradients::index>() + tail),
                      ...);
                 }
             }
@@ -295,14 +298,13 @@ struct wide_pass<Pass, mp::mp_list<Broadcasts...>, mp::mp_list<Reductions...>, m
 
 /// Zeroes the rows whose weight is 0.
 template <class T>
-[[gnu::noinline]] void clear_unweighted(const T* weights, std::size_t rows, operand gradient,
-                                        std::size_t width, std::size_t element_size) {
+[[gnu::noinline]] void clear_unweighted(const chunk<T>& of, operand gradient, std::size_t element_size) {
     using V = simd::lanes<T, 4>;
-    for (std::size_t first = 0; first < rows; first += V::size) {
-        if (!any(V::load(weights + first) == V(0))) continue;
-        for (std::size_t row = first; row < std::min(first + V::size, rows); ++row) {
-            if (weights[row] == 0)
-                std::memset(gradient.from_row(row, element_size).data, 0, width * element_size);
+    for (std::size_t first = 0; first < of.rows; first += V::size) {
+        if (!any(V::load(of.weights + first) == V(0))) continue;
+        for (std::size_t row = first; row < std::min(first + V::size, of.rows); ++row) {
+            if (of.weights[row] == 0)
+                std::memset(gradient.from_row(row, element_size).data, 0, of.width * element_size);
         }
     }
 }
@@ -328,7 +330,7 @@ template <class S, class T>
 template <class Frame, input_set Checked, std::size_t CrossStage, bool MemoryBound>
 class wide_layout {
     using T = typename Frame::real;
-    using part = simd::lanes<T>;
+    using gradients = typename Frame::dense_gradients;
 
     template <std::size_t Buffers, std::size_t Totals>
     struct sized_memory {
@@ -356,7 +358,7 @@ public:
         for (std::size_t place = may_borrow && borrows_; place != CrossStage;
              ++place, next += most_rows_ * block_.pitch)
             block_.cross_stage[place] = {next, static_cast<std::ptrdiff_t>(block_.pitch)};
-        each(typename Frame::dense_gradients{}, [&](int input) XLOSS_INLINE_LAMBDA {
+        each(gradients{}, [&](int input) XLOSS_INLINE_LAMBDA {
             if (may_borrow && borrows_)
                 block_.cross_stage[0] = rows_.gradients[input].from_row(first, sizeof(T));
         });
@@ -388,8 +390,7 @@ public:
     bad_element found;
 
 private:
-    /// Costly arithmetic hides the price of ordinary stores, so only a memory-bound program does without
-    /// them.
+    /// Costly arithmetic hides the price of ordinary stores, so only a memory-bound program avoids them.
     static constexpr bool may_bypass_cache =
         simd::has_non_temporal_stores && MemoryBound && Frame::stores_as_computed;
 
@@ -400,8 +401,9 @@ private:
                                   partial_totals<T>* totals, row_spill<T>* spills)
         : rows_(rows),
           block_(rows),
-          non_temporal_(may_bypass_cache && rows.past_cache && !replaces_an_input() && is_aligned()),
-          borrows_(may_borrow && !non_temporal_ && !replaces_an_input()),
+          non_temporal_(may_bypass_cache && rows.past_cache && are_separate(gradients{}) &&
+                        are_aligned(gradients{})),
+          borrows_(may_borrow && !non_temporal_ && are_separate(gradients{})),
           most_rows_(rows_in_block(shape)),
           scratch_(most_rows_ * block_.pitch * (CrossStage - borrows_)) {
         block_.in_stage = in_stage;
@@ -411,19 +413,17 @@ private:
         // long row. A single memory-bound pass over shorter rows is quicker without them.
         const bool by_runs = shape.stages == 1 && comes_in_runs<T>(block_.pitch);
         const auto ahead = static_cast<std::ptrdiff_t>(MemoryBound && shape.passes == 1 ? 0 : most_rows_);
-        for (std::size_t input = 0; input < Frame::size; ++input) {
-            block_.input_distance[input] =
-                by_runs ? std::ptrdiff_t{run_length<T>} : ahead * rows.inputs[input].stride;
-            block_.gradient_distance[input] =
-                by_runs ? std::ptrdiff_t{run_length<T>} : ahead * rows.gradients[input].stride;
-        }
-        if (rows.unweighted) return;
-        // The passes skip the rows that do not count.
-        each(typename Frame::dense_gradients{}, [&]<int Input>(index<Input>) XLOSS_INLINE_LAMBDA {
+        const auto distance = [&](operand array) {
+            return by_runs ? std::ptrdiff_t{run_length<T>} : ahead * array.stride;
+        };
+        each(typename Frame::dense_inputs{}, [&]<int Input>(index<Input>) XLOSS_INLINE_LAMBDA {
             using port = typename Frame::template port_of<Input>;
-            if constexpr (!port::adds) {
-                clear_unweighted(rows.weights, rows.rows, rows.gradients[Input], rows.width,
-                                 sizeof(typename port::gradient));
+            block_.input_distance[Input] = distance(rows.inputs[Input]);
+            if constexpr (!std::is_void_v<typename port::gradient>) {
+                block_.gradient_distance[Input] = distance(rows.gradients[Input]);
+                // The passes skip the rows that do not count.
+                if (!port::adds && !rows.unweighted)
+                    clear_unweighted(rows, rows.gradients[Input], sizeof(typename port::gradient));
             }
         });
     }
@@ -478,22 +478,17 @@ private:
         return std::bit_floor(std::clamp<std::size_t>(32768 / sizeof(T) / (shares * block_.pitch), 1, most));
     }
 
-    /// Whether the gradients are aligned to their elements, which an array in a mapped file may not be.
-    XLOSS_INLINE bool is_aligned() const {
-        std::uintptr_t addresses = 0;
-        each(typename Frame::dense_gradients{}, [&](int input) XLOSS_INLINE_LAMBDA {
-            addresses |= reinterpret_cast<std::uintptr_t>(rows_.gradients[input].data);
-        });
-        return addresses % sizeof(T) == 0;
+    /// Whether no gradient replaces its input. Such a one is in the cache anyway, and its buffer is not free
+    /// before the last pass.
+    template <int... Input>
+    XLOSS_INLINE bool are_separate(indices<Input...> /*gradients*/) const {
+        return ((rows_.gradients[Input].data != rows_.inputs[Input].data) && ...);
     }
 
-    /// Such a gradient is in the cache anyway, and its buffer is not free before the last pass.
-    XLOSS_INLINE bool replaces_an_input() const {
-        bool replaces = false;
-        each(typename Frame::dense_gradients{}, [&](int input) XLOSS_INLINE_LAMBDA {
-            replaces |= rows_.gradients[input].data == rows_.inputs[input].data;
-        });
-        return replaces;
+    /// Whether the gradients are aligned to their elements, which an array in a mapped file may not be.
+    template <int... Input>
+    XLOSS_INLINE bool are_aligned(indices<Input...> /*gradients*/) const {
+        return ((reinterpret_cast<std::uintptr_t>(rows_.gradients[Input].data) % sizeof(T) == 0) && ...);
     }
 
     const chunk<T>& rows_;

@@ -4,7 +4,8 @@
 
 namespace xloss::detail {
 
-/// A term seen as `offset + slope * core`, for constants `offset` and `slope`, however they are spelled.
+/// A subformula seen as `offset + slope * core`, for constants `offset` and `slope`, however they are
+/// written.
 template <class Symbol>
 class affine {
 public:
@@ -15,7 +16,7 @@ public:
     constexpr Symbol core() const { return core_; }
     constexpr Symbol slope() const { return substitute(whole_, 1, false); }
 
-    /// The term's value where the core is x. It follows the spelling, so at 1, `1 - core + 1e-9` is 1e-9.
+    /// The value where the core is x. It rounds as written, so at 1, `1 - core + 1e-9` is 1e-9.
     constexpr Symbol at(double x) const { return substitute(whole_, x, true); }
 
 private:
@@ -52,7 +53,7 @@ private:
     Symbol whole_, core_;
 };
 
-/// The sigmoid's tail, times one constant below 0 and another above.
+/// The sigmoid's distance from its nearer limit, times `below` where x < 0 and `above` elsewhere.
 struct times_tail {
     static constexpr auto value(auto x, auto below, auto above) {
         return where(x < 0, below, above) * sigmoid_tail(x);
@@ -62,6 +63,13 @@ struct times_tail {
     }
 };
 
+/// A linear function of sigmoid(x) as the nearer of its limits, `low` and `high`, plus a multiple of the
+/// distance from that limit. Nothing cancels in this form.
+template <class Symbol>
+constexpr Symbol from_nearer_limit(Symbol x, Symbol low, Symbol high, Symbol below, Symbol above) {
+    return where(x < 0, low, high) + make<times_tail>(x, below, above);
+}
+
 /// Whether `1 - core` cancels as the core nears 1, and `complement` knows a form that does not.
 template <class Symbol>
 constexpr bool saturates(Symbol core) {
@@ -70,7 +78,7 @@ constexpr bool saturates(Symbol core) {
     return core.is() == function::sigmoid || core.is() == function::tanh || core.is() == function::softmax;
 }
 
-/// Above this, a probability is the only one of its row.
+/// At most one probability of a row is above this.
 inline constexpr double near_1 = 0.75;
 
 /// `1 - core`, for a core that saturates. For a softmax it holds only above `near_1`.
@@ -80,7 +88,7 @@ constexpr Symbol complement(Symbol core) {
         case function::sigmoid: return sigmoid(-core[0]);
         case function::tanh: return 2 * sigmoid(-(2 * core[0]));
         case function::square: return 4 * (sigmoid(2 * core[0][0]) * sigmoid(-(2 * core[0][0])));
-        case function::at: return sum(where(Symbol::template of<ops::one_hot_op>(core[1]), 0, core[0]));
+        case function::at: return sum(where(make<ops::one_hot_op>(core[1]), 0, core[0]));
         default: return sum(where(near_1 < core, 0, core));
     }
 }

@@ -19,9 +19,8 @@ struct interval {
 /// and each call takes the specialised one if its numbers are as assumed.
 struct assumptions {
     bool allowed = false;  ///< whether this is the specialised program
-    bool wanted = false;   ///< whether the general program was refused one
-    bool closed =
-        false;  ///< derivatives add none, so that asking for a gradient never changes the program taken
+    bool wanted = false;   ///< whether a rewrite of the general program could have used an assumption
+    bool closed = false;   ///< set in derivatives, so that a gradient never changes which program runs
 
     struct {
         int parameter = 0;
@@ -66,7 +65,7 @@ private:
         return allowed;
     }
 
-    /// Interval arithmetic. Whatever may be infinite or NaN is `unknown`.
+    /// Bounds an instruction by interval arithmetic. Whatever may be infinite or NaN is `unknown`.
     static constexpr interval bounds(const graph& code, int id, interval parameters) {
         const instruction& inst = code[id];
         if (inst.code == op::parameter) return parameters;

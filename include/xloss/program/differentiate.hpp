@@ -1,14 +1,53 @@
 #pragma once
 
+#include <algorithm>
 #include <initializer_list>
 
 #include <xloss/program/graph.hpp>
-#include <xloss/program/tape.hpp>
 
 namespace xloss::detail {
 
-/// Reverse-mode differentiation: it walks a tape backwards and adds the gradient's instructions to the
-/// graph. It knows the chain rule, and no primitive.
+/// From a primitive to one of its arguments.
+struct edge {
+    int to = none;       ///< the argument's node on the tape
+    int partial = none;  ///< the instruction for d primitive / d argument
+
+    constexpr bool operator==(const edge&) const = default;
+};
+
+/// One use of a primitive. With no edges, it is an input.
+struct tape_node {
+    int value = none;
+    bool per_element = false;
+    edge edges[3] = {{none, none}, {none, none}, {none, none}};
+};
+
+/// The primitives between the wanted inputs and the loss, innermost first: a Wengert list. Its values and
+/// partial derivatives are instructions of a graph.
+struct tape {
+    tape_node nodes[max_instructions]{};
+    int size = 0;
+
+    /// The index of `next`, which is added unless the tape has it.
+    constexpr int record(const tape_node& next) {
+        // An equal node comes after those of its arguments.
+        for (int i = std::max({next.edges[0].to, next.edges[1].to, next.edges[2].to}) + 1; i < size; ++i) {
+            const tape_node& old = nodes[i];
+            if (old.value == next.value && old.per_element == next.per_element &&
+                old.edges[0] == next.edges[0] && old.edges[1] == next.edges[1] &&
+                old.edges[2] == next.edges[2]) {
+                return i;
+            }
+        }
+        if (size == max_instructions) the_formula_is_too_large_split_it_into_several_losses();
+        nodes[size] = next;
+        return size++;
+    }
+};
+
+/// Reverse-mode automatic differentiation (Griewank and Walther, "Evaluating Derivatives", 2008). It walks a
+/// tape backwards and adds the adjoints' instructions to the graph. It knows the chain rule, and no
+/// primitive.
 class differentiator {
 public:
     /// Differentiates `seed` times the tape's node `root`.
@@ -18,13 +57,15 @@ public:
         for (int index = root; index >= 0; --index) {
             if (!adjoints_[index].reached) continue;
             for (const edge& link : path.nodes[index].edges) {
-                if (link.to != none && !code.is_literal(link.partial, 0)) pass_on(index, link);
+                if (link.to != none && !code.is_literal(link.partial, 0)) propagate(index, link);
             }
         }
     }
 
     /// The instruction for the gradient with respect to a node of the tape.
-    constexpr int gradient(int index) { return adjoints_[index].reached ? settle(adjoints_[index]) : zero(); }
+    constexpr int gradient(int index) {
+        return adjoints_[index].reached ? materialise(adjoints_[index]) : zero();
+    }
 
 private:
     /// A product, or a conjunction, with what is constant along the row kept apart: that part is computed
@@ -54,9 +95,9 @@ private:
     constexpr int guarded(int guard, int value) {
         return guard == none ? value : code_.emit(op::select, guard, value, zero());
     }
-    constexpr int settle(const adjoint& a) { return guarded(condition(a.guard), product(a.value)); }
+    constexpr int materialise(const adjoint& a) { return guarded(condition(a.guard), product(a.value)); }
 
-    /// The label, if the guard lets through that one column alone.
+    /// The label, if the guard is `column == label`, and otherwise `none`.
     constexpr int only_column(factored guard) const {
         if (guard.element == none) return none;
         const instruction& test = code_[guard.element];
@@ -109,7 +150,7 @@ private:
         }
     }
 
-    /// The adjoint of a number that every element of the row used: the sum of theirs.
+    /// The adjoint of a row value that was broadcast to the elements is the sum of their adjoints.
     constexpr void add_up(adjoint& a) {
         if (const int label = only_column(a.guard); label != none) {
             a.value = {join(op::multiply, a.value.row, code_.at(a.value.element, label))};
@@ -144,7 +185,7 @@ private:
         }
 
         total = common;
-        const int sum = code_.add_fused(settle(a), settle(b));
+        const int sum = code_.add_fused(materialise(a), materialise(b));
         int& factor = code_[sum].per_element ? total.value.element : total.value.row;
         factor = join(op::multiply, factor, sum);
         if (!is_input && a.guard != factored{} && b.guard != factored{}) {
@@ -152,7 +193,7 @@ private:
         }
     }
 
-    constexpr void pass_on(int from, const edge& link) {
+    constexpr void propagate(int from, const edge& link) {
         const tape_node& target = path_.nodes[link.to];
         adjoint part = adjoints_[from];
         multiply(part, link.partial);

@@ -150,7 +150,7 @@ struct cell {
 };
 
 template <class V, int Number>
-using register_cell = cell<Number, std::conditional_t<holds_condition(Number), typename V::mask, V>>;
+using register_cell = cell<Number, std::conditional_t<Number % 2 != 0, typename V::mask, V>>;
 
 template <class V, int... Numbers>
 struct registers : register_cell<V, Numbers>... {};

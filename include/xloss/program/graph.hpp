@@ -33,8 +33,9 @@ struct instruction {
     int stage = 0;          ///< how many reductions in series come before it can be computed
 };
 
-/// Instructions in an order of evaluation. Equal instructions are one, and each is simplified as it is
-/// added, only in ways that leave its result the same, the sign of a zero aside.
+/// Instructions in topological order. Adding one that exists returns the old id, which is
+/// common-subexpression elimination by hash-consing. Peephole rules simplify each first. They change no
+/// result but the sign of a zero.
 struct graph {
     instruction code[max_instructions]{};
     int size = 0;
@@ -66,7 +67,7 @@ struct graph {
         return insert(next);
     }
 
-    /// a + b. A product of elements among them is not rounded first.
+    /// a + b, as a fused multiply-add if either is a per-element product.
     constexpr int add_fused(int a, int b) {
         const auto is_product = [&](int id) { return code[id].code == op::multiply && code[id].per_element; };
         if (!is_product(b)) std::swap(a, b);
@@ -144,7 +145,7 @@ private:
         }
     }
 
-    /// It errs towards false, which costs a gradient a test for 0.
+    /// Whether no input can make the result infinite. A wrong false only adds a test for 0 to a gradient.
     constexpr bool is_bounded(const instruction& inst) const {
         const auto [a, b, c] = inst.operands;
         const auto bounded = [&](int id) { return id == none || code[id].bounded; };
@@ -159,7 +160,7 @@ private:
         }
     }
 
-    /// The denominators of `sigmoid`, `tanh` and `softmax`.
+    /// Recognises the denominators of `sigmoid`, `tanh` and `softmax`.
     constexpr bool is_at_least_1(const instruction& inst) const {
         const auto [a, b, c] = inst.operands;
         if (inst.code == op::sum) return code[a].code == op::exp_nonpositive;
@@ -172,7 +173,8 @@ private:
     }
 
     constexpr int insert(instruction next) {
-        // Equal instructions have the same newest operand, so only those need comparing.
+        // The hash is the highest operand: each instruction has a chain of the users whose highest operand it
+        // is.
         const auto [a, b, c] = next.operands;
         int& chain = newest_user_[std::max({a, b, c}) + 1];
         for (int link = chain; link != 0; link = older_user_[link - 1]) {
@@ -209,7 +211,7 @@ private:
         return size - 1;
     }
 
-    // These hold an id plus one, so that they start empty.
+    // The hash chains, and the last result of `at` for each id. They hold ids plus one, so that 0 is empty.
     int newest_user_[max_instructions + 1]{};
     int older_user_[max_instructions]{};
     struct {

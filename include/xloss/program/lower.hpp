@@ -1,17 +1,108 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <exception>
 #include <limits>
+#include <string_view>
 #include <type_traits>
 #include <utility>
 
 #include <xloss/formula/define.hpp>
-#include <xloss/program/lowering.hpp>
+#include <xloss/formula/traits.hpp>
+#include <xloss/program/assumptions.hpp>
+#include <xloss/program/differentiate.hpp>
+#include <xloss/program/graph.hpp>
 
-// From a formula's type to instructions. Everything after this file works on plain values.
+// Lowering walks a formula's type, and builds a graph of instructions and a tape of derivatives. Both are
+// plain constexpr values, so the later phases are ordinary functions.
 
 namespace xloss::detail {
+
+struct spelling;
+
+/// A subformula that has been lowered.
+struct subformula {
+    int value = none;       ///< its instruction
+    int tape_index = none;  ///< its place on the tape, if a wanted gradient flows through it
+    bool per_element = false;
+    const spelling* spelled = nullptr;  ///< if it is a function that the rewrites know
+    bool overridden = false;            ///< whether a primitive has replaced the derivative of that function
+
+    constexpr bool operator==(const subformula&) const = default;
+};
+
+/// How a subformula was written, for the rewrites. They see the body of a `let`, a cast or a primitive.
+struct spelling {
+    function is = function::other;
+    subformula args[3];
+    std::uint32_t contains = 0;  ///< this function, and those that lie under its arithmetic
+    const spelling* older = nullptr;
+};
+
+/// What a formula asks of the arrays that it runs on.
+struct demands {
+    bool classes = false;
+    bool two_classes = false;
+    bool example_axes = false;
+    bool unit_interval[max_inputs]{};
+};
+
+/// All that lowering builds, and the state of the rewrites.
+struct lowering {
+    graph instructions;
+    tape derivatives;
+    demands needs;
+    assumptions assumed;
+    struct {
+        std::string_view name;
+        kind holds = kind::real;
+        subformula lowered;
+    } inputs[max_inputs]{};
+
+    subformula (*rewrites)(lowering&, const subformula&) = nullptr;
+    bool has_rewrites = false;  ///< not every compiler can test that pointer at compile time
+    bool verbatim = false;      ///< whether they are suspended
+    bool saw_override = false;  ///< whether this rewrite has looked inside a primitive with a derivative
+
+    int rewrite_budget = 400;  ///< the operations that they may still add; those in derivatives are free
+
+    lowering() = default;
+    lowering(const lowering&) = delete;
+    lowering& operator=(const lowering&) = delete;
+    constexpr ~lowering() {
+        while (newest_ != nullptr) delete std::exchange(newest_, newest_->older);
+    }
+
+    constexpr void enable(subformula (*table)(lowering&, const subformula&)) {
+        rewrites = table;
+        has_rewrites = true;
+    }
+
+    /// Records that `result` was written as `is(args...)`.
+    constexpr subformula spell(subformula result, function is, const subformula* args) {
+        std::uint32_t contains = set_of(is);
+        for (int i = 0; i < 3 && is_arithmetic(is); ++i)
+            contains |= args[i].spelled ? args[i].spelled->contains : 0;
+        result.spelled = newest_ = new spelling{is, {args[0], args[1], args[2]}, contains, newest_};
+        result.overridden = is == function::stop_gradient;
+        return result;
+    }
+
+    constexpr void note(demand asked, int operand) {
+        if (verbatim) return;
+        if (asked == demand::classes) needs.classes = true;
+        if (asked == demand::two_classes) needs.two_classes = true;
+        if (asked == demand::example_axes) needs.example_axes = true;
+        const op source = instructions[operand].code;
+        if (asked == demand::unit_interval && (source == op::element_input || source == op::row_input)) {
+            needs.unit_interval[instructions[operand].index] = true;
+        }
+    }
+
+private:
+    const spelling* newest_ = nullptr;
+};
 
 /// Not constexpr, so that reaching it ends the compilation with this name in the message.
 inline void derivative_must_return_partials_with_one_for_each_argument() {}
@@ -26,8 +117,8 @@ struct scope {
 };
 
 /// One function of a primitive written on doubles: its value, or the derivative by argument `Partial`.
-/// It is never inlined, so that every element goes through the same machine code. It also meets the
-/// numbers in spare lanes and masked rows, so an exception becomes NaN, which only a row that counts shows.
+/// It is never inlined, so that every element goes through the same machine code. It is called for padding
+/// lanes and masked rows too. So an exception becomes NaN, which shows only in a row that counts.
 template <class Op, std::size_t Arity, int Partial>
 [[gnu::noinline]] double call_primitive(double a, double b, double c) try {
     const double x[] = {a, b, c};
@@ -118,7 +209,8 @@ template <std::size_t Count>
 using element_slots =
     mp::mp_apply<slots_for, mp::mp_repeat_c<mp::mp_list<node<slot<0, level::element, kind::real>>>, Count>>;
 
-/// The stable form of a term. It is defined in `rewrite.hpp`, and compiled only if a formula calls for it.
+/// The stable form of a subformula. It is defined in `rewrite.hpp`, and compiled only if a formula calls for
+/// it.
 template <class State>
 constexpr subformula rewrite(State& state, const subformula& written);
 

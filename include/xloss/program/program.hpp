@@ -30,18 +30,14 @@ struct program {
     /// Schedules the value, the gradients, and whatever else is marked as needed.
     constexpr void build_schedule() {
         schedule.need(value);
-        int stored[max_inputs]{};
-        int stored_count = 0;
         for (int i = 0; i < input_count; ++i) {
-            if (gradients[i] == none) continue;
-            schedule.need(gradients[i]);
-            if (per_element[i]) stored[stored_count++] = gradients[i];
+            if (gradients[i] != none) schedule.need(gradients[i], per_element[i]);
         }
-        schedule.build(code, stored, stored_count);
+        schedule.build(code);
     }
 };
 
-/// Whether the row instruction `id` is a linear function of sums over independent elements.
+/// Whether the row instruction `id` is plain: a linear function of sums over independent elements.
 constexpr bool is_plain(const graph& code, int id) {
     const instruction& inst = code[id];
     const auto [a, b, c] = inst.operands;
@@ -73,7 +69,7 @@ struct input_role {
     bool wanted = false;
 };
 
-/// The part of `compile` that does not depend on the formula's type, and so is instantiated once.
+/// The part of `compiled` that does not depend on the formula's type, and so is instantiated once.
 constexpr program compile_with(subformula (*lower)(lowering&, scope&), const input_role* inputs, int count,
                                bool specialised) {
     lowering state;

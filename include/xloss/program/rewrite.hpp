@@ -5,8 +5,8 @@
 #include <xloss/formula/norm.hpp>
 #include <xloss/program/scaled.hpp>
 
-// The rewrites that give a textbook's spelling its stable form. They run as each function is lowered,
-// innermost first, and see through `let` and primitives. docs/numerics.md lists them.
+// Term rewriting: the rules that turn a textbook's spelling into a numerically stable form. They run
+// bottom-up, as each function is lowered, and see through `let` and primitives. docs/numerics.md lists them.
 
 namespace xloss::detail {
 
@@ -15,7 +15,7 @@ class rewrites {
     using scaled = detail::scaled<Symbol>;
 
 public:
-    /// The table. Each rule returns v itself unless it knows better.
+    /// Applies the rule for the function that v is. A rule that does not match returns v itself.
     static constexpr Symbol stable(Symbol v) {
         if (v.is_over_budget()) return v;
         switch (v.is()) {
@@ -47,7 +47,7 @@ private:
     static constexpr Symbol as_softplus(Symbol log_x, Symbol x) {
         const affine<Symbol> line(x);
         if (line.core().is() != function::exp || line.at(0).is_literal(0)) return log_x;
-        const Symbol softplus = Symbol::template of<ops::softplus_op>(line.core()[0]);
+        const Symbol softplus = make<ops::softplus_op>(line.core()[0]);
         return log_x.spelled_as(where(line.at(0) == 1 && line.slope() == 1, softplus, log_x));
     }
 
@@ -59,7 +59,7 @@ private:
         if (form.is_plain()) return v;
         if (x.contains(scaled::growing) || whole.is() != function::add)
             return as_softplus(form.logarithm(), 1 + x);
-        // The limits of a bounded term are rounded as 1 is added, which a small term cannot afford.
+        // Adding 1 rounds the limits of a bounded term, which would cost a small x its accuracy.
         return where(abs(x) < 0.5, v, form.logarithm());
     }
 
@@ -73,7 +73,7 @@ private:
         return q.is_plain() ? v : v[1] < q.mantissa;
     }
 
-    /// A sum or a difference. Where only its value cancels, the gradient stays as it is.
+    /// A sum or a difference. If only its value suffers from cancellation, it keeps its gradient.
     static constexpr Symbol sum_of_two(Symbol v) {
         if (v.is() != function::add && v.is() != function::subtract) return v;
         if (!v.contains(scaled::sources)) return beside_logsumexp(v);
@@ -94,18 +94,18 @@ private:
     static constexpr Symbol offset_exponential(Symbol v, const affine<Symbol>& line) {
         const Symbol x = line.core()[0], slope = line.slope();
         if ((slope * line.at(0)).is_positive()) return v;
-        const Symbol near = line.at(1) + slope * Symbol::template raw<op::expm1_small>(x);
-        return v.with_value(where(Symbol::template of<expm1_range>(x), near, v));
+        const Symbol near = line.at(1) + slope * raw<op::expm1_small>(x);
+        return v.with_value(where(make<expm1_range>(x), near, v));
     }
 
     static constexpr Symbol offset_sigmoid(Symbol v, const affine<Symbol>& line) {
         const Symbol x = line.core()[0], slope = line.slope();
         if ((slope * line.at(0)).is_positive()) return v;
-        return v.with_value(where(x < 0, line.at(0), line.at(1)) +
-                            Symbol::template of<times_tail>(x, slope, -slope));
+        return v.with_value(from_nearer_limit(x, line.at(0), line.at(1), slope, -slope));
     }
 
-    /// A logsumexp is a large maximum plus a small logarithm, which is added last.
+    /// A logsumexp is a large maximum plus a small logarithm. The maxima cancel first, and the logarithms are
+    /// added last.
     static constexpr Symbol beside_logsumexp(Symbol v) {
         const auto [a, a_rest] = split_off_log(v.peek(0));
         const auto [b, b_rest] = split_off_log(v.peek(1));
@@ -137,7 +137,7 @@ private:
             if (v.peek(i).is() == function::log_softmax) return weighted(v[1 - i], v[i]);
         }
         if (!v.contains(scaled::sources)) return v;
-        if (same(v.peek(0), v.peek(1))) return v.spelled_as(Symbol::template of<ops::square_op>(v[0]));
+        if (same(v.peek(0), v.peek(1))) return v.spelled_as(make<ops::square_op>(v[0]));
         const bool both_grow = v.peek(0).contains(scaled::growing) && v.peek(1).contains(scaled::growing);
         return both_grow && !scales_a_total(v.peek(0), v.peek(1)) && !scales_a_total(v.peek(1), v.peek(0))
                    ? from_scaled(v, scaled::of(v))
@@ -146,7 +146,7 @@ private:
 
     static constexpr Symbol power(Symbol v) {
         if (v[0].is() != function::tanh || !v[1].is_constant()) return v;
-        return v.spelled_as(where(v[1] == 2, Symbol::template of<ops::square_op>(v[0]), v));
+        return v.spelled_as(where(v[1] == 2, make<ops::square_op>(v[0]), v));
     }
 
     static constexpr Symbol quotient(Symbol v) {
@@ -155,7 +155,7 @@ private:
             const bool adds_up = v[0].is() == function::sum;
             const scaled term = scaled::of(adds_up ? v[0][0] : v[0]);
             if (same(v[1][0][0], term.exponent)) {
-                const Symbol share = term.mantissa * Symbol::template of<ops::softmax_op>(term.exponent);
+                const Symbol share = term.mantissa * make<ops::softmax_op>(term.exponent);
                 return adds_up ? sum(share) : share;
             }
         }
@@ -196,13 +196,13 @@ private:
     static constexpr Symbol norm(Symbol squared) {
         switch (squared.is()) {
             case function::multiply: return norm(squared[0]) * norm(squared[1]);
-            case function::divide: return norm(squared[0]) / Symbol::template raw<op::sqrt>(squared[1]);
-            default: return Symbol::template of<ops::norm_op>(squared[0][0]);
+            case function::divide: return norm(squared[0]) / raw<op::sqrt>(squared[1]);
+            default: return make<ops::norm_op>(squared[0][0]);
         }
     }
 };
 
-/// A primitive's own derivative always holds. A rewrite that has looked into one gives the value alone.
+/// A primitive's own derivative is always used, so a rule that has looked inside one replaces only the value.
 template <class State>
 constexpr subformula rewrite(State& state, const subformula& written) {
     state.saw_override = false;

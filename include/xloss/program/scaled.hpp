@@ -12,12 +12,14 @@
 
 namespace xloss::detail {
 
-/// exp(x - shift), given its value, for a shift that has no gradient.
-struct shifted_exp {
+/// exp(x - shift) for a shift that has no gradient. Its value is `known` already, and this adds the
+/// derivative.
+struct known_exp {
     static constexpr auto value(auto /*x*/, auto known) { return known; }
     static constexpr auto derivative(auto /*x*/, auto known) { return partials(absorbing(known), 0); }
 };
 
+/// The number `mantissa * exp(exponent)`. It is plain if the exponent is 0.
 template <class Symbol>
 struct scaled {
     Symbol mantissa, exponent;
@@ -62,25 +64,15 @@ struct scaled {
 
     constexpr bool is_positive() const { return near_one || mantissa.is_positive(); }
 
-    /// The whole of a positive number's logarithm but that of a mantissa near 1.
+    /// The logarithm of a positive number, except that a mantissa near 1 is left out.
     constexpr Symbol magnitude() const { return near_one ? exponent : exponent + log(mantissa); }
 
 private:
-    template <op Code>
-    static constexpr Symbol raw(const auto&... operands) {
-        return Symbol::template raw<Code>(operands...);
-    }
-
-    template <class Op>
-    static constexpr Symbol call(const auto&... operands) {
-        return Symbol::template of<Op>(operands...);
-    }
-
     static constexpr scaled by_function(Symbol v) {
         switch (v.is()) {
             case function::exp: return from_log(v[0]);
-            case function::sigmoid: return from_log(-call<ops::softplus_op>(-v[0]));
-            case function::softmax: return from_log(call<ops::log_softmax_op>(v[0]));
+            case function::sigmoid: return from_log(-make<ops::softplus_op>(-v[0]));
+            case function::softmax: return from_log(make<ops::log_softmax_op>(v[0]));
             // Below -40, softplus is exp in double precision.
             case function::softplus: return where(v[0] < -40, from_log(v[0]), plain(v));
             case function::negate: return -of(v[0]);
@@ -94,12 +86,12 @@ private:
             case function::at: return of(v[0]).each([&](Symbol x) { return at(x, v[1]); });
             case function::stop_gradient:
                 return of(v.peek(0)).each([](Symbol x) { return stop_gradient(x); });
-            case function::sqrt: return of(v[0]).raised(0.5, [](Symbol m) { return call<ops::sqrt_op>(m); });
+            case function::sqrt: return of(v[0]).raised(0.5, [](Symbol m) { return make<ops::sqrt_op>(m); });
             case function::pow:
-                return of(v[0]).raised(v[1], [&](Symbol m) { return call<ops::pow_op>(m, v[1]); });
+                return of(v[0]).raised(v[1], [&](Symbol m) { return make<ops::pow_op>(m, v[1]); });
             case function::max:
                 if (const scaled x = of(v[0]); x.mantissa.is_literal(1))
-                    return from_log(call<ops::max_op>(x.exponent));
+                    return from_log(make<ops::max_op>(x.exponent));
                 [[fallthrough]];
             default: return plain(v);
         }
@@ -144,21 +136,22 @@ private:
         const Symbol core = line.core(), slope = line.slope(), low = line.at(0), high = line.at(1);
         if (high.is_positive() && low.is_positive() && core.is() != function::tanh) return plain(v);
         if (core.is() == function::sigmoid) {
-            // The tail is exp(-|x|) (1 - tail), so one logarithm serves whether the limit is 0 or not.
+            // The distance d from a limit is exp(-|x|) (1 - d). So beside a limit of 0, -|x| becomes the
+            // exponent.
             const Symbol x = core[0];
             const auto side = [](Symbol limit, Symbol factor) {
                 return std::pair{where(limit == 0, factor, limit), where(limit == 0, -factor, factor)};
             };
             const Symbol sign = where(x < 0, where(low == 0, 1, 0), where(high == 0, -1, 0));
             const auto [below, above] = std::pair{side(low, slope), side(high, -slope)};
-            return {where(x < 0, below.first, above.first) + call<times_tail>(x, below.second, above.second),
+            return {from_nearer_limit(x, below.first, above.first, below.second, above.second),
                     (sign * x).with_value(where(sign == 0, 0, sign * x))};
         }
         const scaled upper =
             high.is_zero() ? of(-slope * complement(core)) : offset_by(high, -slope * complement(core));
         scaled lower = offset_by(low, slope * core);
         if (core.is() == function::tanh) {
-            const Symbol mirrored = complement(call<ops::tanh_op>(-core[0]));
+            const Symbol mirrored = complement(make<ops::tanh_op>(-core[0]));
             lower = where(core < -near_1, offset_by(line.at(-1), slope * mirrored), lower);
         }
         return where(near_1 < core, upper, lower);
@@ -167,8 +160,8 @@ private:
     /// a + b. `at_equal_exponents` is the sum of their mantissas, as exactly as the caller knows it.
     static constexpr scaled add(scaled a, scaled b, Symbol at_equal_exponents) {
         if (a.is_positive() && b.is_positive()) return add_positive(a, b);
-        // The term that leads gives the shift. A term of 0 never does, and a plain one for as long as is
-        // safe.
+        // The term of higher rank gives the shift. A term of 0 ranks lowest. A plain term gets a head start
+        // of 40, so that ordinary sums are computed as written.
         const auto rank = [](const scaled& x) {
             return where(x.mantissa == 0, -infinity, stop_gradient(x.exponent) + (x.is_plain() ? 40 : 0));
         };
@@ -177,11 +170,11 @@ private:
         const Symbol gap = stop_gradient(difference(tail.exponent, head.exponent));
         const Symbol ratio = raw<op::exp>(gap);
 
-        const Symbol cancels = call<expm1_range>(gap) && abs(at_equal_exponents) < abs(tail.mantissa);
+        const Symbol cancels = make<expm1_range>(gap) && abs(at_equal_exponents) < abs(tail.mantissa);
         const Symbol accurate = where(cancels, at_equal_exponents, head.mantissa) +
                                 weighted(tail.mantissa, where(cancels, raw<op::expm1_small>(gap), ratio));
-        const Symbol total = weighted(a.mantissa, call<shifted_exp>(a.exponent, where(b_leads, ratio, 1))) +
-                             weighted(b.mantissa, call<shifted_exp>(b.exponent, where(b_leads, 1, ratio)));
+        const Symbol total = weighted(a.mantissa, make<known_exp>(a.exponent, where(b_leads, ratio, 1))) +
+                             weighted(b.mantissa, make<known_exp>(b.exponent, where(b_leads, 1, ratio)));
         return {total.with_value(accurate).spelled_as(accurate), stop_gradient(head.exponent)};
     }
 
@@ -191,8 +184,8 @@ private:
         const Symbol gap = stop_gradient(difference(y, x));
         const Symbol ratio = raw<op::exp_nonpositive>(-abs(gap));
         const Symbol m = a.near_one ? a.mantissa : x.literal(1), n = b.near_one ? b.mantissa : y.literal(1);
-        const Symbol total = m * call<shifted_exp>(x, where(gap < 0, 1, ratio)) +
-                             n * call<shifted_exp>(y, where(gap < 0, ratio, 1));
+        const Symbol total = m * make<known_exp>(x, where(gap < 0, 1, ratio)) +
+                             n * make<known_exp>(y, where(gap < 0, ratio, 1));
         const Symbol accurate = where(gap < 0, m, n) + where(gap < 0, n, m) * ratio;
         return {total.with_value(accurate).spelled_as(accurate), raw<op::larger>(x, y), true};
     }
@@ -206,7 +199,7 @@ private:
     constexpr scaled total() const {
         if (!exponent.per_element()) return {sum(mantissa), exponent};
         if (!mantissa.per_element()) {
-            const Symbol terms = call<ops::exp_nonpositive_op>(call<ops::max_shift_op>(exponent));
+            const Symbol terms = make<ops::exp_nonpositive_op>(make<ops::max_shift_op>(exponent));
             return {mantissa * sum(terms), raw<op::nanmax>(exponent), mantissa.is_literal(1)};
         }
         const Symbol top = raw<op::nanmax>(where(mantissa == 0, -infinity, exponent));

@@ -9,18 +9,15 @@
 
 namespace xloss::detail {
 
-/// Whether any stage can have a row value without loading it from a spill.
-constexpr bool is_at_hand(op code) { return is_leaf(code) && code != op::gather; }
-
 /// When each instruction runs. A row is worked in stages: the row instructions of stage 0, passes over the
 /// elements, the row instructions of stage 1, and so on. A reduction runs in the last pass of the first stage
 /// that can compute its operand. Gradients are written in the very last, so they may overwrite the inputs.
-///
-/// A stage's other passes each compute one long instruction into the scratch. A processor overlaps the turns
-/// of a short loop, and runs it up to twice as fast as the same instructions in a long one.
+/// A stage's other passes come from loop fission: each computes one long instruction and spills it to the
+/// scratch. A processor overlaps the iterations of a short loop, and runs it up to twice as fast as the same
+/// instructions in a long one. A cheap value that a later pass needs is rematerialised instead of spilled.
 struct program_schedule {
     static constexpr int max_stages = 32, max_passes = 64;
-    static constexpr int results = max_stages + 1;  ///< as a reader: they are taken in the last stage
+    static constexpr int results = max_stages + 1;  ///< the bit of `readers` for the results
 
     struct use {
         bool needed = false;
@@ -36,22 +33,21 @@ struct program_schedule {
     std::size_t instructions = 0;      ///< those that are needed
     int first_pass[max_stages + 1]{};  ///< by stage
     int scratch_size = 0;              ///< the places in the scratch
-    int cross_stage = 0;               ///< the first of them, whose values outlive a stage
+    int cross_stage = 0;               ///< how many of them, from the first, hold values that outlive a stage
     int row_places = 0;                ///< the spilled row values, of which the reductions are the first
     std::uint64_t costly_passes = 0;   ///< a bit for each pass that computes a costly instruction
     bool has_scratch = true;  ///< without one, each stage is one pass, which computes all that it needs
 
-    /// Makes an instruction one of the program's results.
-    constexpr void need(int id) {
+    /// Makes an instruction one of the program's results: one a row, or one `stored` for each element.
+    constexpr void need(int id, bool stored = false) {
+        if (stored) stored_.ids[stored_.size++] = id;
         uses[id].needed = true;
         uses[id].readers |= std::uint64_t{1} << results;
     }
 
-    /// Schedules all that is needed. `stored` lists the instructions written out for each element.
-    constexpr void build(const graph& code, const int* stored, int stored_count) {
-        for (int i = 0; i < stored_count; ++i) {
-            stages = std::max(stages, code[stored[i]].stage + 1);
-        }
+    /// Schedules all that is needed.
+    constexpr void build(const graph& code) {
+        for (int i = 0; i < stored_.size; ++i) stages = std::max(stages, code[stored_.ids[i]].stage + 1);
         for (int id = code.size - 1; id >= 0; --id) {
             if (!uses[id].needed) continue;
             ++instructions;
@@ -65,23 +61,24 @@ struct program_schedule {
         }
 
         for (int stage = 0; stage < stages; ++stage) {
-            const list due = due_in(code, stage, stored, stage == stages - 1 ? stored_count : 0);
+            const list due = due_in(code, stage);
             const int limit = std::min(passes + most_split_off, max_passes - (stages - stage));
             while (has_scratch && passes < limit) {
                 const int id = next_to_split_off(code, due);
                 if (id == none) break;
-                pull(code, id, passes++);
+                include(code, id, passes++);
             }
-            for (int i = 0; i < due.size; ++i) pull(code, due.ids[i], passes);
+            for (int i = 0; i < due.size; ++i) include(code, due.ids[i], passes);
             first_pass[stage + 1] = ++passes;
         }
-        give_places(code, true);
+        allocate_scratch(code, true);
         cross_stage = scratch_size;
-        give_places(code, false);
+        allocate_scratch(code, false);
         spill_row_values(code, true);
         spill_row_values(code, false);
     }
 
+    /// Whether `id` is a reduction that this pass computes.
     constexpr bool reduces(const graph& code, int id, int pass) const {
         return uses[id].needed && is_reduction(code[id].code) && first_pass[code[id].stage] == pass + 1;
     }
@@ -155,11 +152,13 @@ private:
         int size = 0;
     };
 
+    list stored_;
+
     constexpr int first_use(int id) const { return std::countr_zero(uses[id].passes); }
     constexpr int last_use(int id) const { return max_passes - 1 - std::countl_zero(uses[id].passes); }
 
     /// What the last pass of a stage must have in its registers.
-    constexpr list due_in(const graph& code, int stage, const int* stored, int stored_count) const {
+    constexpr list due_in(const graph& code, int stage) const {
         list due;
         for (int id = 0; id < code.size; ++id) {
             if (!uses[id].needed || !is_reduction(code[id].code) || code[id].stage != stage + 1) continue;
@@ -170,11 +169,12 @@ private:
             }
             due.ids[due.size++] = code[id].operands[0];
         }
-        for (int i = 0; i < stored_count; ++i) due.ids[due.size++] = stored[i];
+        for (int i = 0; i < stored_.size && stage == stages - 1; ++i) due.ids[due.size++] = stored_.ids[i];
         return due;
     }
 
-    /// The first long instruction that `due` still lacks, unless all that it lacks makes a short pass.
+    /// The first long instruction that `due` depends on and no pass computes yet, or `none` if all that is
+    /// left makes a short pass.
     constexpr int next_to_split_off(const graph& code, const list& due) const {
         bool lacking[max_instructions]{};
         for (int i = 0; i < due.size; ++i) lacking[due.ids[i]] = true;
@@ -192,27 +192,29 @@ private:
     }
 
     /// The instructions and loads that computing a value again adds to a pass, or at least `enough`.
-    constexpr int price(const graph& code, int id, int pass, int enough) const {
+    constexpr int recompute_cost(const graph& code, int id, int pass, int enough) const {
         if (id == none || enough <= 0 || !code[id].per_element || in_pass(id, pass) || is_leaf(code[id].code))
             return 0;
         int total = 1;
         if (uses[id].spilled || is_costly(code[id].code)) return total;
-        for (const int operand : code[id].operands) total += price(code, operand, pass, enough - total);
+        for (const int operand : code[id].operands)
+            total += recompute_cost(code, operand, pass, enough - total);
         return total;
     }
 
-    constexpr void pull(const graph& code, int id, int pass) {
+    /// Puts a value in a pass: reloaded if it is worth spilling, and otherwise computed from its operands.
+    constexpr void include(const graph& code, int id, int pass) {
         if (id == none || in_pass(id, pass)) return;
         if (has_scratch && code[id].per_element && seen_before(id, pass)) {
             // A condition is kept as a number, which takes an instruction each way.
             const int enough = worth_spilling + (is_condition(code[id].code) ? 2 : 0);
-            uses[id].spilled |= is_costly(code[id].code) || price(code, id, pass, enough) >= enough;
+            uses[id].spilled |= is_costly(code[id].code) || recompute_cost(code, id, pass, enough) >= enough;
         }
         if (code[id].per_element && is_costly(code[id].code) && uses[id].passes == 0)
             costly_passes |= std::uint64_t{1} << pass;
         uses[id].passes |= std::uint64_t{1} << pass;
         if (!code[id].per_element || uses[id].spilled) return;
-        for (const int operand : code[id].operands) pull(code, operand, pass);
+        for (const int operand : code[id].operands) include(code, operand, pass);
     }
 
     constexpr bool outlives_its_stage(int id) const {
@@ -220,8 +222,9 @@ private:
                            [&](int pass) { return first_use(id) < pass && pass <= last_use(id); });
     }
 
-    /// Adds places for one class of the kept values. Two share a place if no pass lies within both lives.
-    constexpr void give_places(const graph& code, bool outliving) {
+    /// Allocates the scratch, first fit, for the values that outlive their stage or for the others. Two share
+    /// a place if their live ranges are disjoint.
+    constexpr void allocate_scratch(const graph& code, bool outliving) {
         std::uint64_t taken[max_instructions]{};
         const int first = scratch_size;
         for (int id = 0; id < code.size; ++id) {

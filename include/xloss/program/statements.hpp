@@ -11,7 +11,7 @@
 #include <xloss/support/inline.hpp>
 
 // Code generation. Each step of a schedule becomes a list of statements: straight-line code in static single
-// assignment form, with its loads and stores. The list is a type that names no formula, so a compiler
+// assignment (SSA) form, with its loads and stores. The list is a type that names no formula, so a compiler
 // instantiates a statement, or a whole step, once for all the formulas that have it.
 
 namespace xloss::detail {
@@ -28,11 +28,16 @@ XLOSS_PORTABLE void each(indices<N...> /*list*/, [[maybe_unused]] F&& f) {
     (f(index<N>{}), ...);
 }
 
-/// The kinds of step. A schedule alternates between the first two, and the third is all of it at once.
-enum class step_kind : std::uint8_t {
-    row,      ///< the row instructions of a stage
-    pass,     ///< a pass over the elements
-    width_1,  ///< the whole program, for rows of one element
+/// The parts of a program that a kernel asks for. A schedule's steps are the first two, in turn.
+enum class section : std::uint8_t {
+    row_step,  ///< the row instructions of a stage
+    pass,      ///< a pass over the elements
+    width_1,   ///< the whole program as one step, for rows of one element
+
+    // These are lists that a kernel acts on itself. Each statement's `index` is the place of a row value.
+    gathers,     ///< to fill first, with the element of the input `a` in the column that the input `b` names
+    shifts,      ///< the maxima that must be finite for a pass's unrolled loop
+    conditions,  ///< the sums of a stage that may be skipped, each with the place `a` of its condition
 };
 
 /// What a statement does. Its `index` is the number of an input or a parameter, or the place of a spill.
@@ -61,16 +66,14 @@ constexpr bool has_typed_index(action does, op code) {
            does == action::write_row_gradient;
 }
 
-/// A register is numbered as twice the position of the statement that fills it, plus one for a condition.
-constexpr bool holds_condition(int reg) { return reg % 2 != 0; }
-
 template <op Code, std::uint64_t Literal, double (*Function)(double, double, double)>
 struct arithmetic_statement;
 
 template <action Does, op Code, int Index>
 struct io_statement;
 
-/// `Result = Code(A, B, C)`, or a load or a store.
+/// `Result = Code(A, B, C)`, or a load or a store. A register is numbered as twice the position of the
+/// statement that fills it, plus one if it holds a condition.
 template <action Does, op Code, int Index, int Result, int A, int B, int C, std::uint64_t Literal,
           double (*Function)(double, double, double)>
 struct statement {
@@ -88,7 +91,7 @@ struct statement {
         io_statement<Does, Code, has_typed_index(Does, Code) ? Index : 0>>;
 };
 
-/// Generates the statements of one step as plain values.
+/// Generates the statements of one section as plain values.
 class code_generator {
 public:
     struct {
@@ -100,19 +103,20 @@ public:
     } list[3 * max_instructions]{};
     int size = 0;
 
-    constexpr code_generator(const program& p, step_kind kind, int number) {
-        switch (kind) {
-            case step_kind::row: generate_row_step(p, number); break;
-            case step_kind::pass: generate_pass(p, number); break;
-            case step_kind::width_1: generate_width_1(p); break;
+    constexpr code_generator(const program& p, section which, int number) {
+        switch (which) {
+            case section::row_step: generate_row_step(p, number); break;
+            case section::pass: generate_pass(p, number); break;
+            case section::width_1: generate_width_1(p); break;
+            default: list_row_values(p, which, number);
         }
     }
 
 private:
+    /// A step that neither spills nor writes anything comes out empty.
     constexpr void generate_row_step(const program& p, int stage) {
         const program_schedule& schedule = p.schedule;
-        const int last = schedule.stages;
-        bool has_effect = stage == last;
+        bool has_effect = stage == schedule.stages;
         for (int id = 0; id < p.code.size; ++id) {
             const program_schedule::use& use = schedule.uses[id];
             if (!use.needed || p.code[id].per_element) continue;
@@ -124,10 +128,11 @@ private:
                 store(action::spill_row_value, use.place, id);
                 has_effect = true;
             } else if (schedule.read_in(id, stage)) {
-                is_new || is_at_hand(inst.code) ? define(p, id) : load(p, action::read_row_value, id);
+                const bool was_spilled = in_memory || (!is_new && !is_leaf(inst.code));
+                was_spilled ? load(p, action::read_row_value, id) : define(p, id);
             }
         }
-        if (stage == last) write_results(p);
+        if (stage == schedule.stages) write_results(p);
         if (!has_effect) size = 0;
     }
 
@@ -176,6 +181,25 @@ private:
         write_results(p);
     }
 
+    constexpr void list_row_values(const program& p, section which, int number) {
+        const graph& code = p.code;
+        const program_schedule& schedule = p.schedule;
+        if (which == section::conditions && !schedule.is_conditional(code, number)) return;
+        for (int id = 0; id < code.size; ++id) {
+            if (!schedule.uses[id].needed) continue;
+            const instruction& inst = code[id];
+            const int place = schedule.uses[id].place, operand = inst.operands[0];
+            if (which == section::gathers && inst.code == op::gather)
+                append(action::spill_row_value, inst.code, place, inst.index, code[operand].index);
+            if (which == section::shifts && inst.code == op::nanmax &&
+                schedule.is_shift_for(code, id, number))
+                append(action::read_row_value, inst.code, place);
+            if (which == section::conditions && inst.code == op::sum && inst.stage == number + 1)
+                append(action::spill_row_value, inst.code, place,
+                       schedule.uses[code[operand].operands[0]].place);
+        }
+    }
+
     /// Computes an instruction from the registers of its operands, or reads a leaf.
     constexpr void define(const program& p, int id) {
         const instruction& inst = p.code[id];
@@ -189,15 +213,15 @@ private:
             result = append(action::divide_by_width, op::divide, 0, register_of_[a]);
             return;
         }
-        op code = inst.code;
-        if (code == op::select && p.code.is_literal(c, 0)) {
-            code = op::keep;
-        } else if (code == op::select && p.code.is_literal(b, 0)) {
-            code = op::drop;
-            b = c;
-        }
-        result = append(action::compute, code, 0, register_of_[a], b == none ? none : register_of_[b],
-                        c == none ? none : register_of_[c]);
+        // A choice between a value and 0 is a single bitwise instruction.
+        const bool keeps = inst.code == op::select && p.code.is_literal(c, 0);
+        const bool drops = inst.code == op::select && !keeps && p.code.is_literal(b, 0);
+        const auto reg = [&](int operand) { return operand == none ? none : register_of_[operand]; };
+        result = append(action::compute,
+                        keeps   ? op::keep
+                        : drops ? op::drop
+                                : inst.code,
+                        0, reg(a), reg(drops ? c : b), reg(c));
         list[size - 1].function = inst.function;
     }
 
@@ -253,9 +277,9 @@ private:
     int register_of_[max_instructions]{};
 };
 
-template <class P, step_kind Kind, int Number>
+template <class P, section Which, int Number>
 struct step_code {
-    static constexpr code_generator code{P::value, Kind, Number};
+    static constexpr code_generator code{P::value, Which, Number};
 
     template <int... I>
     static auto spell(indices<I...>)
@@ -265,9 +289,9 @@ struct step_code {
     using type = decltype(spell(std::make_integer_sequence<int, code.size>{}));
 };
 
-/// The statements of one step of the program `P`, as an `mp_list`.
-template <class P, step_kind Kind, int Number = 0>
-using statements = typename step_code<P, Kind, Number>::type;
+/// The statements of one section of the program `P`, as an `mp_list`.
+template <class P, section Which, int Number = 0>
+using statements = typename step_code<P, Which, Number>::type;
 
 // This compiles much faster than `mp_filter`.
 template <class Statements, action A, action B>
@@ -291,58 +315,5 @@ using broadcasts_in = those_that<Statements, action::read_row_value, action::rea
 /// The size of an array that has room for the places of these statements.
 template <class... S>
 inline constexpr auto places_in = static_cast<std::size_t>(std::max({0, int{S::index}...}) + 1);
-
-/// The instructions that a kernel must know of beside the statements.
-enum class group : std::uint8_t {
-    gathers,     ///< the elements that labels pick, which it spills before the first step
-    shifts,      ///< the maxima that it tests for being finite before a pass
-    reductions,  ///< the results of a pass
-};
-
-struct id_list {
-    int ids[max_instructions]{};
-    int size = 0;
-
-    constexpr id_list(const program& p, group which, int pass) {
-        for (int id = 0; id < p.code.size; ++id) {
-            if (!p.schedule.uses[id].needed) continue;
-            const op code = p.code[id].code;
-            if (which == group::gathers  ? code == op::gather
-                : which == group::shifts ? code == op::nanmax && p.schedule.is_shift_for(p.code, id, pass)
-                                         : p.schedule.reduces(p.code, id, pass))
-                ids[size++] = id;
-        }
-    }
-};
-
-template <class P, group Which, int Pass>
-struct members_impl {
-    static constexpr id_list list{P::value, Which, Pass};
-    template <int... I>
-    static indices<list.ids[I]...> ids(indices<I...>);
-    template <int... I>
-    static indices<P::value.schedule.uses[list.ids[I]].place...> places(indices<I...>);
-    using all = std::make_integer_sequence<int, list.size>;
-};
-
-/// The ids of a group's instructions, and the places that they are spilled to.
-template <class P, group Which, int Pass = 0, class Group = members_impl<P, Which, Pass>>
-using members = decltype(Group::ids(typename Group::all{}));
-template <class P, group Which, int Pass = 0, class Group = members_impl<P, Which, Pass>>
-using places_of = decltype(Group::places(typename Group::all{}));
-
-/// Spills the element of the input `Input` in the column that the input `Label` names.
-template <int Input, int Label, int Place>
-struct gather_statement {
-    enum : int { input = Input, label = Label, place = Place };
-};
-
-template <class P, int... Ids>
-auto gather_statements(indices<Ids...>) -> mp::mp_list<
-    gather_statement<P::value.code[Ids].index, P::value.code[P::value.code[Ids].operands[0]].index,
-                     P::value.schedule.uses[Ids].place>...>;
-
-template <class P>
-using gathers_of = decltype(gather_statements<P>(members<P, group::gathers>{}));
 
 }  // namespace xloss::detail

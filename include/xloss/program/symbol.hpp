@@ -8,15 +8,15 @@
 
 namespace xloss::detail {
 
-/// A term that rewrites can take apart, and compute with as with a formula. Each operation is lowered at
-/// once, with its derivative. This is a template so that a formula without rewrites does not pay to compile
-/// them.
+/// A subformula that a rewrite can take apart, and use in new arithmetic. Each operation is lowered at once,
+/// with its derivative, and constants are folded. It is a template so that only a program with rewrites
+/// compiles them.
 template <class State>
 class symbol {
 public:
     constexpr symbol(State& state, const subformula& lowered) : state_(&state), lowered_(lowered) {}
-    constexpr symbol(double number)
-        : number_(number) {}  // NOLINT(google-explicit-constructor): as in a formula
+    // NOLINTNEXTLINE(google-explicit-constructor): a number converts, as in a formula
+    constexpr symbol(double number) : number_(number) {}
 
     constexpr subformula in(State& state) const {
         return state_ ? lowered_ : subformula{state.instructions.literal(number_)};
@@ -34,7 +34,7 @@ public:
         return peek(index);
     }
 
-    /// The same, for a use that does not rely on this term's having that function's derivative.
+    /// The same, for a use that is right even if a primitive has replaced that function's derivative.
     constexpr symbol peek(int index) const { return {*state_, lowered_.spelled->args[index]}; }
 
     constexpr op code() const { return state_ ? inst().code : op::literal; }
@@ -47,7 +47,7 @@ public:
     }
     constexpr bool is_literal(double x) const { return is_literal() && number() == x; }
 
-    /// These two may make an assumption about the formula's numbers.
+    /// These two may add to the `assumptions` about the formula's numbers.
     constexpr bool is_zero() const {
         return state_ ? state_->assumed.is_zero(state_->instructions, lowered_.value) : number_ == 0;
     }
@@ -55,8 +55,8 @@ public:
         return state_ ? state_->assumed.is_positive(state_->instructions, lowered_.value) : number_ > 0;
     }
 
-    /// Whether they are one term. `stop_gradient` makes no difference, for the value must not depend on
-    /// which gradients are wanted; it counts as a primitive with its own derivative.
+    /// Whether they have the same value. A `stop_gradient` on one makes no difference, because the rewritten
+    /// value must not depend on which gradients are wanted. It counts as a primitive with its own derivative.
     friend constexpr bool same(symbol a, symbol b) {
         if (a.lowered_.value != b.lowered_.value) return false;
         a.state_->saw_override |= a.lowered_.tape_index != b.lowered_.tape_index;
@@ -89,12 +89,6 @@ public:
         if (!state->assumed.closed) --state->rewrite_budget;
         const subformula args[] = {first.in(*state), symbol(rest).in(*state)..., subformula{}, subformula{}};
         return {*state, apply<Op, true>(*state, args, element_slots<1 + sizeof...(Rest)>{})};
-    }
-
-    /// An opcode, through which no gradient flows.
-    template <op Code>
-    static constexpr symbol raw(const auto&... operands) {
-        return of<machine<Code>>(operands...);
     }
 
     friend constexpr symbol operator-(symbol a) {
@@ -158,5 +152,11 @@ private:
     subformula lowered_;
     double number_ = 0;
 };
+
+/// Lets `make` and `raw` build on a symbol as they do on a formula.
+template <class Op, class State, class... Rest>
+constexpr symbol<State> make(const symbol<State>& first, const Rest&... rest) {
+    return symbol<State>::template of<Op>(first, rest...);
+}
 
 }  // namespace xloss::detail

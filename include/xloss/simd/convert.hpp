@@ -59,6 +59,7 @@ struct convert {
         } else if constexpr (std::same_as<T, float>) {
             store_halves(a, target);
         } else {
+            // Rounding to odd first keeps the second rounding right (Boldo and Melquiond, 2008).
             const type odd = xloss::detail::round_to_odd<typename native<T, Arch>::bits>(a);
             store_halves(__builtin_convertvector(odd, floats), target);
         }
@@ -172,8 +173,7 @@ private:
 #endif
         {
 #if defined(__AVX2__)
-            if constexpr (!ieee &&
-                          size == 8) {  // one shuffle shifts and narrows, into either half of a block
+            if constexpr (!ieee && size == 8) {  // one shuffle both shifts and narrows
                 constexpr int low = 0x07060302, high = 0x0f0e0b0a;
                 const auto x = _mm256_shuffle_epi8(__m256i(S::format::template encode_high<words>(a)),
                                                    __m256i(ints{low, high, -1, -1, -1, -1, low, high}));

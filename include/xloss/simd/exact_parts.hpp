@@ -17,7 +17,9 @@ namespace detail {
 ///
 /// Let them be at most 2^top in magnitude and multiples of 2^bottom. If top - bottom <= 43, a plain sum is
 /// exact. Otherwise adding them to 1.5 * 2^(top + 11) rounds each to a multiple of 2^(top - 41) and sums
-/// those exactly, and what each rounding drops is the same problem with a top that is 42 lower.
+/// those exactly, and what each rounding drops is the same problem with a top that is 42 lower. This is
+/// the error-free transformation ExtractScalar of Rump, Ogita and Oishi, "Accurate floating-point summation,
+/// part I", 2008.
 template <real T, class Arch>
 class exact_chunk {
     using wide = lanes<double, 2, Arch>;
@@ -73,18 +75,18 @@ private:
         }
     }
 
-    /// a - b, on the multiplier's ports: the adder's are busy.
+    /// a - b as a fused multiply-add, which runs on other execution ports than the many additions.
     static XLOSS_INLINE wide minus(const wide& a, const wide& b) {
         return has_fma ? fma(b, wide(-1), a) : a - b;
     }
 
     /// One level of extraction, with those below it.
     template <int Levels, class = void>
-    struct ladder {
+    struct extractor {
         wide offset, total;
-        ladder<Levels - 1> below;
+        extractor<Levels - 1> below;
 
-        XLOSS_INLINE explicit ladder(int top)
+        XLOSS_INLINE explicit extractor(int top)
             : offset(1.5 * std::bit_cast<double>(static_cast<std::uint64_t>(top + 11 + 1023) << 52)),
               total(offset),
               below(top - level_bits) {}
@@ -102,10 +104,10 @@ private:
     };
 
     template <class Unused>
-    struct ladder<0, Unused> {
+    struct extractor<0, Unused> {
         wide total;
 
-        XLOSS_INLINE explicit ladder(int) : total(0) {}
+        XLOSS_INLINE explicit extractor(int) : total(0) {}
         XLOSS_INLINE void add(const wide& x) { total = total + x; }
         XLOSS_INLINE void emit(std::invocable<double> auto& sink) const { sink(across(total)); }
     };
@@ -116,7 +118,7 @@ private:
 
     template <int Levels, std::invocable<double> Sink>
     XLOSS_INLINE void sum(int top, Sink& sink) const {
-        ladder<Levels> totals(top);
+        extractor<Levels> totals(top);
         wide others(0);  // a plain sum would wait for its own additions
         each_step([&](const T* values) XLOSS_INLINE_LAMBDA {
             totals.add(wide::load(values));

@@ -49,8 +49,9 @@ struct exp_fit<double> {
     static constexpr double surely_zero = -746, surely_infinite = 710;
 };
 
-/// Splits x as n log 2 + r, with |r| <= log(2) / 2. Returns r, and leaves n + `offset` in the low bits of
-/// `exponent`. With `OneStep`, r is off by n times the rounding error of log 2.
+/// Cody-Waite range reduction ("Software Manual for the Elementary Functions", 1980): x = n log 2 + r, with
+/// |r| <= log(2) / 2. Returns r, and leaves n + `offset` in the low bits of `exponent`, where adding a large
+/// constant rounds it. `OneStep` takes log 2 in one piece, so r is off by n times its rounding error.
 template <bool OneStep = false, any_lanes V, class T = typename V::value_type>
 XLOSS_INLINE V reduce_by_ln2(const V& x, T offset, V& exponent) {
     const V shifter(T(1.5) * format<T>::integers + offset);

@@ -166,9 +166,6 @@ struct lanes<T, U, Arch, std::index_sequence<I...>> {
     XLOSS_INLINE lanes bits_right() const {
         return {register_type(bits(reg[I]) >> Count)...};
     }
-    XLOSS_INLINE lanes bits_plus(const lanes& b) const {
-        return {register_type(bits(reg[I]) + bits(b.reg[I]))...};
-    }
     XLOSS_INLINE lanes bits_minus(const lanes& b) const {
         return {register_type(bits(reg[I]) - bits(b.reg[I]))...};
     }

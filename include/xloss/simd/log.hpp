@@ -32,8 +32,8 @@ struct log_fit<double> {
                                       0.1701838606847092};
 };
 
-/// log(1 + f) = 2 atanh s = 2s + s^3 R(s^2), for s = f / (2 + f). Writing 2s as f - s f leaves the rounding
-/// of s in the smaller term.
+/// log(1 + f) = 2 atanh s = 2s + s^3 R(s^2), for s = f / (2 + f), as in fdlibm. Writing 2s as f - s f
+/// leaves the rounding error of s in the smaller term.
 template <const auto& Fit, any_lanes V>
 XLOSS_INLINE V log1p_series(const V& f) {
     const V s = f / (f + V(2));
@@ -41,8 +41,8 @@ XLOSS_INLINE V log1p_series(const V& f) {
     return fma(s, fma(z, polynomial<Fit>(z), -f), f);
 }
 
-/// A number, or the sum of two, as 2^n (1 + f) with 1 + f in [sqrt(1/2), sqrt(2)). Where the logarithm is
-/// infinite or NaN, so is n.
+/// Range reduction: a number, or the sum of two, as 2^n (1 + f) with 1 + f in [sqrt(1/2), sqrt(2)). Where the
+/// logarithm is infinite or NaN, so is n.
 template <any_lanes V>
 struct log_split {
     using T = typename V::value_type;
@@ -52,7 +52,7 @@ struct log_split {
 
     V n, f;
 
-    /// A lane that needs no scaling gets the same bits from either branch.
+    /// The slow branch scales subnormal and huge lanes. Any other lane gets the same bits from either.
     template <std::same_as<V>... Terms>
     XLOSS_INLINE explicit log_split(const Terms&... terms) {
         using part = typename V::part_type;

@@ -63,8 +63,8 @@ struct native<T, Arch, std::index_sequence<L...>> : target<T, Arch> {
     static XLOSS_INLINE type broadcast(T value) { return type{(void(L), value)...}; }
     static XLOSS_INLINE type iota(std::size_t first) { return type{static_cast<T>(first + L)...}; }
 
-    /// Hides where a value came from, so that the compiler cannot fuse it into an addition here and not
-    /// there. On x86, Arm and POWER it emits no instruction.
+    /// An optimisation barrier. It hides where a value came from, so that the compiler cannot fuse it into an
+    /// addition here and not there. On x86, Arm and POWER it emits no instruction.
     static XLOSS_INLINE type rounded(type a) {
 #if defined(__aarch64__)
         asm("" : "+w"(a));

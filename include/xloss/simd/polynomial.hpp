@@ -12,22 +12,22 @@ namespace xloss::simd::XLOSS_ISA::detail {
 /// Each of the numbers `C` in every lane of a register.
 template <const auto& C, class T, class Arch, class = std::make_index_sequence<std::size(C)>,
           class = std::make_index_sequence<native<T, Arch>::size>>
-struct spread;
+struct broadcast_table;
 
 template <const auto& C, class T, class Arch, std::size_t... K, std::size_t... L>
-struct spread<C, T, Arch, std::index_sequence<K...>, std::index_sequence<L...>> {
+struct broadcast_table<C, T, Arch, std::index_sequence<K...>, std::index_sequence<L...>> {
     template <std::size_t I>
     static constexpr typename native<T, Arch>::type one{(void(L), C[I])...};
     static constexpr typename native<T, Arch>::type all[] = {one<K>...};
 };
 
-/// C[First] + x (C[First + 1] + x (...)). The coefficients come from tests/simd/fit_polynomials.py.
+/// C[First] + x (C[First + 1] + x (...)), by Horner's rule. The coefficients are minimax fits from
+/// tests/simd/fit_polynomials.py.
 template <const auto& C, std::size_t First = 0, any_lanes V>
 XLOSS_INLINE V polynomial(const V& x) {
     constexpr std::size_t last = std::size(C) - 1;
-    const auto* table = spread<C, typename V::value_type, typename V::arch>::all;
-    // Coefficients that a compiler can see take a register each, or else are copied to the stack for each
-    // row.
+    const auto* table = broadcast_table<C, typename V::value_type, typename V::arch>::all;
+    // Hiding the table makes the coefficients memory operands. Otherwise each would take a scarce register.
     if constexpr (register_count <= 16) asm("" : "+r"(table));
     V sum = V::repeat({table[last]});
     [&]<std::size_t... K>(std::index_sequence<K...>) XLOSS_INLINE_LAMBDA {
@@ -45,7 +45,7 @@ struct format {
     static constexpr T bias = std::numeric_limits<T>::max_exponent - 1;
     static constexpr T infinity = std::numeric_limits<T>::infinity();
 
-    /// From here to its double, the numbers are the integers, and the low bits of each spell it.
+    /// 2^fraction_bits. From here to twice this the spacing is 1, so a number's low bits are an integer.
     static constexpr T integers = 1 / std::numeric_limits<T>::epsilon();
 
     /// log 2 in two pieces. The first times any exponent is exact, with or without FMA.

@@ -14,7 +14,8 @@
 namespace xloss::simd::XLOSS_ISA {
 namespace detail {
 
-/// A thread's free list. Loans nest, so each depth gets the same block every time, and blocks only grow.
+/// A thread's free list. Blocks are returned in stack order, so each depth gets the same one every time,
+/// and they only grow.
 ///
 /// Its state has no destructor, so it still works in the destructors of thread_local and static objects. Once
 /// the thread has begun to exit, it frees each block that it gets back.
@@ -68,7 +69,7 @@ private:
 
 }  // namespace detail
 
-/// `count` uninitialised elements, aligned to 64 bytes, on loan from the thread's pool. Work that a thread
+/// `count` uninitialised elements, aligned to 64 bytes, borrowed from the thread's pool. Work that a thread
 /// has done once allocates nothing when it is repeated.
 template <class T>
 class scratch {

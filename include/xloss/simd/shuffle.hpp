@@ -9,7 +9,8 @@
 
 namespace xloss::simd::XLOSS_ISA::detail {
 
-/// Rearranges registers. A register is a row of 128-bit blocks, and moves inside a block are the cheap ones.
+/// Rearranges registers. A register is a sequence of 128-bit blocks, and shuffles within a block are
+/// cheapest.
 template <real T, class Arch, class = std::make_index_sequence<native<T, Arch>::size>>
 struct shuffle;
 

@@ -10,4 +10,3 @@
 #include <xloss/simd/scratch.hpp>
 #include <xloss/simd/stream.hpp>
 #include <xloss/simd/strict.hpp>
-#include <xloss/simd/sum_rows.hpp>

@@ -7,7 +7,7 @@
 #include <xloss/simd/lanes.hpp>
 #include <xloss/simd/shuffle.hpp>
 
-// Stores that go past the caches, and so need not read the lines that they replace.
+// Non-temporal stores, which bypass the caches and so need not read the lines that they replace.
 
 namespace xloss::simd::XLOSS_ISA {
 
@@ -29,11 +29,11 @@ public:
     XLOSS_INLINE void start(T* first) {
         next_ = first;
         lag_ = reinterpret_cast<std::uintptr_t>(first) / sizeof(T) % part::size;
-        held_ = part(0);
+        previous_ = part(0);
         has_begun_ = false;
         const part from = part::iota() - part(static_cast<T>(static_cast<int>(lag_)));
-        is_held_ = from < part(0);
-        rotation_ = moves::places((from + keep(is_held_, part(part::size))).reg[0]);
+        from_previous_ = from < part(0);
+        rotation_ = moves::places((from + keep(from_previous_, part(part::size))).reg[0]);
     }
 
     template <any_lanes V>
@@ -42,18 +42,18 @@ public:
         for (std::size_t p = 0; p < V::parts; ++p, next_ += part::size, has_begun_ = true) {
             const part rotated{moves::look_up(values.reg[p], rotation_)};
             if (has_begun_ || lag_ == 0) [[likely]] {
-                write(select(is_held_, held_, rotated), next_ - lag_);
+                write(select(from_previous_, previous_, rotated), next_ - lag_);
             } else {
                 write_lanes(rotated, lag_, part::size, next_);
             }
-            held_ = rotated;
+            previous_ = rotated;
         }
     }
 
     /// Ends with the last `count` lanes of `tail`, after one `push` at least. `non_temporal_fence` must
     /// follow before another thread reads any of it.
     XLOSS_INLINE void finish(const part& tail, std::size_t count) const {
-        write_lanes(held_, 0, lag_, next_ - lag_);
+        write_lanes(previous_, 0, lag_, next_ - lag_);
         write_lanes(tail, part::size - count, part::size, next_);
     }
 
@@ -87,13 +87,13 @@ private:
 
     T* next_;
     std::size_t lag_;  ///< the lanes by which `next_` is past an aligned address
-    part held_;
-    typename part::mask is_held_;
+    part previous_;
+    typename part::mask from_previous_;
     typename part::bits rotation_;
     bool has_begun_;
 };
 
-/// Orders this thread's streaming stores before its later stores.
+/// Orders this thread's non-temporal stores before its later stores.
 XLOSS_INLINE void non_temporal_fence() {
 #if defined(__SSE2__)
     _mm_sfence();

@@ -105,8 +105,8 @@ template <class Body, class Shifts, class Operands, class Threads, class = reduc
           class = those_that<Body, action::write_gradient>>
 class tile_pass;
 
-template <class Body, int... Shifts, class Operands, class Threads, class... Reductions, class... Gradients>
-class tile_pass<Body, indices<Shifts...>, Operands, Threads, mp::mp_list<Reductions...>,
+template <class Body, class... Shifts, class Operands, class Threads, class... Reductions, class... Gradients>
+class tile_pass<Body, mp::mp_list<Shifts...>, Operands, Threads, mp::mp_list<Reductions...>,
                 mp::mp_list<Gradients...>> {
 public:
     /// `row` has the row's values by place.
@@ -121,7 +121,7 @@ public:
         ((total[Reductions::index] = scalar(identity_of<Reductions::code, float>)), ...);
         const unsigned lanes = threads_.lanes();
         // The unrolled loops assume that the max shifts are finite, which spares each element a test.
-        const unsigned unrolled = (isfinite(row_[Shifts].value) && ...) ? tile_.count : 0;
+        const unsigned unrolled = (isfinite(row_[Shifts::index].value) && ...) ? tile_.count : 0;
         unsigned done = 0;
         const auto try_take = [&]<int Count>(index<Count>) {
             if (done + Count * lanes > unrolled) return false;
@@ -201,9 +201,9 @@ public:
         if (holds_row()) tile_.await();
 
         row_values values{given_, arguments_, scale};
-        gather(gathers_of<P>{}, values);
+        gather(statements<P, section::gathers>{}, values);
         each(std::make_integer_sequence<int, passes + 1>{}, [&]<int Stage>(index<Stage>) {
-            run_statements<scalar, local>(statements<P, step_kind::row, Stage>{}, &values);
+            run_statements<scalar, local>(statements<P, section::row_step, Stage>{}, &values);
             // An in-place gradient may overwrite an element that the other threads have just gathered.
             if constexpr (Stage == 0) threads_.sync(call_.in_place);
             if constexpr (Stage < passes) run_pass<Stage>(values.spills);
@@ -229,8 +229,7 @@ private:
 
     template <class... Gathers>
     XLOSS_DEVICE void gather(mp::mp_list<Gathers...> /*list*/, [[maybe_unused]] row_values& values) const {
-        (values.spill(Gathers::place, element<Gathers::input>(arguments_.template number<Gathers::label>())),
-         ...);
+        (values.spill(Gathers::index, element<Gathers::a>(arguments_.template number<Gathers::b>())), ...);
     }
 
     template <int Input>
@@ -243,10 +242,10 @@ private:
 
     template <int Pass>
     XLOSS_DEVICE void run_pass(scalar* values) {
-        using body = statements<P, step_kind::pass, Pass>;
+        using body = statements<P, section::pass, Pass>;
         constexpr bool last = Pass == passes - 1;
-        const tile_pass<body, places_of<P, group::shifts, Pass>, Operands, Threads> pass(tile_, threads_,
-                                                                                         values);
+        const tile_pass<body, statements<P, section::shifts, Pass>, Operands, Threads> pass(tile_, threads_,
+                                                                                            values);
         if (Pass == 0 && !holds_row()) tile_.await();
         for (unsigned from = first_;; from += given_.config.tile) {
             if (Threads::whole_warps && from != tile_.begin) {  // the row does not fit on chip
