@@ -1,9 +1,11 @@
 #include <cstddef>
 #include <string>
 #include <string_view>
+#include <type_traits>
 
 #include <xloss/catalogue/catalogue.hpp>
 #include <xloss/loss/explain.hpp>
+#include <xloss/program/statements.hpp>
 
 #include "catch.hpp"
 
@@ -138,4 +140,13 @@ TEST_CASE("numbers keep equal subtrees apart, and let joins them") {
     CHECK(per_element(explain(sum(exp(2.0 * pred)) + sum(exp(3.0 * pred))), "exp") == 2);
     CHECK(per_element(explain(sum(exp(pred)) + mean(exp(pred))), "exp") == 1);
     CHECK(per_element(explain(let(exp(2.0 * pred), [](auto e) { return sum(e) + max(e); })), "exp") == 1);
+}
+
+TEST_CASE("formulas with a pass in common share its code") {
+    using namespace xl::detail;
+    using wanted = inputs_of<std::remove_const_t<decltype(logits)>>;
+    using sparse = compiled<decltype(xl::sparse_categorical_crossentropy(label, logits)), wanted>;
+    using dense = compiled<decltype(xl::categorical_crossentropy(truth, logits)), wanted>;
+    CHECK(std::is_same_v<statements<sparse, section::pass, 0>, statements<dense, section::pass, 0>>);
+    CHECK_FALSE(std::is_same_v<statements<sparse, section::pass, 2>, statements<dense, section::pass, 2>>);
 }

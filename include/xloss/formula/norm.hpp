@@ -49,7 +49,7 @@ struct norm_op {
 /// The cosine of the angle between two rows: exactly 1 between equal ones, and 0 with no gradient if either
 /// is 0.
 struct cosine_op {
-    /// Returns `Result{}(x, 1 / ‖x‖, y, 1 / ‖y‖, cosine_op)`
+    /// Returns `Result{}(x, 1 / ‖x‖, y, 1 / ‖y‖, cosine)`.
     template <class Result>
     static constexpr auto from_norms(auto x, auto y, Result /*result*/) {
         return let(x, scale_for(x), y, scale_for(y), [](auto a, auto s, auto b, auto t) {
