@@ -144,9 +144,10 @@ TEST_CASE("numbers keep equal subtrees apart, and let joins them") {
 
 TEST_CASE("formulas with a pass in common share its code") {
     using namespace xl::detail;
-    using wanted = inputs_of<std::remove_const_t<decltype(logits)>>;
-    using sparse = compiled<decltype(xl::sparse_categorical_crossentropy(label, logits)), wanted>;
-    using dense = compiled<decltype(xl::categorical_crossentropy(truth, logits)), wanted>;
-    CHECK(std::is_same_v<statements<sparse, section::pass, 0>, statements<dense, section::pass, 0>>);
-    CHECK_FALSE(std::is_same_v<statements<sparse, section::pass, 2>, statements<dense, section::pass, 2>>);
+    constexpr auto loss = xl::sparse_categorical_crossentropy(label, logits);
+    using plain = compiled<std::remove_const_t<decltype(loss)>, mp::mp_list<>>;
+    using squared = compiled<decltype(square(loss)), inputs_of<xl::input<"logits", xl::kind::logits>>>;
+    CHECK(std::is_same_v<statements<plain, section::pass, 0>, statements<squared, section::pass, 0>>);
+    // Only a gradient makes the next pass spill its exponentials.
+    CHECK_FALSE(std::is_same_v<statements<plain, section::pass, 1>, statements<squared, section::pass, 1>>);
 }

@@ -28,10 +28,10 @@ namespace stack_bytes {
 
 constexpr std::size_t row_buffers = 14 << 10;
 #if defined(__OPTIMIZE__)
-constexpr std::size_t blocks_and_spills = 37 << 10;
+constexpr std::size_t blocks_and_spills = 32 << 10;
 constexpr std::size_t registers = SIZE_MAX;  // only those that spill take any
 #else
-constexpr std::size_t blocks_and_spills = 13 << 10;
+constexpr std::size_t blocks_and_spills = 8 << 10;
 constexpr std::size_t registers = 2 << 10;
 #endif
 

@@ -206,7 +206,7 @@ private:
     constexpr void include(const graph& code, int id, int pass) {
         if (id == none || in_pass(id, pass)) return;
         if (has_scratch && code[id].per_element && seen_before(id, pass)) {
-            // A condition is kept as a number, which takes an instruction each way.
+            // A condition is spilled as a number, which takes an instruction each way.
             const int enough = worth_spilling + (is_condition(code[id].code) ? 2 : 0);
             uses[id].spilled |= is_costly(code[id].code) || recompute_cost(code, id, pass, enough) >= enough;
         }
