@@ -65,6 +65,8 @@ TEST_CASE("tensors are read in place, and the gradient is handed over") {
     const Tensor columns = b.x.narrow(1, 1, 3);
     struct : xl::detail::erased_kernels {
         mutable const void* read = nullptr;
+        xl::detail::signature rules;
+        const xl::detail::signature& formula() const override { return rules; }
         void run(xl::detail::call& c) const override { read = c.arrays[0].rows_or_copy(1).data; }
         xl::detail::row_count count(xl::detail::call& /*c*/) const override { return {}; }
     } spy;

@@ -7,6 +7,7 @@
 
 #include <xloss/array/staged.hpp>
 #include <xloss/call/signature.hpp>
+#include <xloss/call/statistics.hpp>
 #include <xloss/reduction/share.hpp>
 #include <xloss/strategy/communicator.hpp>
 #include <xloss/support/function_ref.hpp>
@@ -43,7 +44,9 @@ struct execution_context {
     topology* strategy = nullptr;
     void (*run)(topology&, replica_function) = nullptr;
 
-    const normaliser* step = nullptr;  ///< the divisor of a step that has been counted
+    const normaliser* step = nullptr;             ///< the divisor of a step that has been counted
+    const step_statistics* statistics = nullptr;  ///< and its statistics
+    statistics_counter* counter = nullptr;        ///< for `loss.count`: where those are added up
 
     const communicator& peers() const { return replica != nullptr ? *replica : single_device; }
 };
@@ -73,17 +76,5 @@ struct call {
     share result;
     double loss = 0;
 };
-
-/// What a call must know of its formula.
-struct signature {
-    input_names inputs;
-    bool plain;         ///< whether it is a plain mean or sum of elements
-    bool two_classes;   ///< whether a row needs two elements or more
-    bool example_axes;  ///< whether arrays of rank 3 and above must come with `example_axes`
-};
-
-template <class Program, class Inputs>
-inline constexpr signature signature_of{names_of<Inputs>, Program::value.plain,
-                                        Program::value.needs.two_classes, Program::value.needs.example_axes};
 
 }  // namespace xloss::detail

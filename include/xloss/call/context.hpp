@@ -6,6 +6,7 @@
 #include <utility>
 
 #include <xloss/call/signature.hpp>
+#include <xloss/call/statistics.hpp>
 #include <xloss/reduction/share.hpp>
 #include <xloss/strategy/replica.hpp>
 #include <xloss/support/isa.hpp>
@@ -15,21 +16,24 @@
 
 namespace xloss {
 
-/// Several calls that share one divisor: what `loss.count` returns. Each call takes it in place of the
-/// replica and returns a share. The shares add, and `reduce` gives their loss. It refers to its replica or
-/// strategy.
+/// Several calls that share one divisor, and the batch's statistics: what `loss.count` returns. Each call
+/// takes it in place of the replica and returns a share. The shares add, and `reduce` gives their loss. It
+/// refers to its replica or strategy.
 template <detail::divisor By, class Executor>
 class [[nodiscard]] counted_step : public detail::reducer<counted_step<By, Executor>> {
 public:
     static constexpr detail::divisor divides_by = By;
 
-    counted_step(Executor& where, const detail::normaliser& found) : where_(&where), normaliser_(found) {}
+    XLOSS_PER_ISA counted_step(Executor& where, const detail::normaliser& found,
+                               detail::step_statistics known = {})
+        : where_(&where), normaliser_(found), statistics_(std::move(known)) {}
 
-    /// The unmasked rows of the whole step, or their weights; 1 under `SUM`.
+    /// The live examples of the whole step, or their weights; 1 under `SUM`.
     XLOSS_PER_ISA double divisor() const { return normaliser_.divisor; }
 
     Executor& executor() const { return *where_; }
     const detail::normaliser& normaliser() const { return normaliser_; }
+    const detail::step_statistics& statistics() const { return statistics_; }
 
     detail::partial_loss sum(detail::partial_loss part) const {
         if (part.empty()) part.set(normaliser_);  // so that a sum of no shares is held to this step too
@@ -40,6 +44,7 @@ public:
 private:
     Executor* where_;
     detail::normaliser normaliser_;
+    detail::step_statistics statistics_;
 };
 
 /// In place of a replica: every replica passes the same arrays, and they count once. Each works on a part,

@@ -25,7 +25,10 @@ XLOSS_PER_ISA execution_context describe_context(Context& where) {
             static_cast<Executor&>(replicas).run(step);
         };
     }
-    if constexpr (is_step<std::remove_const_t<Context>>) context.step = &where.normaliser();
+    if constexpr (is_step<std::remove_const_t<Context>>) {
+        context.step = &where.normaliser();
+        context.statistics = &where.statistics();
+    }
     context.shared = is_once<std::remove_const_t<Context>>;
     return context;
 }

@@ -19,10 +19,11 @@ namespace xloss::detail::XLOSS_ISA {
 struct row_of {
     const geometry& batch;
     std::size_t row;
+    bool is_group = false;
 
     friend std::ostream& operator<<(std::ostream& stream, const row_of& r) {
-        stream << "row " << r.row;
-        if (const shape& leading = r.batch.leading; leading.rank() > 1) {
+        stream << (r.is_group ? "group " : "row ") << r.row;
+        if (const shape& leading = r.batch.leading; leading.rank() > 1 && !r.is_group) {
             shape position = leading;
             for (std::size_t axis = leading.rank(), rest = r.row; axis-- > 0; rest /= leading[axis]) {
                 position[axis] = rest % leading[axis];

@@ -23,19 +23,34 @@ enum class extent : std::uint8_t {
     elements,  ///< that of the formula's per-element inputs
     rows,      ///< the leading axes
     prefix,    ///< the first few of the leading axes
+    groups,    ///< one number for each group
     classes,   ///< one number for each element of a row
+    scalar,
+    offsets,
 };
 
-constexpr extent extent_of(const parameter_name& p) {
+/// With `per_group`, the formula's examples are groups.
+constexpr extent extent_of(const parameter_name& p, bool per_group = false) {
     if (p.per_element()) return extent::elements;
-    if (p.is == role::weight || p.is == role::mask) return extent::prefix;
-    return p.is == role::class_weight ? extent::classes : extent::rows;
+    switch (p.is) {
+        case role::mask: return extent::prefix;
+        case role::weight: return per_group ? extent::groups : extent::prefix;
+        case role::out: return per_group ? extent::groups : extent::rows;
+        case role::class_weight: return extent::classes;
+        case role::offsets: return extent::offsets;
+        default: break;
+    }
+    if (p.holds <= kind::row) return extent::rows;
+    return p.holds == kind::group    ? extent::groups
+           : p.holds == kind::column ? extent::classes
+                                     : extent::scalar;
 }
 
 /// How a call's arrays divide into rows.
 struct geometry {
     xloss::shape leading;
     std::size_t rows = 0;
+    std::size_t groups = 0;  ///< the entries of the first axis, unless the call has offsets
     std::size_t width = 1;
     std::size_t classes = 0;               ///< the width, unless the call has no per-element array to tell it
     std::optional<std::size_t> replica{};  ///< whose shard the arrays are, if they are one
@@ -127,37 +142,44 @@ inline bool shapes_agree(const shape& a, const shape& b, bool plain) {
     return {};
 }
 
-inline void check_shape(const array_argument& a, const array_argument& model, const geometry& batch,
-                        bool plain) {
+inline bool has_shape(const array_argument& a, const array_argument& model, const geometry& batch,
+                      const signature& rules) {
     const shape& found = a.shape();
+    switch (extent_of(a, rules.per_group())) {
+        case extent::elements: return shapes_agree(found, model.shape(), rules.plain);
+        case extent::rows: return found == batch.leading;
+        case extent::prefix:
+            return found.rank() <= batch.leading.rank() &&
+                   std::equal(found.begin(), found.end(), batch.leading.begin());
+        case extent::groups: return found.rank() == 1 && found[0] == batch.groups;
+        case extent::classes: return found.rank() == 1 && found[0] == batch.classes;
+        case extent::scalar: return found.count() == 1;
+        default: return true;
+    }
+}
+
+[[noreturn, gnu::cold]] inline void fail_on_shape(const array_argument& a, const array_argument& model,
+                                                  const geometry& batch, bool per_group) {
     const auto mismatch = [&](const auto&... needed) {
-        const bool model_is_target =
-            extent_of(a) == extent::elements && model.belongs_to(key_name<truth_key>);
+        const bool model_is_target = a.per_element() && model.belongs_to(key_name<truth_key>);
         const std::string advice =
             model_is_target ? class_axis_advice(model, a) : class_axis_advice(a, model);
-        fail(a, " has the shape ", found, ", but ", model, " has the shape ", model.shape(), ", so it needs ",
-             needed..., advice);
+        fail(a, " has the shape ", a.shape(), ", but ", model, " has the shape ", model.shape(),
+             ", so it needs ", needed..., advice);
     };
-    switch (extent_of(a)) {
-        case extent::elements:
-            if (!shapes_agree(found, model.shape(), plain))
-                mismatch(a.is_output() ? "the same: size the buffer before the call"
-                                       : "the same: nothing broadcasts");
-            break;
-        case extent::rows:
-            if (found != batch.leading) mismatch(batch.leading, ": one number a row");
-            break;
-        case extent::prefix:
-            if (found.rank() > batch.leading.rank() ||
-                !std::equal(found.begin(), found.end(), batch.leading.begin())) {
-                mismatch(batch.leading, " or a prefix of it");
-            }
-            break;
-        case extent::classes:
-            if (found.rank() != 1 || found[0] != batch.classes)
-                mismatch('[', batch.classes, "]: one number a class");
-            break;
-    }
+    const extent wanted = extent_of(a, per_group);
+    if (wanted == extent::elements)
+        mismatch(a.is_output() ? "the same: size the buffer before the call"
+                               : "the same: nothing broadcasts");
+    if (wanted == extent::rows) mismatch(batch.leading, ": one number a row");
+    if (wanted == extent::prefix) mismatch(batch.leading, " or a prefix of it");
+    if (wanted == extent::classes)
+        mismatch('[', batch.classes,
+                 a.is == role::class_weight ? "]: one number a class" : "]: one number a column");
+    if (wanted == extent::scalar) fail(a, " has the shape ", a.shape(), ", but a scalar is one number");
+    fail(a, " has the shape ", a.shape(), ", but the call has ", batch.groups, " groups, so it needs [",
+         batch.groups,
+         "]: one number a group. A group is an entry of the first axis, unless the call has offsets");
 }
 
 /// The most classes that a label can name. A kernel counts columns in its precision, and gathers by 32-bit
@@ -170,28 +192,46 @@ inline std::size_t max_classes(dtype precision) {
 inline geometry measure(std::span<const array_argument> arrays, signature rules,
                         std::optional<std::int64_t> axes, dtype precision) {
     // The others must follow the input that tells the most.
-    const array_argument& model =
-        *std::min_element(arrays.begin(), arrays.end(), [](const auto& a, const auto& b) {
-            if (a.is_output() != b.is_output()) return b.is_output();
-            return extent_of(a) != extent_of(b)
-                       ? extent_of(a) < extent_of(b)
-                       : extent_of(a) == extent::prefix && a.shape().rank() > b.shape().rank();
-        });
+    const auto tells = [&](const array_argument& a) {
+        const extent spans = extent_of(a, rules.per_group());
+        return (a.is_output() ? 256 : 0) + 16 * static_cast<std::size_t>(spans) +
+               (spans == extent::prefix ? shape::max_rank - a.shape().rank() : 0);
+    };
+    const array_argument& model = *std::min_element(
+        arrays.begin(), arrays.end(), [&](const auto& a, const auto& b) { return tells(a) < tells(b); });
     const shape& whole = model.shape();
-    const bool per_element = extent_of(model) == extent::elements;
-    if (!per_element) rules = {rules.inputs, true, false, false};
+    const bool per_element = model.per_element();
+    if (!per_element)
+        rules = {rules.inputs, rules.whole, true, false, false, rules.least_width, rules.most_width};
 
     geometry batch{whole.first(leading_rank(model, rules, per_element ? axes : 0))};
     batch.rows = batch.leading.count();
+    batch.groups = batch.leading[0];
     for (std::size_t axis = batch.leading.rank(); axis < whole.rank(); ++axis) batch.width *= whole[axis];
     batch.classes = per_element ? batch.width : max_classes(precision);
+    bool knows_width = per_element;
     for (const array_argument& a : arrays) {
-        if (!per_element && extent_of(a) == extent::classes) batch.classes = a.shape().count();
+        if (a.is == role::offsets && (a.shape().rank() != 1 || a.shape()[0] == 0))
+            fail("offsets has the shape ", a.shape(),
+                 ", but needs one axis: a number for each group, and one more");
+        if (a.is == role::offsets) batch.groups = a.shape()[0] - 1;
+        if (knows_width || extent_of(a) != extent::classes || a.is_output()) continue;
+        batch.classes = a.shape().count();
+        knows_width = a.holds == kind::column;
+        if (knows_width) batch.width = batch.classes;
     }
 
-    for (const array_argument& a : arrays) check_shape(a, model, batch, rules.plain);
+    for (const array_argument& a : arrays) {
+        if (!has_shape(a, model, batch, rules)) fail_on_shape(a, model, batch, rules.per_group());
+    }
     if (batch.rows == 0) return batch;
     if (batch.width == 0) fail(model, " has the shape ", whole, ": its rows have width 0, and so no loss");
+    if (knows_width && (batch.width < rules.least_width || batch.width > rules.most_width)) {
+        const bool too_few = batch.width < rules.least_width;
+        fail(model, " has the shape ", whole, ", and so rows of width ", batch.width,
+             ", but this formula reads ", too_few ? "column " : "only up to column ",
+             (too_few ? rules.least_width : rules.most_width) - 1, ", numbered from 0");
+    }
     if (batch.width == 1 && rules.two_classes) fail_on_one_class(model);
     if (batch.width > max_classes(precision) &&
         std::any_of(arrays.begin(), arrays.end(), [](const array_argument& a) { return a.is_label(); })) {

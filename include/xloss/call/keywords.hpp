@@ -7,6 +7,7 @@
 #include <type_traits>
 
 #include <xloss/formula/traits.hpp>
+#include <xloss/support/hash.hpp>
 
 // The names that a call takes beside the formula's inputs.
 
@@ -15,7 +16,18 @@ namespace xloss {
 namespace detail {
 
 /// What a name is to a call. Those before `option` take an array.
-enum class role : std::uint8_t { input, grad, add_grad, out, weight, mask, class_weight, option, unknown };
+enum class role : std::uint8_t {
+    input,
+    grad,
+    add_grad,
+    out,
+    weight,
+    mask,
+    class_weight,
+    offsets,
+    option,
+    unknown
+};
 
 namespace key {
 
@@ -28,6 +40,7 @@ struct spelled {
 struct weight : spelled<"weight", role::weight> {};
 struct mask : spelled<"mask", role::mask> {};
 struct class_weight : spelled<"class_weight", role::class_weight> {};
+struct offsets : spelled<"offsets", role::offsets> {};
 struct out : spelled<"out", role::out> {};
 struct ignore_label : spelled<"ignore_label"> {};
 struct global_batch : spelled<"global_batch"> {};
@@ -54,17 +67,16 @@ struct parameter_name {
     std::string_view name;
     role is = role::input;
     kind holds = kind::row;
+    std::uint64_t input = 0;  ///< for an input or its gradient, a hash of the name and the kind
 
     constexpr bool is_gradient() const { return is == role::grad || is == role::add_grad; }
     constexpr bool is_output() const { return is_gradient() || is == role::out; }
     constexpr bool is_label() const { return holds == kind::label; }
-    constexpr bool per_element() const { return holds != kind::label && holds != kind::row; }
+    constexpr bool per_element() const { return holds <= kind::probs; }
+    constexpr grain varies_by() const { return grain_of(holds); }
 
     /// Whether it is this input, or its gradient.
-    constexpr bool belongs_to(const parameter_name& input) const {
-        if (holds != input.holds || (is != role::input && !is_gradient())) return false;
-        return (!std::is_constant_evaluated() && name.data() == input.name.data()) || name == input.name;
-    }
+    constexpr bool belongs_to(const parameter_name& other) const { return input == other.input; }
 
     friend std::ostream& operator<<(std::ostream& stream, const parameter_name& p) {
         if (!p.is_gradient()) return stream << p.name;
@@ -81,9 +93,10 @@ concept gradient_key = input_key<typename Key::of>;
 template <class Key>
 constexpr parameter_name name_of_key() {
     if constexpr (input_key<Key>) {
-        return {Key::text, role::input, Key::holds};
+        return {Key::text, role::input, Key::holds,
+                hash_step(hash_text(Key::text), static_cast<std::uint64_t>(Key::holds))};
     } else if constexpr (gradient_key<Key>) {
-        return {Key::of::text, Key::is, Key::of::holds};
+        return {Key::of::text, Key::is, Key::of::holds, name_of_key<typename Key::of>().input};
     } else if constexpr (requires { role{Key::is}; }) {
         return {Key::text, Key::is};
     } else {
@@ -103,12 +116,9 @@ concept output_key = (key_name<Key>.is_output());
 template <class Key>
 concept label_key = (key_name<Key>.is_label());
 
-template <class Key>
-using is_label = mp::mp_bool<label_key<Key>>;
-
 }  // namespace detail
 
-/// A factor for each row, finite and not negative. A row of weight 0 is neither read nor checked.
+/// A factor for each example, finite and not negative. A row of weight 0 is neither read nor checked.
 inline constexpr detail::keyword<detail::key::weight> weight{};
 
 /// True, or not 0, for the rows that count. The others are neither read nor checked.
@@ -116,6 +126,9 @@ inline constexpr detail::keyword<detail::key::mask> mask{};
 
 /// A factor for each class, multiplied into the weight of the rows that have it as their label.
 inline constexpr detail::keyword<detail::key::class_weight> class_weight{};
+
+/// For packed rows, the first row of each group and then the number of rows: integers that rise from 0.
+inline constexpr detail::keyword<detail::key::offsets> offsets{};
 
 /// A label that masks its row.
 inline constexpr detail::keyword<detail::key::ignore_label> ignore_label{};
@@ -136,7 +149,7 @@ inline constexpr detail::keyword<detail::key::example_axes> example_axes{};
 /// Multiplies the gradients and not the value.
 inline constexpr detail::keyword<detail::key::grad_scale> grad_scale{};
 
-/// Under `NONE`, the buffer for the rows' values.
+/// Under `NONE`, the buffer for the examples' values.
 inline constexpr detail::keyword<detail::key::out> out{};
 
 namespace detail {

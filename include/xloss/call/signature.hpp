@@ -44,8 +44,8 @@ using probs_key = named<"probs", kind::probs>;
 template <class Input>
 using is_model_output = mp::mp_bool<one_of<Input, pred_key, logits_key, probs_key>>;
 
-/// In place of a list of inputs: only the run knows them.
-struct unknown_inputs {};
+/// In place of a formula that only the run knows.
+struct unknown_formula {};
 
 /// In place of an array whose element type only the run knows.
 struct dynamic_array {};
@@ -58,19 +58,42 @@ template <class... Keys>
 inline constexpr std::array<parameter_name, sizeof...(Keys)> names_of<mp::mp_list<Keys...>>{
     key_name<Keys>...};
 
+/// What a call must know of its formula.
+struct signature {
+    input_names inputs;
+    form whole;
+    bool plain = false;         ///< whether it is a plain mean or sum of elements
+    bool two_classes = false;   ///< whether a row needs two elements or more
+    bool example_axes = false;  ///< whether arrays of rank 3 and above must come with `example_axes`
+    std::size_t least_width = 0, most_width = SIZE_MAX;
+
+    constexpr bool per_group() const { return whole.rows == grain::group; }
+};
+
+template <class F>
+constexpr signature signature_of(const auto& program) {
+    return {names_of<inputs_of<F>>,
+            form_of<F>,
+            program.plain,
+            program.needs.two_classes,
+            program.needs.example_axes,
+            program.needs.least_width,
+            program.needs.most_width};
+}
+
 /// An array argument, as far as its type tells.
 struct typed_name : parameter_name {
     dtype type;
 };
 
 /// The type in which a call on these `typed_name`s computes: float if the per-element inputs hold floats or
-/// halves and no doubles; with none, the others decide. Gradients have no say, so that asking for one does
-/// not change the value.
+/// halves and no doubles; with none, the others decide, but for scalars. Gradients have no say, so that
+/// asking for one does not change the value.
 constexpr dtype precision_of(const auto& arrays) {
     bool dense = false, floats = false, doubles = false;
     for (const typed_name& a : arrays) dense |= a.is == role::input && a.per_element();
     for (const typed_name& a : arrays) {
-        if (a.is != role::input || a.per_element() != dense) continue;
+        if (a.is != role::input || a.per_element() != dense || a.holds == kind::scalar) continue;
         floats |= is_real(a.type);
         doubles |= a.type == dtype::f64;
     }
@@ -89,6 +112,9 @@ enum class misuse : std::uint8_t {
     unused_ignore_label,
     unused_class_weight,
     unused_grad_scale,
+    weighted_batch,
+    class_weight_in_group,
+    global_batch_of_batch,
     formula_option,
     no_integer,
     no_number,
@@ -99,13 +125,15 @@ enum class misuse : std::uint8_t {
     integer_output,
     real_label,
     real_mask,
+    real_offsets,
     unknown_element,
     unscaled_float16,
     rounded_sum,
 };
 
-/// Whether a formula of these inputs has no use for a name.
-constexpr misuse misuse_of_name(const parameter_name& given, input_names inputs) {
+/// Whether a formula has no use for a name, in a loss that divides `by` this.
+constexpr misuse misuse_of_name(const parameter_name& given, const signature& formula, divisor by) {
+    const input_names inputs = formula.inputs;
     const auto reads = [&](const parameter_name& name) {
         return std::any_of(inputs.begin(), inputs.end(), [&](const auto& i) { return name.belongs_to(i); });
     };
@@ -121,13 +149,21 @@ constexpr misuse misuse_of_name(const parameter_name& given, input_names inputs)
     if (given.is == role::class_weight && labels != 1) return misuse::unused_class_weight;
     if (given.is == role::option && given.name == key::ignore_label::text && labels == 0)
         return misuse::unused_ignore_label;
+    if (given.is == role::class_weight && formula.per_group()) return misuse::class_weight_in_group;
+    if (!formula.whole.reduces_batch) return misuse::fine;
+    if ((given.is == role::weight || given.is == role::class_weight) && by != divisor::weight)
+        return misuse::weighted_batch;
+    if (given.is == role::option && given.name == key::global_batch::text)
+        return misuse::global_batch_of_batch;
     return misuse::fine;
 }
 
 /// Whether an array has elements that its name does not take.
 constexpr misuse misuse_of_dtype(const typed_name& given) {
     if (given.is_output() && !is_real(given.type)) return misuse::integer_output;
-    if (given.is_label() && (is_real(given.type) || given.type == dtype::boolean)) return misuse::real_label;
+    const bool is_integer = !is_real(given.type) && given.type != dtype::boolean;
+    if (given.is_label() && !is_integer) return misuse::real_label;
+    if (given.is == role::offsets && !is_integer) return misuse::real_offsets;
     return given.is == role::mask && is_real(given.type) ? misuse::real_mask : misuse::fine;
 }
 
@@ -164,7 +200,7 @@ template <class... Args>
 inline constexpr std::array<typed_name, sizeof...(Args)> typed_names_of{typed_name_of<Args>()...};
 
 /// The first error of the argument `Arg` among the `Args` of a call.
-template <class Reduction, class Inputs, class Arg, class... Args>
+template <class Reduction, class F, class Arg, class... Args>
 constexpr misuse misuse_of_argument() {
     using Key = key_of<Arg>;
     using Value = typename Arg::value_type;
@@ -175,9 +211,11 @@ constexpr misuse misuse_of_argument() {
         return misuse::unused_global_batch;
     if (one_of<Key, key::grad_scale> && !(gradient_key<key_of<Args>> || ...))
         return misuse::unused_grad_scale;
-    if (const misuse found = misuse_of_name(name, names_of<Inputs>);
-        found != misuse::fine && !one_of<Inputs, unknown_inputs>)
-        return found;
+    if constexpr (formula<F>) {
+        const misuse found =
+            misuse_of_name(name, {names_of<inputs_of<F>>, form_of<F>}, Reduction::divides_by);
+        if (found != misuse::fine) return found;
+    }
     if (const misuse found = misuse_of_value<Key, Value>(); found != misuse::fine) return found;
     if (name.is_gradient() && array_of<Value, float16> && Reduction::divides_by != divisor::one &&
         !given<key::grad_scale, Args...>)
@@ -210,6 +248,16 @@ constexpr misuse misuse_of_argument() {
     "labels are integers: bind an array of an integer type. For a probability a class, write " \
     "categorical_crossentropy(truth, logits)"
 #define XLOSS_REAL_MASK "a mask holds bool or integers. For real factors, write weight = array"
+#define XLOSS_REAL_OFFSETS "offsets are integers: the first row of each group, and then the number of rows"
+#define XLOSS_WEIGHTED_BATCH                                                                               \
+    "weights would scale this formula's term for the whole batch, since it has a batch_ reduction. Write " \
+    "make_loss<reduction::SUM_OVER_GLOBAL_WEIGHT>, or multiply the rows' term by an input of kind::row"
+#define XLOSS_CLASS_WEIGHT_IN_GROUP                                                            \
+    "this formula ends per group, and weights never act inside a group. Multiply its rows by " \
+    "at(weights, label), for an input of kind::column, or weight the groups with weight = array"
+#define XLOSS_GLOBAL_BATCH_OF_BATCH                                                                         \
+    "a formula with a batch_ reduction must count its own batch, so it takes no global_batch. For several " \
+    "calls, write step = loss.count(replica, ...) over all the micro-batches"
 
 /// The message of an error that `misuse_of_name` finds, or `misuse_of_dtype` in an array that is read.
 constexpr const char* message_of(misuse found) {
@@ -221,6 +269,10 @@ constexpr const char* message_of(misuse found) {
         case misuse::unused_class_weight: return XLOSS_UNUSED_CLASS_WEIGHT;
         case misuse::real_label: return XLOSS_REAL_LABEL;
         case misuse::real_mask: return XLOSS_REAL_MASK;
+        case misuse::real_offsets: return XLOSS_REAL_OFFSETS;
+        case misuse::weighted_batch: return XLOSS_WEIGHTED_BATCH;
+        case misuse::class_weight_in_group: return XLOSS_CLASS_WEIGHT_IN_GROUP;
+        case misuse::global_batch_of_batch: return XLOSS_GLOBAL_BATCH_OF_BATCH;
         default: return XLOSS_UNUSED_INPUT;
     }
 }
@@ -263,6 +315,10 @@ constexpr bool report() {
     static_assert(Found != misuse::integer_output,
                   "a gradient or out buffer holds float, double, float16 or bfloat16");
     static_assert(Found != misuse::real_label, XLOSS_REAL_LABEL);
+    static_assert(Found != misuse::real_offsets, XLOSS_REAL_OFFSETS);
+    static_assert(Found != misuse::weighted_batch, XLOSS_WEIGHTED_BATCH);
+    static_assert(Found != misuse::class_weight_in_group, XLOSS_CLASS_WEIGHT_IN_GROUP);
+    static_assert(Found != misuse::global_batch_of_batch, XLOSS_GLOBAL_BATCH_OF_BATCH);
     static_assert(Found != misuse::real_mask, XLOSS_REAL_MASK);
     static_assert(Found != misuse::unknown_element,
                   "an array holds float, double, float16, bfloat16 or integers: convert it to double");
@@ -299,9 +355,13 @@ template <class Key, class... Keys>
 concept doubled_gradient =
     one_of<key::grad<typename Key::of>, Keys...> && one_of<key::add_grad<typename Key::of>, Keys...>;
 
-/// Whether `Args` are right for a loss with this reduction and these inputs, of which it needs the
+/// The inputs that the compiler can require of a call.
+template <class F>
+using known_inputs = mp::mp_eval_if_c<!formula<F>, mp::mp_list<>, inputs_of, F>;
+
+/// Whether `Args` are right for a loss with this reduction and the formula `F`, of whose inputs it needs the
 /// `Required`.
-template <class Reduction, class Inputs, class Required, class... Args>
+template <class Reduction, class F, class Required, class... Args>
 constexpr bool arguments_are_right() {
     using keys = mp::mp_list<key_of<Args>...>;
     if constexpr (given<refused_key, Args...>) {
@@ -319,7 +379,7 @@ constexpr bool arguments_are_right() {
             "repeated argument: give each name once, and one of grad(x) and add_grad(x) for an input");
         return false;
     } else {
-        using errors = mp::mp_list_c<misuse, misuse_of_argument<Reduction, Inputs, Args, Args...>()...>;
+        using errors = mp::mp_list_c<misuse, misuse_of_argument<Reduction, F, Args, Args...>()...>;
         using wrong = mp::mp_remove<errors, std::integral_constant<misuse, misuse::fine>>;
         using missing = mp::mp_set_difference<Required, keys>;
         if constexpr (!mp::mp_empty<wrong>::value) {

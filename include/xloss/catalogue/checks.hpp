@@ -94,7 +94,7 @@ constexpr auto parameter(const char* name, const Value& value, domain allowed) {
 namespace detail {
 
 /// An option that was not given. It costs nothing at run time.
-using absent = node<slot<0, level::absent, kind::real>>;
+using absent = node<slot<0, level::absent, kind::real, grain::constant>>;
 
 template <class F>
 inline constexpr bool is_absent = form_of<F>.varies == level::absent;

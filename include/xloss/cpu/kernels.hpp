@@ -10,7 +10,9 @@
 #include <xloss/call/describe.hpp>
 #include <xloss/call/erased_kernels.hpp>
 #include <xloss/cpu/back_end.hpp>
+#include <xloss/cpu/sweeps.hpp>
 #include <xloss/kernel/kernel.hpp>
+#include <xloss/program/sweeps.hpp>
 #include <xloss/support/list_names.hpp>
 
 // The kernels of a formula, which are all the code that it instantiates. A call picks one at compile time, or
@@ -26,21 +28,69 @@ inline constexpr port_type port_type_of{dtype_of<typename Port::element>, !std::
 template <class... Ports>
 inline constexpr port_type port_types[] = {port_type_of<Ports>...};
 
-template <class F, class T, class Ports, class Inputs = inputs_of<F>>
+template <class Input, class Port>
+using if_wanted = mp::mp_if<std::is_void<typename Port::gradient>, mp::mp_list<>, mp::mp_list<Input>>;
+
+/// The inputs of `F` whose ports have a gradient.
+template <class F, class Ports>
+using wanted_by = mp::mp_apply<mp::mp_append, mp::mp_transform<if_wanted, inputs_of<F>, Ports>>;
+
+/// What runs the formula `F` in the type `T`, with a port for each input.
+template <class F, class T, class Ports, class Wanted = wanted_by<F, Ports>>
 struct kernel_of;
 
-template <class F, class T, class... Ports, class... Inputs>
-struct kernel_of<F, T, mp::mp_list<Ports...>, mp::mp_list<Inputs...>> {
-    using wanted = mp::mp_append<
-        mp::mp_if<std::is_void<typename Ports::gradient>, mp::mp_list<>, mp::mp_list<Inputs>>...>;
-    using program = compiled<F, wanted>;
-    static constexpr cpu_kernel<T> value{signature_of<program, mp::mp_list<Inputs...>>, port_types<Ports...>,
-                                         run_kernel<program, T, Ports...>};
+template <class F, class T, class... Ports, class Wanted>
+struct kernel_of<F, T, mp::mp_list<Ports...>, Wanted> {
+    using program = compiled<F, Wanted>;
+    static constexpr signature formula = signature_of<F>(program::value);
+    static constexpr row_kernel<T> value{formula, port_types<Ports...>, run_kernel<program, T, Ports...>};
 };
 
-/// The port of an input. One that has a number a row always passes through a buffer of `T`.
+/// The type that one side of a sweep's port has: that of an input's array, or else `T`.
+template <class T, port_use Use, int Index, class... Types>
+using type_at_port = mp::mp_at_c<mp::mp_list<void, T, Types...>,
+                                 Use == port_use::array ? Index + 2 : int{Use != port_use::none}>;
+
+template <class Sweep, class T, class... Ports>
+struct kernel_of_sweep {
+    template <int I, port_use Read = Sweep::ports.ports[I].source.use,
+              int Source = Sweep::ports.ports[I].source.index,
+              port_use Written = Sweep::ports.ports[I].target.use,
+              int Target = Sweep::ports.ports[I].target.index>
+    using port_at =
+        port<type_at_port<T, Read, Source, typename Ports::element...>,
+             type_at_port<T, Written, Target, typename Ports::gradient...>,
+             std::is_same_v<type_at_port<T, Written, Target, mp::mp_bool<Ports::adds>...>, mp::mp_true>>;
+
+    template <int... I>
+    static constexpr sweep_kernel<T> with(indices<I...> /*ports*/) {
+        return {Sweep::ports, run_kernel<Sweep, T, port_at<I>...>};
+    }
+
+    static constexpr sweep_kernel<T> value = with(std::make_integer_sequence<int, Sweep::ports.port_count>{});
+};
+
+template <spans_rows F, class T, class... Ports, class Wanted>
+struct kernel_of<F, T, mp::mp_list<Ports...>, Wanted> {
+    using sweeps = planned_sweeps<F, Wanted>;
+
+    template <int... N>
+    static constexpr std::array<sweep_kernel<T>, sizeof...(N)> each(indices<N...> /*sweeps*/) {
+        return {kernel_of_sweep<compiled_sweep<sweeps, N>, T, Ports...>::value...};
+    }
+
+    static constexpr auto kernels = each(std::make_integer_sequence<int, sweeps::planner.sweep_count>{});
+    static constexpr signature formula = signature_of<F>(sweeps::planner.whole);
+    static constexpr sweep_kernels<T> value{formula, port_types<Ports...>, sweeps::shared, kernels};
+};
+
+/// The kernels of `F` are of this class.
+template <class F, class T>
+using kernel_class = mp::mp_if_c<spans_rows<F>, sweep_kernels<T>, row_kernel<T>>;
+
+/// The port of an input. One that is not per element always passes through a buffer of `T`.
 template <class Input, class T, class Element, class Gradient, bool Adds = false>
-using port_for = mp::mp_if_c<Input::per_element, port<Element, Gradient, Adds>,
+using port_for = mp::mp_if_c<key_name<Input>.per_element(), port<Element, Gradient, Adds>,
                              port<T, mp::mp_if<std::is_void<Gradient>, void, T>>>;
 
 /// The ports that take the per-element arrays of a call in place.
@@ -52,25 +102,28 @@ struct ports_in_place {
 };
 
 template <class KeyAndElement>
-using has_a_number_a_row = mp::mp_bool<!key_name<mp::mp_first<KeyAndElement>>.per_element()>;
+using is_converted = mp::mp_bool<!key_name<mp::mp_first<KeyAndElement>>.per_element()>;
 
 /// The element types that a call converts, among them those of `More`.
 template <class Elements, class... More>
 using converted_elements = mp::mp_unique<
-    mp::mp_push_back<mp::mp_transform<mp::mp_second, mp::mp_copy_if<Elements, has_a_number_a_row>>, More...>>;
+    mp::mp_push_back<mp::mp_transform<mp::mp_second, mp::mp_copy_if<Elements, is_converted>>, More...>>;
 
 template <class F>
-inline constexpr const signature& signature_for = signature_of<compiled<F, mp::mp_list<>>, inputs_of<F>>;
+inline constexpr signature signature_for = signature_of<F>(program_of<F>());
 
-/// Throws unless a call has a use for each of its names, and binds each input: if it only `counts`, each
-/// label.
-inline void check_names(const call& c, input_names inputs, bool counts) {
+/// Throws unless a call has a use for each of its names, and binds each input that it needs. If it only
+/// `counts`, those are the labels, unless the formula has statistics.
+inline void check_names(const call& c, const signature& formula, bool counts) {
+    const input_names inputs = formula.inputs;
+    counts &= !formula.whole.reduces_batch;
     const auto check = [&](const parameter_name& given) {
-        const misuse found = misuse_of_name(given, inputs);
+        const misuse found = misuse_of_name(given, formula, c.by);
         if (found == misuse::fine) return;
         fail(given, ": ", message_of(found), ". This loss reads ",
              list_names(inputs, [](const parameter_name& input) { return std::string(input.name); }));
     };
+    if (c.global_batch) check(key_name<key::global_batch>);
     for (const array_argument& a : c.arrays) check(a);
     if (c.ignore_label) check(key_name<key::ignore_label>);
     for (const parameter_name& input : inputs) {
@@ -84,8 +137,8 @@ inline void check_names(const call& c, input_names inputs, bool counts) {
 
 /// Whether a kernel computes each gradient that a call wants. Unless it computes in its own element type, so
 /// that arrays can be converted to that, it must also take each per-element array in place.
-template <class T>
-bool serves(const cpu_kernel<T>& kernel, const call& c) {
+template <class Kernel, class T = typename Kernel::real>
+bool serves(const Kernel& kernel, const call& c) {
     for (const array_argument& a : c.arrays) {
         for (std::size_t i = 0; i < kernel.formula.inputs.size(); ++i) {
             if (!a.belongs_to(kernel.formula.inputs[i])) continue;
@@ -114,42 +167,49 @@ class dynamic_kernels final : public erased_kernels {
 public:
     constexpr explicit dynamic_kernels(const F& row_formula) : formula_(row_formula) {}
 
+    const signature& formula() const override { return signature_for<F>; }
+
     void run(call& c) const override {
-        check_names(c, signature_for<F>.inputs, false);
-        precision_of(c.arrays) == dtype::f32 ? run_in<float>(c) : run_in<double>(c);
+        check_names(c, formula(), false);
+        with_kernel<gradient_sets<mp::mp_remove_if<inputs_of<F>, is_label>>>(
+            c, [&](const auto& kernel) { run_on_cpu<By, all_elements>(c, kernel, formula_.numbers.data()); });
     }
 
     row_count count(call& c) const override {
-        check_names(c, signature_for<F>.inputs, true);
-        return count_on_cpu<all_elements>(c, signature_for<F>);
+        check_names(c, formula(), true);
+        const row_count counted = count_on_cpu<kernel_class<F, double>, all_elements>(c, formula());
+        if constexpr (form_of<F>.reduces_batch) {
+            with_kernel<mp::mp_list<statistics_alone>>(c, [&]<class T>(const sweep_kernels<T>& kernels) {
+                kernels.add_statistics(c, converter_for<T, all_elements>, formula_.numbers.data());
+            });
+        }
+        return counted;
     }
 
 private:
     template <class Element, class Wanted>
     struct ports {
         using gradient = mp::mp_if<std::is_same<Element, float16>, float, Element>;
+        using set = mp::mp_if<mp::mp_is_list<Wanted>, Wanted, mp::mp_list<>>;
         template <class Input>
         using fn = port_for<Input, real_of<Element>, Element,
-                            mp::mp_if<mp::mp_contains<Wanted, Input>, gradient, void>>;
+                            mp::mp_if<mp::mp_contains<set, Input>, gradient, void>>;
     };
 
-    template <class Element, class Wanted>
-    using kernel = kernel_of<F, real_of<Element>, mp::mp_transform_q<ports<Element, Wanted>, inputs_of<F>>>;
-
-    template <class T>
-    void run_in(call& c) const {
-        const cpu_kernel<T>* chosen = nullptr;
-        using table =
-            mp::mp_product<mp::mp_list, Elements, gradient_sets<mp::mp_remove_if<inputs_of<F>, is_label>>>;
-        mp::mp_for_each<table>([&]<class Element, class Wanted>(mp::mp_list<Element, Wanted>) {
-            if constexpr (std::is_same_v<real_of<Element>, T>) {
-                if (chosen == nullptr && serves(kernel<Element, Wanted>::value, c))
-                    chosen = &kernel<Element, Wanted>::value;
-            }
-        });
-        if (chosen == nullptr) fail("this loss has no kernel for the element types of its inputs");
-        if constexpr (mp::mp_contains<mp::mp_transform<real_of, Elements>, T>::value)
-            run_on_cpu<By, all_elements>(c, *chosen, formula_.numbers.data());
+    /// Calls `f` with the first kernel that serves a call, among those for these sets of gradients.
+    template <class Sets>
+    static void with_kernel(const call& c, auto f) {
+        bool found = false;
+        mp::mp_for_each<mp::mp_product<mp::mp_list, Elements, Sets>>(
+            [&]<class Element, class Wanted>(mp::mp_list<Element, Wanted>) {
+                using T = real_of<Element>;
+                const auto& kernel =
+                    kernel_of<F, T, mp::mp_transform_q<ports<Element, Wanted>, inputs_of<F>>, Wanted>::value;
+                if (found || precision_of(c.arrays) != dtype_of<T> || !serves(kernel, c)) return;
+                found = true;
+                f(kernel);
+            });
+        if (!found) fail("this loss has no kernel for the element types of its inputs");
     }
 
     F formula_;
@@ -158,22 +218,33 @@ private:
 /// A formula whose calls each compile the kernel that they need.
 template <class F>
 struct static_kernels {
-    using inputs = inputs_of<F>;
+    using formula_type = F;
 
     F row_formula;
 
+    static constexpr bool has_statistics() { return form_of<F>.reduces_batch; }
+
     template <class Reduction, class T, class Elements>
     void run(call& c) const {
-        using ports = mp::mp_transform_q<ports_in_place<T, Elements>, inputs>;
+        using ports = mp::mp_transform_q<ports_in_place<T, Elements>, inputs_of<F>>;
         using converted = mp::mp_if<std::is_same<Reduction, reduction::NONE>, converted_elements<Elements, T>,
                                     converted_elements<Elements>>;
         run_on_cpu<Reduction::divides_by, converted>(c, kernel_of<F, T, ports>::value,
                                                      row_formula.numbers.data());
     }
 
-    template <class Elements>
+    template <class T, class Elements>
     row_count count(call& c) const {
-        return count_on_cpu<converted_elements<Elements>>(c, signature_for<F>);
+        using converted = converted_elements<Elements>;
+        if constexpr (has_statistics()) {
+            using ports = mp::mp_transform_q<ports_in_place<T, Elements>, inputs_of<F>>;
+            const sweep_kernels<T>& kernels = kernel_of<F, T, ports, statistics_alone>::value;
+            const row_count counted = count_on_cpu<sweep_kernels<double>, converted>(c, kernels.formula);
+            kernels.add_statistics(c, converter_for<T, converted>, row_formula.numbers.data());
+            return counted;
+        } else {
+            return count_on_cpu<kernel_class<F, double>, converted>(c, signature_for<F>);
+        }
     }
 
     template <divisor By, class Elements>

@@ -1,30 +1,19 @@
 #pragma once
 
 #include <algorithm>
-#include <bit>
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
-#include <cstring>
 #include <functional>
 #include <limits>
 
-#include <xloss/call/driver.hpp>
+#include <xloss/call/checked_call.hpp>
 #include <xloss/cpu/convert.hpp>
 #include <xloss/reduction/exact_sum.hpp>
 
 // From masks, labels and weights to one checked weight a row.
 
 namespace xloss::detail::XLOSS_ISA {
-
-/// A label as it is stored. An unsigned one of 64 bits is taken modulo 2^64.
-[[gnu::noinline]] inline std::int64_t label_at(const array_argument& a, std::size_t row) {
-    static_assert(std::endian::native == std::endian::little);
-    std::uint64_t bits = 0;
-    std::memcpy(&bits, a.row(row), size_of(a.type));
-    const std::size_t unused = is_signed_integer(a.type) ? 64 - 8 * size_of(a.type) : 0;
-    return static_cast<std::int64_t>(bits << unused) >> unused;
-}
 
 /// All that decides how much each row of a call counts, read as `T`. It works on a chunk's row buffers: that
 /// of the weights, and then one for each label, in the order of the call's arrays.
@@ -33,7 +22,12 @@ class row_weights {
 public:
     static constexpr std::size_t buffer_size = sizeof(row_buffer<T>) / sizeof(T);
 
-    row_weights(const checked_call& batch, const converter<T>& convert) : batch_(batch), convert_(convert) {}
+    /// Unless it is `weighted`, a live row has weight 1.
+    row_weights(const checked_call& batch, const converter<T>& convert, bool weighted = true)
+        : batch_(batch), convert_(convert), weighted_(weighted && batch.has_row_weights()) {}
+
+    /// Whether every row has weight 1.
+    bool are_all_1() const { return !batch_.masks && !weighted_; }
 
     /// Reads the labels. `T` holds every class exactly, and a label that it rounds names no class either way.
     void read_labels(std::size_t first, std::size_t count, T* buffers) const {
@@ -51,7 +45,7 @@ public:
         const bool masked = batch_.mask != nullptr;
         if (masked) convert_.read(*batch_.mask, first, count, marks.data);
         const T* const factors =
-            batch_.weight ? convert_.view(*batch_.weight, first, count, buffers) : nullptr;
+            weighted_ && batch_.weight ? convert_.view(*batch_.weight, first, count, buffers) : nullptr;
         each_label(buffers, [&](const array_argument& a, T* codes) {
             *next++ = read_ignored(a, first, count, codes);
         });
@@ -84,29 +78,45 @@ public:
             }
         });
         if (Counts && !all(good)) fail_in(first, count, buffers);
-        if (batch_.class_weight) weigh_classes(first, count, buffers);
+        if (weighted_ && batch_.class_weight) weigh_classes(first, count, buffers);
         return fold_lanes(unmasked, std::plus<>{});
     }
 
     /// Checks every label and weight of these rows, and counts their weights if the call divides by that, and
     /// otherwise those of them that are not masked.
     row_count count(row_range rows) const {
-        row_count result{.rows = rows.size(), .counted = {}};
-        const bool adds_weights = batch_.described.by == divisor::weight && batch_.weights();
-        const bool labels_alone = !batch_.masks && !batch_.weights();
-        if (batch_.rows_count_once()) result.counted.add(static_cast<double>(rows.size()));
+        row_count result{.rows = rows.size(),
+                         .has_weights = batch_.described.by == divisor::weight && weighted_};
+        const bool labels_alone = are_all_1();
+        if (!result.has_weights && !batch_.masks) result.examples = rows.size();
         if (rows.size() == 0 || (labels_alone && batch_.labels == 0)) return result;
 
-        if (batch_.class_weight) check_class_weights();
+        if (weighted_ && batch_.class_weight) check_class_weights();
         work_space<T> memory((1 + batch_.labels) * buffer_size);
         T* const buffers = memory.data();
         each_chunk(rows.begin, rows.end, chunk_rows, [&](std::size_t first, std::size_t count) {
             if (labels_alone && labels_are_classes(first, count, buffers)) return;
             const T unmasked = weigh<true>(first, count, buffers);
-            if (adds_weights) add_exactly(result.counted, buffers, count);
-            if (!adds_weights && batch_.masks) result.counted.add(unmasked);
+            if (result.has_weights) add_exactly(result.weights, buffers, count);
+            if (!result.has_weights && batch_.masks) result.examples += static_cast<std::uint32_t>(unmasked);
         });
         return result;
+    }
+
+    /// Calls `f(first, count, weights)` for each chunk of some rows.
+    void each_weighed(row_range rows, auto f) const {
+        const simd::scratch<T> buffers((1 + batch_.labels) * buffer_size);
+        each_chunk(rows.begin, rows.end, chunk_rows, [&](std::size_t first, std::size_t count) {
+            weigh<false>(first, count, buffers.data());
+            f(first, count, buffers.data());
+        });
+    }
+
+    /// Throws unless each of `count` groups' `weights` is one. They are followed by zeros up to a whole
+    /// `row_lanes`.
+    void check_group_weights(const T* weights, std::size_t first, std::size_t count) const {
+        if (const std::size_t bad = find_bad_weight(weights, count); bad != count)
+            fail_weight("weight", weights[bad], {batch_, first + bad, true});
     }
 
 private:
@@ -137,7 +147,7 @@ private:
             a.type == dtype::u64 ? static_cast<T>(static_cast<std::uint64_t>(exact)) : static_cast<T>(exact);
         if (std::abs(ignored) < 2 / std::numeric_limits<T>::epsilon()) return ignored;
         for (std::size_t i = 0; i < count; ++i) {  // its neighbours round to the same number
-            if (codes[i] == ignored && label_at(a, first + i) != exact) codes[i] = -1;
+            if (codes[i] == ignored && integer_at(a, first + i) != exact) codes[i] = -1;
         }
         return ignored;
     }
@@ -167,7 +177,7 @@ private:
             const row_of row{batch_, first + i};
             if (!is_weight(buffers[i], most())) fail_weight("weight", buffers[i], row);
             each_label(buffers, [&](const array_argument& a, T* /*codes*/) {
-                const auto code = static_cast<std::uint64_t>(label_at(a, row.row));
+                const auto code = static_cast<std::uint64_t>(integer_at(a, row.row));
                 if (buffers[i] > 0 && code >= batch_.classes) fail_label(a, code, row);
             });
         }
@@ -196,14 +206,7 @@ private:
 
     const checked_call& batch_;
     const converter<T>& convert_;
+    bool weighted_;
 };
-
-using count_function = row_count (*)(const checked_call&, row_range);
-
-/// `row_weights::count` for arrays of these element types.
-template <class T, class Elements>
-row_count count_rows(const checked_call& batch, row_range rows) {
-    return row_weights<T>(batch, converter_for<T, Elements>).count(rows);
-}
 
 }  // namespace xloss::detail::XLOSS_ISA

@@ -100,11 +100,7 @@ public:
     }
 
     /// The host can count only the rows themselves.
-    row_count count(row_range rows) const override {
-        row_count local{0, rows.size(), {}};
-        local.counted.add(static_cast<double>(rows.size()));
-        return local;
-    }
+    row_count count(row_range rows) const override { return {.rows = rows.size(), .examples = rows.size()}; }
 
     void run(const communicator& replica, row_range rows, const scaling& by,
              exact_accumulator& /*sum*/) const override {

@@ -53,6 +53,11 @@ constexpr bool suits_device() {
         static_assert(
             never<Context>,
             "this loss has kernels for the host alone. On a GPU, call the loss that make_loss returns");
+    } else if constexpr (spans_rows<decltype(FrontEnd::kernels.row_formula)> ||
+                         given<key::offsets, Args...>) {
+        static_assert(
+            never<Context>,
+            "a GPU runs formulas of one row: scalars, columns, groups and batch reductions need host arrays");
     } else if constexpr ((binds_host_array<Args> || ...)) {
         static_assert(
             never<Context>,
@@ -135,8 +140,8 @@ struct kernels_of<F, Elements, mp::mp_list<Inputs...>> {
             element_at<Elements, key::out>,
             bound_port<Inputs::holds, element_at<Elements, Inputs>, gradient_element<Elements, Inputs>,
                        adds_gradient<Elements, Inputs>>...>;
-        device_kernels kernels{signature_of<program, inputs_of<F>>, inputs, row_formula.numbers.data(),
-                               launch::loss, nullptr};
+        static constexpr signature rules = signature_of<F>(program::value);
+        device_kernels kernels{rules, inputs, row_formula.numbers.data(), launch::loss, nullptr};
         if constexpr (MayCount) kernels.launch_count = launch::count;
         return kernels;
     }
@@ -144,7 +149,7 @@ struct kernels_of<F, Elements, mp::mp_list<Inputs...>> {
 
 template <class Reduction, class F, class Context, class... Args>
 auto call_on_device(const F& row_formula, Context& where, const Args&... args) {
-    if constexpr (arguments_are_right<Reduction, inputs_of<F>, inputs_of<F>, Args...>()) {
+    if constexpr (arguments_are_right<Reduction, F, inputs_of<F>, Args...>()) {
         using chosen = kernels_of<F, elements_of<Args...>>;
         if constexpr (serialised<typename chosen::program>::order.calls_host) {
             static_assert(

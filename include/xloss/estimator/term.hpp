@@ -159,6 +159,11 @@ auto make_term(std::string name, const Loss& loss, Options&&... options) {
             "a NONE loss has a value for each row, and no single one to train on or to report. Write "
             "make_loss<reduction::SUM_OVER_GLOBAL_BATCH>(formula), or pass the formula itself");
         return refused_term{{}, {}, bundle<>()};
+    } else if constexpr (form_of<decltype(loss.row_formula())>.reduces_batch) {
+        static_assert(never<Loss>,
+                      "an estimator takes no formula with a batch_ reduction. Train it in a loop of your "
+                      "own, with loss.count");
+        return refused_term{{}, {}, bundle<>()};
     } else {
         bundle kept(std::forward<Options>(options)...);
         using formula_type = std::remove_cvref_t<decltype(loss.row_formula())>;

@@ -2,6 +2,7 @@
 
 // Everything that a formula is written with.
 
+#include <xloss/formula/across_rows.hpp>
 #include <xloss/formula/define.hpp>
 #include <xloss/formula/exponential.hpp>
 #include <xloss/formula/inputs.hpp>

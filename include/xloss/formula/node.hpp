@@ -22,6 +22,7 @@ namespace xloss {
 ///  - `derivative`: a formula for each argument, which replaces differentiating through `value`;
 ///  - `kind_of`: the kind of its result, from the forms of its arguments, or `declares`: a fixed kind;
 ///  - `demands`: what it asks of the arrays that it runs on;
+///  - `least_width`, `most_width`: the widths of the rows that it takes;
 ///  - `is`: the `function` by which the rewrites know it.
 template <class Op, class... Args>
 struct node {
@@ -51,7 +52,7 @@ template <name Name, kind Kind>
 struct named {
     static constexpr const char* text = Name.text;
     static constexpr kind holds = Kind;
-    static constexpr bool per_element = Kind != kind::label && Kind != kind::row;
+    static constexpr bool per_element = detail::has_columns(Kind);
 };
 
 /// Any `named`. Specialisations use this, because nvcc cannot deduce a `name` in them.
@@ -82,7 +83,7 @@ namespace detail {
 using numeral = node<constant>;
 
 /// The leaf that stands for argument `Index` inside an op's `value` and `derivative`.
-template <std::size_t Index, level Varies, kind Holds>
+template <std::size_t Index, level Varies, kind Holds, grain Rows = grain::row>
 struct slot {};
 
 /// What a function returns after its compile error.

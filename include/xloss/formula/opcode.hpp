@@ -4,16 +4,20 @@
 #include <cstdint>
 #include <iterator>
 
+#include <xloss/formula/kind.hpp>
+
 namespace xloss::detail {
 
 /// The operations that a kernel executes. Every primitive is written in these, so a kernel for a new
 /// machine implements this list and nothing else.
 enum class op : std::uint8_t {
     // Leaves
-    literal,    ///< a number known at compile time
-    parameter,  ///< a number that the formula holds at run time
-    width,      ///< the number of elements in a row
-    seed,       ///< d result / d this row's loss
+    literal,     ///< a number known at compile time
+    parameter,   ///< a number that the formula holds at run time
+    width,       ///< the number of elements in a row
+    seed,        ///< d result / d this row's loss
+    weight,      ///< an example's weight; a kernel reads it as an input
+    group_size,  ///< the live rows in a group; likewise
     row_input,
     element_input,
     column,  ///< an element's index in its row
@@ -55,6 +59,15 @@ enum class op : std::uint8_t {
     either,
     invert,
 
+    // Across rows, for each column. They end a sweep, so no kernel executes them. A maximum is NaN if a term
+    // is.
+    group_sum,
+    group_max,
+    batch_sum,
+    batch_max,
+    sum_of_groups,
+    max_of_groups,
+
     // From the elements of a row to one number
     sum,
     max,     ///< NaN if any element is
@@ -63,26 +76,69 @@ enum class op : std::uint8_t {
 };
 
 /// The opcodes' names, in their order.
-inline constexpr const char* op_names[] = {"literal",      "parameter",  "width",
-                                           "seed",         "row_input",  "element_input",
-                                           "column",       "gather",     "add",
-                                           "subtract",     "max_shift",  "multiply",
-                                           "multiply_add", "divide",     "negate",
-                                           "abs",          "copysign",   "round",
-                                           "larger",       "smaller",    "select",
-                                           "keep",         "drop",       "absorbing",
-                                           "sqrt",         "exp",        "exp_nonpositive",
-                                           "expm1_small",  "log",        "log_sum",
-                                           "log1p",        "log1p_unit", "call",
-                                           "less",         "less_equal", "equal",
-                                           "not_equal",    "both",       "either",
-                                           "invert",       "sum",        "max",
-                                           "nanmax",       "at"};
+inline constexpr const char* op_names[] = {"literal",
+                                           "parameter",
+                                           "width",
+                                           "seed",
+                                           "weight",
+                                           "group_size",
+                                           "row_input",
+                                           "element_input",
+                                           "column",
+                                           "gather",
+                                           "add",
+                                           "subtract",
+                                           "max_shift",
+                                           "multiply",
+                                           "multiply_add",
+                                           "divide",
+                                           "negate",
+                                           "abs",
+                                           "copysign",
+                                           "round",
+                                           "larger",
+                                           "smaller",
+                                           "select",
+                                           "keep",
+                                           "drop",
+                                           "absorbing",
+                                           "sqrt",
+                                           "exp",
+                                           "exp_nonpositive",
+                                           "expm1_small",
+                                           "log",
+                                           "log_sum",
+                                           "log1p",
+                                           "log1p_unit",
+                                           "call",
+                                           "less",
+                                           "less_equal",
+                                           "equal",
+                                           "not_equal",
+                                           "both",
+                                           "either",
+                                           "invert",
+                                           "group_sum",
+                                           "group_max",
+                                           "batch_sum",
+                                           "batch_max",
+                                           "sum_of_groups",
+                                           "max_of_groups",
+                                           "sum",
+                                           "max",
+                                           "nanmax",
+                                           "at"};
 static_assert(std::size(op_names) == static_cast<std::size_t>(op::at) + 1);
 
 constexpr bool is_leaf(op code) { return code <= op::gather; }
 constexpr bool is_condition(op code) { return code >= op::less && code <= op::invert; }
 constexpr bool is_reduction(op code) { return code >= op::sum; }
+constexpr bool crosses_rows(op code) { return code >= op::group_sum && code <= op::max_of_groups; }
+constexpr bool reduces_group(op code) { return code == op::group_sum || code == op::group_max; }
+constexpr bool reduces_batch(op code) { return crosses_rows(code) && !reduces_group(code); }
+constexpr bool is_maximum_across(op code) {
+    return code == op::group_max || code == op::batch_max || code == op::max_of_groups;
+}
 constexpr bool commutes(op code) {
     return code == op::add || code == op::multiply || code == op::both || code == op::either;
 }
@@ -90,6 +146,17 @@ constexpr bool commutes(op code) {
 /// Whether a result has a number for each element, given whether any operand has.
 constexpr bool varies_along_row(op code, bool operands_do) {
     return code == op::column || (operands_do && !is_reduction(code) && code != op::width);
+}
+
+/// What a reduction across rows has a term for.
+constexpr grain grain_before(op code) {
+    return code == op::sum_of_groups || code == op::max_of_groups ? grain::group : grain::row;
+}
+
+/// The grain of a result, given the finest of its operands.
+constexpr grain grain_after(op code, grain operands) {
+    if (reduces_group(code) || code == op::group_size) return grain::group;
+    return reduces_batch(code) ? grain::batch : code == op::width ? grain::constant : operands;
 }
 
 /// Whether it is a long dependency chain of machine instructions.

@@ -134,8 +134,8 @@ struct printer {
         return {Named::text, notation::primary, true};
     }
 
-    template <std::size_t Index, level Varies, kind Holds>
-    printed print(mp::mp_identity<node<slot<Index, Varies, Holds>>> /*leaf*/) {
+    template <std::size_t Index, level Varies, kind Holds, grain Rows>
+    printed print(mp::mp_identity<node<slot<Index, Varies, Holds, Rows>>> /*leaf*/) {
         return Varies == level::absent ? printed{"", notation::primary, true} : slots[Index];
     }
 
@@ -146,6 +146,12 @@ struct printer {
             return print_let(args, body_of<Op>(slots_for<Args...>{}));
         } else if constexpr (constexpr notation how = notation_of<Op>(); !how.text.empty()) {
             return applied(how, args);
+        } else if constexpr (requires { Op::text; }) {
+            return applied({Op::text}, args);
+        } else if constexpr (requires { Op::picks; }) {
+            return applied({"column<" + std::to_string(Op::picks) + ">"}, args);
+        } else if constexpr (std::same_as<Op, ops::column_index_op>) {
+            return {"column_index", notation::primary, true};
         } else {
             return {"primitive<" + boost::core::demangle(typeid(Op).name()) + ">{}(" + joined(args) + ")"};
         }

@@ -71,7 +71,27 @@ struct one_hot_op {
     static constexpr auto value(auto y) { return is_column(y); }
 };
 
+struct column_index_op : machine<op::column> {
+    static constexpr auto demands = demand::classes;
+};
+
+template <std::size_t Index>
+struct column_op {
+    static constexpr auto demands = demand::classes;
+    static constexpr std::size_t least_width = Index + 1, picks = Index;
+    static constexpr auto value(auto x) { return sum(where(is_column(Index), x, 0)); }
+};
+
 }  // namespace detail::ops
+
+/// Each element's column, from 0.
+inline constexpr node<detail::ops::column_index_op> column_index{};
+
+/// The element of x in a column, from 0. A call throws if its rows have no such column.
+template <std::size_t Index, class Op, class... Args>
+constexpr auto column(node<Op, Args...> x) {
+    return detail::over_row<detail::ops::column_op<Index>>(x);
+}
 
 /// The number of elements in a row of x.
 template <class Op, class... Args>

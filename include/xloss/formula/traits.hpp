@@ -53,7 +53,7 @@ template <class Indices, class... Args>
 struct slots_impl;
 template <std::size_t... I, class... Args>
 struct slots_impl<std::index_sequence<I...>, Args...> {
-    using type = mp::mp_list<node<slot<I, form_of<Args>.varies, form_of<Args>.holds>>...>;
+    using type = mp::mp_list<node<slot<I, form_of<Args>.varies, form_of<Args>.holds, form_of<Args>.rows>>...>;
 };
 
 /// Stand-ins for `Args`. An op is expanded on these, so each argument is lowered once however often the
@@ -64,15 +64,19 @@ using slots_for = typename slots_impl<std::index_sequence_for<Args...>, Args...>
 template <class Op, class... Slots>
 constexpr form result_form(mp::mp_list<Slots...> /*slots*/) {
     form result{std::max({level::row, form_of<Slots>.varies...})};
+    result.rows = std::max({grain::constant, form_of<Slots>.rows...});
     if constexpr (any_rejected<Slots...>) {
         return result;
     } else {
         if constexpr (has_code<Op>) {
             result.varies = varies_along_row(Op::code, result.per_element()) ? level::element : level::row;
+            result.rows = grain_after(Op::code, result.rows);
+            result.reduces_groups = reduces_group(Op::code) || grain_before(Op::code) == grain::group;
+            result.reduces_batch = reduces_batch(Op::code);
         } else if constexpr (has_formula<Op, Slots...>) {
             constexpr form body = form_of<decltype(Op::value(Slots{}...))>;
-            result.varies = body.varies;
-            if constexpr (is_let<Op>) result.holds = body.holds;
+            result = body;
+            if constexpr (!is_let<Op>) result.holds = kind::real;
         }
         if constexpr (requires { Op::kind_of(form_of<Slots>...); }) {
             if (result.per_element()) result.holds = Op::kind_of(form_of<Slots>...);
@@ -82,19 +86,27 @@ constexpr form result_form(mp::mp_list<Slots...> /*slots*/) {
     }
 }
 
+constexpr form with_reductions(form result, bool groups, bool batch) {
+    return {result.varies, result.holds, result.rows, result.reduces_groups || groups,
+            result.reduces_batch || batch};
+}
+
 template <class Op, class... Args>
 struct form_impl<node<Op, Args...>> {
-    static constexpr form value = result_form<Op>(slots_for<Args...>{});
+    static constexpr form value =
+        with_reductions(result_form<Op>(slots_for<Args...>{}), (form_of<Args>.reduces_groups || ...),
+                        (form_of<Args>.reduces_batch || ...));
 };
 
 template <named_leaf Named>
 struct form_impl<node<Named>> {
-    static constexpr form value{Named::per_element ? level::element : level::row, Named::holds};
+    static constexpr form value{Named::per_element ? level::element : level::row, Named::holds,
+                                grain_of(Named::holds)};
 };
 
-template <std::size_t Index, level Varies, kind Holds>
-struct form_impl<node<slot<Index, Varies, Holds>>> {
-    static constexpr form value{Varies, Holds};
+template <std::size_t Index, level Varies, kind Holds, grain Rows>
+struct form_impl<node<slot<Index, Varies, Holds, Rows>>> {
+    static constexpr form value{Varies, Holds, Rows};
 };
 
 template <class F>
@@ -129,5 +141,16 @@ template <named_leaf Named>
 struct inputs_impl<node<Named>> {
     using type = mp::mp_list<Named>;
 };
+
+template <class Input>
+using is_label = mp::mp_bool<Input::holds == kind::label>;
+
+template <class Input>
+using is_shared_by_rows = mp::mp_bool<grain_of(Input::holds) != grain::row>;
+
+/// Whether a formula reaches beyond one row, and so runs in sweeps.
+template <class F>
+concept spans_rows = form_of<F>
+.reduces_groups || form_of<F>.reduces_batch || mp::mp_any_of<inputs_of<F>, is_shared_by_rows>::value;
 
 }  // namespace xloss::detail

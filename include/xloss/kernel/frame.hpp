@@ -40,7 +40,7 @@ private:
     using present = decltype(as_indices(mp::mp_filter_q<is_present<Types...>, mp::mp_iota_c<size>>{}));
 
 public:
-    /// The numbers of the per-element inputs, and of those among them that have a gradient.
+    /// The numbers of the per-element inputs, and of the per-element gradients.
     using dense_inputs = present<typename Ports::element...>;
     using dense_gradients = present<typename Ports::gradient...>;
 
@@ -67,8 +67,9 @@ public:
         weights += row;
         each(dense_inputs{}, [&]<int Input>(index<Input>) XLOSS_INLINE_LAMBDA {
             inputs[Input].data = const_cast<typename port_of<Input>::element*>(input<Input>(row) + column);
-            if constexpr (!std::is_void_v<typename port_of<Input>::gradient>)
-                gradients[Input].data = gradient<Input>(row) + column;
+        });
+        each(dense_gradients{}, [&]<int Input>(index<Input>) XLOSS_INLINE_LAMBDA {
+            gradients[Input].data = gradient<Input>(row) + column;
         });
     }
 

@@ -24,8 +24,11 @@ constexpr input_set checked_inputs(const program& p, bool per_element) {
     return set;
 }
 
-constexpr bool has_row_inputs(const program& p) {
-    return std::find(p.per_element, p.per_element + p.input_count, false) != p.per_element + p.input_count;
+constexpr bool reads_row_inputs(const program& p) {
+    for (int id = 0; id < p.code.size; ++id) {
+        if (p.code[id].code == op::row_input) return true;
+    }
+    return false;
 }
 
 /// The bytes of stack that a kernel's buffers may take: what is left if every instruction spills a register.
@@ -56,7 +59,7 @@ struct block_loop<P, T, Layout, mp::mp_list<Gathers...>, indices<Stages...>, mp:
 
         // Without row inputs or weights, the first row step gives every row the same values. No block is
         // larger than the first, so it runs for that one alone.
-        constexpr bool may_start_alike = !has_row_inputs(p) && sizeof...(Stages) != 0;
+        constexpr bool may_start_alike = !reads_row_inputs(p) && sizeof...(Stages) != 0;
         for (std::size_t first = 0, size = 0; first < rows.rows && layout.found.input == none;
              first += size) {
             size = layout.open(first, rows.rows - first);
@@ -111,7 +114,7 @@ template <class Layout, class T, class Block = decltype(Layout::block)>
 
 template <class P, class T, class... Ports, int... Input>
 auto frame_for(indices<Input...>)
-    -> frame<T, std::conditional_t<P::inputs[Input].per_element, Ports, port<void>>...>;
+    -> frame<T, std::conditional_t<P::value.per_element[Input], Ports, port<void>>...>;
 
 /// The fused kernel of a program. The formula and the width alone decide the order of a row's sums, so its
 /// result depends neither on the rows around it nor on which gradients are wanted.
@@ -131,21 +134,21 @@ bad_element run_kernel(const chunk<T>& rows) {
     using arrays =
         decltype(frame_for<Program, T, Ports...>(std::make_integer_sequence<int, sizeof...(Ports)>{}));
     constexpr input_set checked = checked_inputs(p, true);
-    if (rows.width >= narrow_limit) {
-        using layout = wide_layout<arrays, checked, p.schedule.cross_stage, p.schedule.costly_passes == 0>;
-        return block_loop<Program, T, layout>::run(rows);
-    }
-    constexpr bool is_flat = p.plain && !has_row_inputs(p);
     // One loop for the whole program is the quicker, unless it would be a long one.
-    if constexpr (!p.needs.two_classes && !(is_flat && p.schedule.passes > 1)) {
+    if constexpr (!p.needs.two_classes && !(p.flat && p.schedule.passes > 1)) {
         using V = simd::lanes<T, (p.schedule.passes > 1 ? 2 : unroll_of<Program, T, 0>)>;
-        if (rows.width == 1) {
+        if (!p.has_columns || rows.width == 1) {
             return width_1_loop<narrow_layout<arrays, checked, false>>(
                 rows,
                 run_width_1<statements<Program, section::width_1>, V, Program::parameter_count, arrays, T>);
         }
     }
-    return block_loop<Program, T, narrow_layout<arrays, checked, !is_flat>>::run(rows);
+    if constexpr (p.has_columns) {
+        using wide = wide_layout<arrays, checked, p.schedule.cross_stage, p.schedule.costly_passes == 0>;
+        if (rows.width >= narrow_limit) return block_loop<Program, T, wide>::run(rows);
+        return block_loop<Program, T, narrow_layout<arrays, checked, !p.flat>>::run(rows);
+    }
+    __builtin_unreachable();
 #endif
 }
 

@@ -266,6 +266,20 @@ void run_width_1(const chunk<T>& rows, const narrow_block<Frame, T>& block) {
 
 // Blocks
 
+/// Fills a block of whole tiles with copies of one row.
+template <bool Transposed, class S, class T>
+[[gnu::noinline]] void repeat_row(const S* row, std::size_t rows, std::size_t width, T* block) {
+    using V = row_tile<T>;
+    T numbers[simd::max_columns + V::size];
+    simd::load_rows<V>(row, 1, width, 1, numbers);
+    for (std::size_t k = 0; k < (Transposed ? width : V::size); ++k) {
+        Transposed ? V(numbers[k]).store(block + k * V::size)
+                   : static_cast<void>(std::copy_n(numbers, width, block + k * width));
+    }
+    for (std::size_t i = V::size * width; i < rows * width; i += V::size)
+        V::load(block + i - V::size * width).store(block + i);
+}
+
 /// Cuts a chunk into blocks, `Transposed` or flat, and checks the inputs in the set `Checked`.
 template <class Frame, input_set Checked, bool Transposed>
 class narrow_layout {
@@ -366,13 +380,21 @@ private:
     template <int... Input>
     static XLOSS_INLINE bool have_no_gaps(indices<Input...> /*list*/, [[maybe_unused]] const operand* arrays,
                                           [[maybe_unused]] std::size_t width) {
-        return ((arrays[Input].stride == static_cast<std::ptrdiff_t>(width)) && ...);
+        return ((arrays[Input].stride == static_cast<std::ptrdiff_t>(width) || arrays[Input].stride == 0) &&
+                ...);
     }
 
     /// Where the passes find the block of an array: in place, or in `spare`, which is filled if `Read`.
     template <bool Read, class S>
     XLOSS_INLINE auto locate(S* first, [[maybe_unused]] std::ptrdiff_t stride, buffer& spare) const {
         using pointer = std::conditional_t<std::is_const_v<S>, const T*, T*>;
+        if constexpr (std::is_const_v<S>) {
+            if (stride == 0) [[unlikely]] {  // No later block is larger than the first.
+                if (block.first == 0)
+                    repeat_row<Transposed>(first, block.rows, block.arrays.width, spare.data);
+                return pointer{spare.data};
+            }
+        }
         if constexpr (std::is_same_v<S*, pointer>) {
             if (in_place_) return first;
         }

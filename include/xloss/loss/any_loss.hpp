@@ -12,7 +12,7 @@ namespace detail {
 
 /// The kernels of an `any_loss`. They hold no state, so its copies share them.
 struct shared_kernels {
-    using inputs = unknown_inputs;
+    using formula_type = unknown_formula;
 
     std::shared_ptr<const erased_kernels> held;
 
@@ -21,7 +21,9 @@ struct shared_kernels {
         table().run(c);
     }
 
-    template <class Elements>
+    bool has_statistics() const { return table().formula().whole.reduces_batch; }
+
+    template <class T, class Elements>
     row_count count(call& c) const {
         return table().count(c);
     }

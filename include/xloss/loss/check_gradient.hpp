@@ -40,16 +40,21 @@ auto in_double(Arg& arg) {
 template <class Input, bool Named, class F, class... Args>
 void check_input(gradient_report& worst, const F& row_loss, Args&... args) {
     constexpr auto index = mp::mp_find<inputs_of<F>, Input>::value;
-    const auto rows_of = make_loss<reduction::NONE>(row_loss);
+    // Where rows share an input or depend on each other, the whole batch is checked as one row.
+    using policy = mp::mp_if_c<spans_rows<F>, reduction::SUM_OVER_GLOBAL_WEIGHT, reduction::NONE>;
+    const auto rows_of = [&](auto&&... all) { return tensor<double>(make_loss<policy>(row_loss)(all...)); };
     tensor<double>& x = value_of<Input>(args...);
     const bool whole_numbers = std::all_of(x.begin(), x.end(), [](double v) { return v == std::trunc(v); });
     const gradient_check check{
         .name = Input::text,
         .x = x,
-        .is_probability = compiled<F, mp::mp_list<>>::value.range_checks[index] != none,
+        .is_probability = program_of<F>().range_checks[index] != none,
         .may_be_discrete = whole_numbers && !Named && !is_model_output<Input>::value,
         .values = [&] { return rows_of(args...); },
-        .values_and_gradient = [&](tensor<double>& g) { return rows_of(args..., grad(node<Input>{}) = g); }};
+        .values_and_gradient = [&](tensor<double>& g) { return rows_of(args..., grad(node<Input>{}) = g); },
+        .whole_width = !spans_rows<F>       ? 0
+                       : Input::per_element ? x.shape().back()
+                                            : 1};
     check.run(worst);
 }
 
@@ -76,7 +81,8 @@ namespace xloss::XLOSS_ISA {
 /// Compares a formula's gradient with central differences, in double, and reports the worst element. It takes
 /// the arguments of a call, and checks every input but `truth` and those bound to integers; or those that
 /// stand bare among the arguments: `check_gradient(f, truth, truth = y, pred = p)`. It costs two calls a
-/// column, and six more for a column that meets a kink.
+/// column, and six more for a column that meets a kink. For a formula that spans rows it costs that for each
+/// element.
 template <formula F, class... Args>
 [[gnu::noinline]] gradient_report check_gradient(const F& row_loss, Args&&... args) {
     using namespace detail;
@@ -94,7 +100,7 @@ template <formula F, class... Args>
     auto copies = std::tuple_cat(in_double(args)...);
     std::apply(
         [&]<class... Copies>(Copies&... copy) {
-            if constexpr (arguments_are_right<reduction::NONE, inputs_of<F>, inputs_of<F>,
+            if constexpr (arguments_are_right<reduction::SUM_OVER_GLOBAL_WEIGHT, F, inputs_of<F>,
                                               std::remove_const_t<Copies>...>()) {
                 mp::mp_for_each<checked>([&]<class Input>(Input) {
                     check_input<Input, !mp::mp_empty<named_inputs>::value>(worst, row_loss, copy...);

@@ -24,11 +24,19 @@ std::string explain(const F& row_loss, node<Wanted>... /*inputs*/) {
     static_assert(!form_of<F>.per_element(),
                   "explain takes a loss, which is one number for each example. Wrap the formula in mean(...) "
                   "or sum(...)");
-    if constexpr (form_of<F>.varies == level::row) {
+    if constexpr (form_of<F>.varies == level::row && spans_rows<F>) {
+        using sweeps = planned_sweeps<F, wanted>;
+        std::string text;
+        mp::mp_for_each<mp::mp_iota_c<sweeps::planner.sweep_count>>([&]<class N>(N) {
+            text += text_of(compiled_sweep<sweeps, N::value>::extracted, sweeps::shared,
+                            sweeps::roles::inputs, row_loss.numbers);
+        });
+        return text;
+    } else if constexpr (form_of<F>.varies == level::row) {
         using general = compiled<F, wanted>;
-        const double* const numbers = row_loss.numbers.data();
-        const program& p = general::picks_specialised(numbers) ? general::specialised::value : general::value;
-        return program_text(p, general::inputs, numbers).str();
+        const bool is_specialised = general::picks_specialised(row_loss.numbers.data());
+        return text_of(is_specialised ? general::specialised::value : general::value, general::inputs,
+                       row_loss.numbers);
     }
     return {};
 }

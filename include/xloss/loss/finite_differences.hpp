@@ -50,6 +50,7 @@ struct gradient_check {
                            ///< needs
     std::function<tensor<double>()> values;
     std::function<tensor<double>(tensor<double>&)> values_and_gradient;
+    std::size_t whole_width = 0;  ///< the width of x, if the calls give one value for the whole batch
 
     void run(gradient_report& worst) const {
         const evaluation centre = evaluate();
@@ -65,8 +66,10 @@ struct gradient_check {
             }
             for (std::size_t row = 0; row < rows; ++row) {
                 const sample& s = samples[row];
+                const std::size_t element = row * columns + column,
+                                  width = whole_width == 0 ? columns : whole_width;
                 if (s.error() > worst.error || worst.input.empty())
-                    worst = {name, row, column, s.analytic, s.central, s.error()};
+                    worst = {name, element / width, element % width, s.analytic, s.central, s.error()};
             }
         }
     }

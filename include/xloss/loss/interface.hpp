@@ -67,10 +67,6 @@ inline void refuse_inside_run(divisor by) {
 template <class Reduction>
 struct device_call;
 
-/// The inputs that the compiler can require of a call.
-template <class Inputs>
-using known_inputs = mp::mp_if<mp::mp_is_list<Inputs>, Inputs, mp::mp_list<>>;
-
 /// Describes a call on host arrays, has it `run`, and returns its result.
 template <class Reduction, class Context, class... Args>
 XLOSS_PER_ISA [[gnu::noinline]] auto call_on_host(function_ref<void(call&)> run, Context& where,
@@ -100,7 +96,7 @@ XLOSS_PER_ISA [[gnu::noinline]] auto call_on_host(function_ref<void(call&)> run,
 /// The front end of a loss on arrays. Another, such as that for LibTorch's tensors, has the same members.
 template <class Kernels>
 struct array_front_end {
-    using inputs = typename Kernels::inputs;
+    using formula_type = typename Kernels::formula_type;
 
     /// The type as which an argument is checked.
     template <class Arg>
@@ -117,29 +113,36 @@ struct array_front_end {
     }
 
     template <class... Args>
-    XLOSS_PER_ISA row_count count(divisor by, const Args&... args) const {
-        described_call<array_keys<Args...>> c(by, {}, args...);
-        return kernels.template count<elements_of<Args...>>(c);
+    XLOSS_PER_ISA row_count count(divisor by, const execution_context& where, const Args&... args) const {
+        described_call<array_keys<Args...>> c(by, where, args...);
+        return kernels.template count<real_for<Args...>, elements_of<Args...>>(c);
     }
 };
+
+template <class Key>
+concept tells_rows =
+    (input_key<Key> && key_name<Key>.varies_by() != grain::batch) || one_of<Key, key::mask, key::weight>;
 
 template <class Key>
 concept only_for_calls = output_key<Key> || one_of<Key, key::global_batch, key::planned, key::running>;
 
 /// Whether `Args` describe a micro-batch to `count`. If not, it fires one error. It takes what decides the
 /// divisor: the labels, `mask`, `weight`, `class_weight` and `ignore_label`. Any other input only tells the
-/// rows' shape.
-template <class Reduction, class Inputs, class... Args>
+/// rows' shape, unless the formula has statistics, which need them all.
+template <class Reduction, class F, class... Args>
 constexpr bool count_is_right() {
-    using labels = mp::mp_copy_if<known_inputs<Inputs>, is_label>;
-    constexpr bool has_rows = !mp::mp_empty<labels>::value || (input_key<key_of<Args>> || ...) ||
-                              given<key::mask, Args...> || given<key::weight, Args...> ||
-                              given<unnamed, Args...>;
+    using required = mp::mp_if_c < requires {
+        requires formula<F> && form_of<F>
+        .reduces_batch;
+    }
+    , known_inputs<F>, mp::mp_copy_if < known_inputs<F>, is_label >> ;
+    constexpr bool has_rows =
+        !mp::mp_empty<required>::value || (tells_rows<key_of<Args>> || ...) || given<unnamed, Args...>;
     if constexpr (has_rows && !(only_for_calls<key_of<Args>> || ...)) {
-        return arguments_are_right<Reduction, Inputs, labels, Args...>();
+        return arguments_are_right<Reduction, F, required, Args...>();
     } else {
         static_assert(
-            never<Inputs>,
+            never<F>,
             "count takes a micro-batch's labels, masks and weights, or an input to tell its shape, as in "
             "loss.count(replica, label = y, mask = m). Gradients and divisors belong to the calls");
         return false;
@@ -155,28 +158,27 @@ template <class Reduction, class FrontEnd>
 struct micro_batch_counter {
     const FrontEnd& front_end;
     row_count& total;
+    statistics_counter* statistics = nullptr;
 
     template <class... Args>
     XLOSS_PER_ISA void operator()(const Args&... args) const {
-        if constexpr (count_is_right<Reduction, typename FrontEnd::inputs,
+        if constexpr (count_is_right<Reduction, typename FrontEnd::formula_type,
                                      typename FrontEnd::template seen_as<Args>...>())
-            total += front_end.count(Reduction::divides_by, args...);
+            total += front_end.count(Reduction::divides_by, {.counter = statistics}, args...);
     }
 };
 
-/// A collective: the divisor of all that the replicas have counted. A loss that does not divide needs no
-/// count.
-XLOSS_PER_ISA inline normaliser agree_on_step(divisor by, const execution_context& where,
-                                              const row_count& local) {
-    if (by == divisor::one) return {};
-    if (where.strategy == nullptr) return normaliser::of(where.peers().sum(local));
-    row_count total;
-    where.run(*where.strategy, [&](const communicator& replica) {
-        const bool first = replica.index() == replica.first_replica();
-        const row_count all = replica.sum(first ? local : row_count{});
-        if (first) total = all;
-    });
-    return normaliser::of(total);
+/// Those that count a step together. A strategy's processes each count all their rows.
+template <class Executor>
+const communicator& counters_at(Executor& where) {
+    if constexpr (replica_of_any<Executor>) {
+        return where;
+    } else if constexpr (strategy_policy<Executor>) {
+        require_outside_run();
+        return where.peers();
+    } else {
+        return single_device;
+    }
 }
 
 /// The base of every loss.
@@ -216,6 +218,9 @@ public:
     /// labels, masks and weights of all of it, by name, or a function that passes on each micro-batch's:
     ///
     ///     loss.count(replica, [&](auto add) { for (auto& m : parts) add(label = m.y, mask = m.real); })
+    ///
+    /// A formula with a batch reduction needs every input, and calls the function once for each of its
+    /// phases.
     template <call_context Context, class... Args>
     XLOSS_PER_ISA auto count(Context&& where, Args&&... args) const {
         static_assert(std::is_lvalue_reference_v<Context>,
@@ -232,13 +237,13 @@ protected:
 private:
     template <class Context, class... Args>
     XLOSS_PER_ISA auto call_in(Context& where, const Args&... args) const {
-        using inputs = typename FrontEnd::inputs;
+        using F = typename FrontEnd::formula_type;
         if constexpr (!context_is_right<Reduction, Strategy, std::remove_const_t<Context>,
                                         key_of<Args>...>()) {
             return refused_result{};
         } else if constexpr ((on_device<Args> || ...)) {
             return device_call<Reduction>::enqueue(front_end_, where, args...);
-        } else if constexpr (!arguments_are_right<Reduction, inputs, known_inputs<inputs>,
+        } else if constexpr (!arguments_are_right<Reduction, F, known_inputs<F>,
                                                   typename FrontEnd::template seen_as<Args>...>()) {
             return refused_result{};
         } else {
@@ -251,18 +256,28 @@ private:
         if constexpr (!executor_is_right<Strategy, std::remove_const_t<Context>>()) {
             return refused_result{};
         } else {
+            constexpr divisor by = Reduction::divides_by;
+            const communicator& counters = counters_at(executor_of(where));
+            const bool has_statistics = front_end_.kernels.has_statistics();
             row_count local;
-            const micro_batch_counter<Reduction, FrontEnd> add{front_end_, local};
-            if constexpr (sizeof...(Args) == 1 &&
-                          (passes_on_arguments<
-                               typename FrontEnd::template seen_as<std::remove_const_t<Args>>> &&
-                           ...)) {
-                (args(add), ...);
-            } else {
-                add(args...);
-            }
-            return counted_step<Reduction::divides_by, Context>(
-                where, agree_on_step(Reduction::divides_by, describe_context(where), local));
+            statistics_counter statistics;
+            const micro_batch_counter<Reduction, FrontEnd> add{front_end_, local, &statistics};
+            do {
+                local = {};
+                if constexpr (sizeof...(Args) == 1 &&
+                              (passes_on_arguments<
+                                   typename FrontEnd::template seen_as<std::remove_const_t<Args>>> &&
+                               ...)) {
+                    (args(add), ...);
+                } else {
+                    add(args...);
+                }
+            } while (has_statistics && statistics.finish_pass(counters));
+
+            // A loss that does not divide needs no count.
+            if (by == divisor::one && !has_statistics) return counted_step<by, Context>(where, {});
+            return counted_step<by, Context>(where, normaliser::of(counters.sum(local), by),
+                                             std::move(statistics.known));
         }
     }
 

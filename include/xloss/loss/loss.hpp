@@ -8,6 +8,9 @@
 
 namespace xloss::detail {
 
+template <class Input>
+using is_shared_by_batch = mp::mp_bool<grain_of(Input::holds) == grain::batch>;
+
 template <class Policy>
 using is_reduction_policy = mp::mp_bool<reduction_policy<Policy>>;
 template <class Policy>
@@ -71,6 +74,20 @@ constexpr auto make_loss(const Formula& row_loss) {
         static_assert(never<Formula>,
                       "this formula ends per element, but a loss is one number for each example. Wrap it in "
                       "mean(...) or sum(...)");
+        return refused_loss{};
+    } else if constexpr (form_of<Formula>.rows <= grain::batch && form_of<Formula>.reduces_batch &&
+                         chosen_reduction::divides_by == divisor::one) {
+        static_assert(
+            never<Formula>,
+            "this formula ends in one number for the whole batch, which SUM would count once a row and NONE "
+            "would repeat. Write make_loss<reduction::SUM_OVER_GLOBAL_BATCH>, which gives that number");
+        return refused_loss{};
+    } else if constexpr (spans_rows<Formula> &&
+                         mp::mp_all_of<inputs_of<Formula>, is_shared_by_batch>::value) {
+        static_assert(
+            never<Formula>,
+            "this formula reads only scalars and columns, so it has no examples. For a penalty, declare its "
+            "input as xl::input<\"name\">, with a number for each element");
         return refused_loss{};
     } else {
         return basic_loss<Formula, chosen_reduction, chosen_strategy>(row_loss);

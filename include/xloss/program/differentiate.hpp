@@ -50,10 +50,14 @@ struct tape {
 /// primitive.
 class differentiator {
 public:
-    /// Differentiates `seed` times the tape's node `root`.
-    constexpr differentiator(graph& code, const tape& path, int root) : code_(code), path_(path) {
+    /// Differentiates the sum over the examples of `seed` times the tape's node `root`. The grain of `seed`
+    /// says what an example is.
+    constexpr differentiator(graph& code, const tape& path, int root, int seed) : code_(code), path_(path) {
         if (root == none) return;
-        adjoints_[root] = {.reached = true, .value = {.row = code.leaf(op::seed)}};
+        adjoint& first = adjoints_[root] = {.reached = true, .value = {.row = seed}};
+        if (code[seed].code == op::weight)
+            first.guard.row = nonzero(seed);  // a kernel skips only a seed of 0
+        regrain(first, code[seed].rows, root);
         for (int index = root; index >= 0; --index) {
             if (!adjoints_[index].reached) continue;
             for (const edge& link : path.nodes[index].edges) {
@@ -62,9 +66,11 @@ public:
         }
     }
 
-    /// The instruction for the gradient with respect to a node of the tape.
-    constexpr int gradient(int index) {
-        return adjoints_[index].reached ? materialise(adjoints_[index]) : zero();
+    /// The instruction for `factor`, if there is one, times the gradient with respect to a node of the tape.
+    constexpr int gradient(int index, int factor = none) {
+        adjoint a = adjoints_[index];
+        a.value.row = join(op::multiply, a.value.row, factor);
+        return a.reached ? materialise(a) : zero();
     }
 
 private:
@@ -102,7 +108,7 @@ private:
         if (guard.element == none) return none;
         const instruction& test = code_[guard.element];
         const bool one_hot = test.code == op::equal && code_[test.operands[0]].code == op::column;
-        return one_hot ? test.operands[1] : none;
+        return one_hot && code_.is_label(test.operands[1]) ? test.operands[1] : none;
     }
 
     constexpr void restrict_to(adjoint& a, int test) {
@@ -165,6 +171,33 @@ private:
         }
     }
 
+    /// What a node's adjoint has a term for. A node that depends on scalars and columns alone keeps one for
+    /// each row, so that each replica finds its own part of their gradients with no collective.
+    constexpr grain grain_of_adjoint(int index) const {
+        const instruction& value = code_[path_.nodes[index].value];
+        return value.rows <= grain::batch && value.phase == 0 ? grain::row : value.rows;
+    }
+
+    /// Turns an adjoint with a term for each `from` into one for a node. The rows that share a value add up
+    /// theirs.
+    constexpr void regrain(adjoint& a, grain from, int index) {
+        const grain to = grain_of_adjoint(index);
+        if (from > to) {
+            const bool was_guarded = a.guard != factored{};
+            const op sum = to == grain::group     ? op::group_sum
+                           : from == grain::group ? op::sum_of_groups
+                                                  : op::batch_sum;
+            const int total = code_.emit(sum, materialise(a));
+            a.guard = a.value = {};
+            (code_[total].per_element ? a.value.element : a.value.row) = total;
+            if (was_guarded) restrict_to(a, nonzero(total));  // it is 0 if no row took the branch
+        } else if (from < to && code_[path_.nodes[index].value].rows < to) {
+            const int rows = from == grain::group ? code_.emit(op::group_size)
+                                                  : code_.emit(op::batch_sum, code_.literal(1));
+            a.value.row = code_.emit(op::divide, or_one(a.value.row), rows);
+        }
+    }
+
     constexpr void accumulate(adjoint& total, const adjoint& part, bool is_input) {
         if (!total.reached) {
             total = part;
@@ -198,6 +231,9 @@ private:
         adjoint part = adjoints_[from];
         multiply(part, link.partial);
         if (path_.nodes[from].per_element && !target.per_element) add_up(part);
+        const op code = code_[path_.nodes[from].value].code;
+        const bool spreads = crosses_rows(code) && code_[path_.nodes[from].value].operands[0] == target.value;
+        regrain(part, spreads ? grain_before(code) : grain_of_adjoint(from), link.to);
         accumulate(adjoints_[link.to], part, target.edges[0].partial == none);
     }
 

@@ -31,6 +31,10 @@ struct instruction {
     bool bounded = false;   ///< whether no input can make it infinite
     bool seeded = false;    ///< whether it depends on the seed
     int stage = 0;          ///< how many reductions in series come before it can be computed
+
+    grain rows = grain::constant;
+    int phase = 0;  ///< how many reductions over the batch come in series before it can be computed
+    int round = 0;  ///< and how many over groups, after the last of those
 };
 
 /// Instructions in topological order. Adding one that exists returns the old id, which is
@@ -39,19 +43,26 @@ struct instruction {
 struct graph {
     instruction code[max_instructions]{};
     int size = 0;
+    std::uint64_t labels = 0;  ///< a bit for each input that is one
 
     constexpr const instruction& operator[](int id) const { return code[id]; }
 
     constexpr int literal(double value) { return insert({.value = value}); }
-    constexpr int leaf(op kind, int index = 0) { return insert({.code = kind, .index = index}); }
+    constexpr int leaf(op kind, int index = 0, grain rows = grain::constant) {
+        return insert({.code = kind, .index = index, .rows = rows});
+    }
     constexpr bool is_literal(int id) const { return code[id].code == op::literal; }
     constexpr bool is_literal(int id, double value) const {
         return is_literal(id) && code[id].value == value;
     }
 
+    constexpr bool is_label(int id) const {
+        return code[id].code == op::row_input && (labels >> code[id].index & 1U) != 0;
+    }
+
     /// The instruction `kind(a, b, c)`. Conditions and numbers convert to what it takes.
     constexpr int emit(op kind, int a = none, int b = none, int c = none) {
-        if (kind == op::width || kind == op::column) return leaf(kind);
+        if (is_leaf(kind)) return leaf(kind, 0, grain_after(kind, grain::constant));
         if (kind == op::at) return at(number(a), b);
         const bool logical = kind == op::both || kind == op::either || kind == op::invert;
         a = logical || kind == op::select ? condition(a) : number(a);
@@ -88,11 +99,64 @@ struct graph {
         if (picked.code == op::column) return label;
         if (picked.code == op::element_input) {
             picked = {.code = op::gather, .operands = {label, none, none}, .index = picked.index};
+        } else if (crosses_rows(picked.code)) {
+            picked = {.code = op::gather, .operands = {label, id, none}};  // a sweep makes it an input
         } else {
             for (int& operand : picked.operands) operand = at(operand, label);
         }
         picked_[id] = {label + 1, insert(picked)};
         return picked_[id].result;
+    }
+
+    /// Adds an instruction as it is, unless the graph has it, and derives what follows from its operands.
+    constexpr int insert(instruction next) {
+        // The hash is the highest operand: each instruction chains the users whose highest operand it is.
+        const auto [a, b, c] = next.operands;
+        int& chain = newest_user_[std::max({a, b, c}) + 1];
+        for (int link = chain; link != 0; link = older_user_[link - 1]) {
+            const instruction& old = code[link - 1];
+            const bool alike = old.operands[0] == a && old.operands[1] == b;
+            const bool swapped = old.operands[0] == b && old.operands[1] == a && commutes(next.code);
+            if (old.code == next.code && old.index == next.index && same_bits(old.value, next.value) &&
+                (alike || swapped) && old.operands[2] == c) {
+                return link - 1;
+            }
+        }
+
+        next.per_element = next.code == op::element_input || next.code == op::column;
+        next.seeded = next.code == op::seed;
+        next.constant = next.code <= op::width || !is_leaf(next.code);
+        next.stage = next.phase = next.round = 0;
+        if (a != none) next.rows = grain::constant;
+        for (const int operand : next.operands) {
+            if (operand == none) continue;
+            next.per_element |= code[operand].per_element;
+            next.seeded |= code[operand].seeded;
+            next.constant &= code[operand].constant;
+            next.stage = std::max(next.stage, code[operand].stage);
+            next.rows = std::max(next.rows, code[operand].rows);
+            if (code[operand].phase > next.phase) next.round = 0;
+            next.phase = std::max(next.phase, code[operand].phase);
+            if (code[operand].phase == next.phase) next.round = std::max(next.round, code[operand].round);
+        }
+        if (next.code == op::gather) next.per_element = false;
+        next.bounded = next.constant || is_bounded(next);
+        if (is_reduction(next.code)) {
+            next.per_element = false;
+            ++next.stage;
+        } else if (crosses_rows(next.code)) {
+            next.rows = grain_after(next.code, next.rows);
+            next.constant = next.bounded = false;
+            next.stage = 0;
+            next.phase += reduces_batch(next.code);
+            next.round = reduces_batch(next.code) ? 0 : next.round + 1;
+        }
+
+        if (size == max_instructions) the_formula_is_too_large_split_it_into_several_losses();
+        code[size] = next;
+        older_user_[size] = chain;
+        chain = ++size;
+        return size - 1;
     }
 
 private:
@@ -170,45 +234,6 @@ private:
 
     static constexpr bool same_bits(double a, double b) {
         return std::bit_cast<std::uint64_t>(a) == std::bit_cast<std::uint64_t>(b);
-    }
-
-    constexpr int insert(instruction next) {
-        // The hash is the highest operand: each instruction has a chain of the users whose highest operand it
-        // is.
-        const auto [a, b, c] = next.operands;
-        int& chain = newest_user_[std::max({a, b, c}) + 1];
-        for (int link = chain; link != 0; link = older_user_[link - 1]) {
-            const instruction& old = code[link - 1];
-            const bool alike = old.operands[0] == a && old.operands[1] == b;
-            const bool swapped = old.operands[0] == b && old.operands[1] == a && commutes(next.code);
-            if (old.code == next.code && old.index == next.index && same_bits(old.value, next.value) &&
-                (alike || swapped) && old.operands[2] == c) {
-                return link - 1;
-            }
-        }
-
-        next.per_element = next.code == op::element_input || next.code == op::column;
-        next.seeded = next.code == op::seed;
-        next.constant = next.code <= op::width || !is_leaf(next.code);
-        next.stage = 0;
-        for (const int operand : next.operands) {
-            if (operand == none) continue;
-            next.per_element |= code[operand].per_element;
-            next.seeded |= code[operand].seeded;
-            next.constant &= code[operand].constant;
-            next.stage = std::max(next.stage, code[operand].stage);
-        }
-        next.bounded = next.constant || is_bounded(next);
-        if (is_reduction(next.code)) {
-            next.per_element = false;
-            ++next.stage;
-        }
-
-        if (size == max_instructions) the_formula_is_too_large_split_it_into_several_losses();
-        code[size] = next;
-        older_user_[size] = chain;
-        chain = ++size;
-        return size - 1;
     }
 
     // The hash chains, and the last result of `at` for each id. They hold ids plus one, so that 0 is empty.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <exception>
@@ -45,6 +46,7 @@ struct demands {
     bool classes = false;
     bool two_classes = false;
     bool example_axes = false;
+    std::size_t least_width = 0, most_width = SIZE_MAX;
     bool unit_interval[max_inputs]{};
 };
 
@@ -94,8 +96,9 @@ struct lowering {
         if (asked == demand::classes) needs.classes = true;
         if (asked == demand::two_classes) needs.two_classes = true;
         if (asked == demand::example_axes) needs.example_axes = true;
-        const op source = instructions[operand].code;
-        if (asked == demand::unit_interval && (source == op::element_input || source == op::row_input)) {
+        if (asked != demand::unit_interval) return;
+        if (const op source = instructions[operand].code;
+            source == op::element_input || source == op::row_input) {
             needs.unit_interval[instructions[operand].index] = true;
         }
     }
@@ -218,6 +221,10 @@ constexpr subformula rewrite(State& state, const subformula& written);
 template <class Op, bool Taped, class Slots>
 constexpr subformula apply(lowering& state, const subformula* args, Slots slots) {
     if constexpr (requires { Op::demands; }) state.note(Op::demands, args[0].value);
+    if constexpr (requires { Op::least_width; })
+        state.needs.least_width = std::max(state.needs.least_width, Op::least_width);
+    if constexpr (requires { Op::most_width; })
+        state.needs.most_width = std::min(state.needs.most_width, Op::most_width);
     if constexpr (requires { Op::is; }) {
         // Naming `Op` keeps clang from instantiating the rewrites in every program.
         if constexpr (calls_for_rewrites(Op::is))
@@ -264,8 +271,8 @@ struct lowered<node<Named>, Taped> {
     }
 };
 
-template <std::size_t Index, level Varies, kind Holds, bool Taped>
-struct lowered<node<slot<Index, Varies, Holds>>, Taped> {
+template <std::size_t Index, level Varies, kind Holds, grain Rows, bool Taped>
+struct lowered<node<slot<Index, Varies, Holds, Rows>>, Taped> {
     static constexpr subformula in(lowering& /*state*/, scope& where) {
         if (Varies == level::absent) return {};
         subformula argument = where.slots[Index];

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include <xloss/formula/print.hpp>
-#include <xloss/program/program.hpp>
+#include <xloss/program/sweeps.hpp>
 
 namespace xloss::detail {
 
@@ -15,15 +15,19 @@ namespace xloss::detail {
 /// element e0, e1, ...
 class program_text {
 public:
-    program_text(const program& p, std::span<const input_role> inputs, const double* parameters)
-        : p_(p), inputs_(inputs), parameters_(parameters) {
+    /// What a program's inputs, their gradients and its parameters are called.
+    struct names {
+        std::vector<std::string> inputs, gradients, parameters;
+    };
+
+    program_text(const program& p, names called) : p_(p), called_(std::move(called)) {
         for (int stage = 0; stage <= p.schedule.stages; ++stage) {
             print_row_instructions(stage);
             if (stage == p.schedule.stages) break;
             for (int pass = p.schedule.first_pass[stage]; pass < p.schedule.first_pass[stage + 1]; ++pass)
                 print_pass(stage, pass);
         }
-        text_ += "value = " + name(p.value) + '\n';
+        if (p.value != none) text_ += "value = " + name(p.value) + '\n';
         print_gradients(false, "");
     }
 
@@ -59,12 +63,9 @@ private:
     }
 
     void print_gradients(bool per_element, const char* indent) {
-        for (std::size_t i = 0; i < inputs_.size(); ++i) {
-            if (!inputs_[i].wanted || inputs_[i].per_element != per_element) continue;
-            text_.append(indent)
-                .append("grad(")
-                .append(inputs_[i].name)
-                .append(") = " + name(p_.gradients[i]) + '\n');
+        for (std::size_t i = 0; i < called_.gradients.size(); ++i) {
+            if (p_.gradients[i] != none && p_.per_element[i] == per_element)
+                text_ += indent + called_.gradients[i] + " = " + name(p_.gradients[i]) + '\n';
         }
     }
 
@@ -83,10 +84,10 @@ private:
     /// A leaf is called what it is.
     std::string name(int id) const {
         const instruction& inst = p_.code[id];
-        const auto input = [&] { return std::string(inputs_[static_cast<std::size_t>(inst.index)].name); };
+        const auto input = [&] { return called_.inputs[static_cast<std::size_t>(inst.index)]; };
         switch (inst.code) {
             case op::literal: return decimal(inst.value);
-            case op::parameter: return decimal(parameters_[inst.index]);
+            case op::parameter: return called_.parameters[static_cast<std::size_t>(inst.index)];
             case op::row_input:
             case op::element_input: return input();
             case op::gather: return input() + '[' + name(inst.operands[0]) + ']';
@@ -103,9 +104,52 @@ private:
     }
 
     const program& p_;
-    std::span<const input_role> inputs_;
-    const double* parameters_;
+    names called_;
     std::string text_;
 };
+
+inline std::string text_of(const program& p, std::span<const input_role> inputs,
+                           std::span<const double> numbers) {
+    program_text::names called;
+    for (const input_role& input : inputs) {
+        called.inputs.emplace_back(input.name);
+        called.gradients.push_back("grad(" + called.inputs.back() + ')');
+    }
+    for (const double x : numbers) called.parameters.push_back(decimal(x));
+    return program_text(p, std::move(called)).str();
+}
+
+/// A sweep under its heading. Temporaries are t0, t1, ..., and `group_sum(t0) = x` makes x a term of t0.
+inline std::string text_of(const sweep_program& extracted, const plan& shared,
+                           std::span<const input_role> inputs, std::span<const double> numbers) {
+    const auto name_of = [&](port_link link) -> std::string {
+        if (link.use == port_use::none) return {};
+        const bool is_input = link.use == port_use::array || link.use == port_use::input_sum;
+        const temporary& t = shared.temporaries[is_input ? 0 : link.index];
+        if (is_input || t.from == origin::input)
+            return inputs[static_cast<std::size_t>(is_input ? link.index : t.input)].name;
+        return t.from == origin::weight       ? "weight"
+               : t.from == origin::group_size ? "group_size"
+                                              : 't' + std::to_string(link.index);
+    };
+    constexpr const char* uses[] = {"",           "grad(",      "",           "group_sum(",
+                                    "group_max(", "batch_sum(", "batch_max(", "grad("};
+    const sweep& s = extracted.ports;
+    program_text::names called;
+    for (const sweep_port& port : std::span(s.ports, static_cast<std::size_t>(s.port_count))) {
+        const std::string use = uses[static_cast<std::size_t>(port.target.use)];
+        called.inputs.push_back(name_of(port.source));
+        called.gradients.push_back(use + name_of(port.target) + (use.empty() ? "" : ")"));
+    }
+    for (const double x : numbers) called.parameters.push_back(decimal(x));
+    called.parameters.emplace_back("width");
+    for (int k = 0; k < s.scalar_count; ++k)
+        called.parameters.push_back(name_of({port_use::temporary, s.scalars[k]}));
+    const char* const over = s.rows == grain::row     ? "each row"
+                             : s.rows == grain::group ? "each group"
+                                                      : "the batch";
+    return "== phase " + std::to_string(s.phase) + ", for " + over + '\n' +
+           program_text(extracted.code, std::move(called)).str();
+}
 
 }  // namespace xloss::detail

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
+#include <cstdint>
 
 #include <xloss/program/differentiate.hpp>
 #include <xloss/program/lower.hpp>
@@ -17,6 +19,9 @@ struct program {
     assumptions assumed;
     bool plain = false;  ///< whether the value is a plain mean or sum of elements
 
+    bool flat = false;  ///< whether it is plain and reads no number a row, so that rows may lie end to end
+    bool has_columns = true;  ///< if not, a kernel takes its rows to have width 1
+
     int input_count = 0;
     bool per_element[max_inputs]{};  ///< by input
 
@@ -29,18 +34,23 @@ struct program {
 
     /// Schedules the value, the gradients, and whatever else is marked as needed.
     constexpr void build_schedule() {
-        schedule.need(value);
+        if (value != none) schedule.need(value);
         for (int i = 0; i < input_count; ++i) {
+            if (range_checks[i] != none && per_element[i]) schedule.stages = std::max(schedule.stages, 1);
             if (gradients[i] != none) schedule.need(gradients[i], per_element[i]);
         }
         schedule.build(code);
     }
 };
 
-/// Whether the row instruction `id` is plain: a linear function of sums over independent elements.
+/// Whether the row instruction `id` is a linear function of sums over independent elements. What is shared by
+/// rows may be any function of those.
 constexpr bool is_plain(const graph& code, int id) {
     const instruction& inst = code[id];
     const auto [a, b, c] = inst.operands;
+    if (crosses_rows(inst.code) || (inst.rows < grain::row && inst.phase + inst.round != 0))
+        return std::all_of(inst.operands, inst.operands + 3,
+                           [&](int x) { return x == none || is_plain(code, x); });
     if (inst.stage == 0) return true;
     switch (inst.code) {
         case op::sum: return inst.stage == 1;
@@ -69,62 +79,84 @@ struct input_role {
     bool wanted = false;
 };
 
-/// The part of `compiled` that does not depend on the formula's type, and so is instantiated once.
-constexpr program compile_with(subformula (*lower)(lowering&, scope&), const input_role* inputs, int count,
-                               bool specialised) {
+using lowering_function = subformula (*)(lowering&, scope&);
+
+/// Fills in a formula's program, but for its schedule. Instruction i is input i.
+///
+/// Where examples depend on each other, one of weight 0 is still live. So the weight is then part of the
+/// program, and a kernel's seed only scales the gradients at the very end.
+constexpr void differentiate(program& result, lowering_function lower, form whole, const input_role* inputs,
+                             int count, bool specialised) {
     lowering state;
     state.assumed.allowed = specialised;
     graph& code = state.instructions;
     for (int i = 0; i < count; ++i) {
         const input_role& role = inputs[i];
-        const int value = code.leaf(role.per_element ? op::element_input : op::row_input, i);
+        const int value =
+            code.leaf(role.per_element ? op::element_input : op::row_input, i, grain_of(role.holds));
         const tape_node leaf{value, role.per_element};
         const int tape_index = role.wanted ? state.derivatives.record(leaf) : none;
         state.inputs[i] = {role.name, role.holds, {value, tape_index, role.per_element}};
+        if (role.holds == kind::label) code.labels |= std::uint64_t{1} << i;
     }
     scope top{.top = true};
     const subformula root = lower(state, top);
-    differentiator backward(code, state.derivatives, root.tape_index);
+    const bool coupled = whole.couples_examples();
+    const int seed = code.leaf(coupled ? op::weight : op::seed, 0, whole.example());
+    differentiator backward(code, state.derivatives, root.tape_index, seed);
 
-    program result;
     result.needs = state.needs;
     result.assumed = state.assumed;
     result.value = code.number(root.value);
-    result.plain = !state.needs.classes && is_plain(code, result.value);
+    result.flat = result.plain = !state.needs.classes && code.labels == 0 && is_plain(code, result.value);
+    if (coupled)
+        result.value =
+            code.emit(op::select, seed, code.emit(op::multiply, seed, result.value), code.literal(0));
     result.input_count = count;
     for (int i = 0; i < count; ++i) {
         const subformula& input = state.inputs[i].lowered;
-        if (inputs[i].holds == kind::label) result.plain = false;
-
-        result.gradients[i] = inputs[i].wanted ? backward.gradient(input.tape_index) : none;
+        const int scale = coupled ? code.leaf(op::seed, 0, grain::batch) : none;
+        result.gradients[i] = inputs[i].wanted ? backward.gradient(input.tape_index, scale) : none;
         result.per_element[i] = inputs[i].per_element;
+        result.flat &= inputs[i].per_element || inputs[i].holds == kind::scalar;
 
         const bool checked = inputs[i].holds == kind::probs || state.needs.unit_interval[i];
         result.range_checks[i] = checked ? outside_unit_interval(code, input.value) : none;
-        if (checked && inputs[i].per_element) result.schedule.stages = 1;
     }
+    result.flat &= !whole.reduces_groups && !whole.reduces_batch;
     result.code = code;
+}
+
+/// The part of `compiled` that does not depend on the formula's type, and so is instantiated once.
+constexpr program compile_with(lowering_function lower, const input_role* inputs, int count,
+                               bool specialised) {
+    program result;
+    differentiate(result, lower, {}, inputs, count, specialised);
     result.build_schedule();
     return result;
 }
 
-/// The program of formula `F` with the gradients of the inputs in the list `Wanted`. Inputs are numbered
-/// in the order of `inputs_of<F>`, and parameters in the order of `F::numbers`. It is right for any
-/// parameters, unless it is `Specialised`: then it is quicker, and right for those that meet its assumptions.
-template <formula F, class Wanted, bool Specialised = false, class Inputs = inputs_of<F>>
-struct compiled;
+template <class Inputs, class Wanted>
+struct input_roles;
 
-template <formula F, class Wanted, bool Specialised, class... Inputs>
-struct compiled<F, Wanted, Specialised, mp::mp_list<Inputs...>> {
+template <class... Inputs, class Wanted>
+struct input_roles<mp::mp_list<Inputs...>, Wanted> {
     static_assert(sizeof...(Inputs) <= max_inputs,
                   "a formula reads at most 32 inputs: split it into several losses");
 
     static constexpr int input_count = sizeof...(Inputs);
-    static constexpr std::size_t parameter_count = F::count;
     static constexpr input_role inputs[] = {
         {Inputs::text, Inputs::holds, Inputs::per_element, mp::mp_contains<Wanted, Inputs>::value}...};
-    static constexpr program value =
-        compile_with(lowered<F, !mp::mp_empty<Wanted>::value>::in, inputs, input_count, Specialised);
+};
+
+/// The program of formula `F` with the gradients of the inputs in the list `Wanted`. Inputs are numbered
+/// in the order of `inputs_of<F>`, and parameters in the order of `F::numbers`. It is right for any
+/// parameters, unless it is `Specialised`: then it is quicker, and right for those that meet its assumptions.
+template <formula F, class Wanted, bool Specialised = false>
+struct compiled : input_roles<inputs_of<F>, Wanted> {
+    static constexpr std::size_t parameter_count = F::count;
+    static constexpr program value = compile_with(lowered<F, !mp::mp_empty<Wanted>::value>::in,
+                                                  compiled::inputs, compiled::input_count, Specialised);
 
     /// The specialised program if a rewrite asked for one, and otherwise this one.
     using specialised = compiled<F, Wanted, Specialised || value.assumed.wanted>;

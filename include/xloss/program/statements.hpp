@@ -191,7 +191,7 @@ private:
             const int place = schedule.uses[id].place, operand = inst.operands[0];
             if (which == section::gathers && inst.code == op::gather)
                 append(action::spill_row_value, inst.code, place, inst.index, code[operand].index);
-            if (which == section::shifts && inst.code == op::nanmax &&
+            if (which == section::shifts && (inst.code == op::nanmax || inst.code == op::row_input) &&
                 schedule.is_shift_for(code, id, number))
                 append(action::read_row_value, inst.code, place);
             if (which == section::conditions && inst.code == op::sum && inst.stage == number + 1)
@@ -259,7 +259,7 @@ private:
     }
 
     constexpr void write_results(const program& p) {
-        store(action::write_value, 0, p.value);
+        if (p.value != none) store(action::write_value, 0, p.value);
         write_gradients(p, false);
         for (int input = 0; input < p.input_count; ++input) {
             if (const int check = p.range_checks[input]; check != none && p.schedule.uses[check].needed)

@@ -5,21 +5,34 @@
 #include <optional>
 
 #include <xloss/reduction/exact_accumulator.hpp>
+#include <xloss/reduction/policies.hpp>
 #include <xloss/support/isa.hpp>
 
 namespace xloss::detail {
 
 /// Some rows, counted: what replicas exchange to agree on a divisor.
 struct row_count {
-    std::uint64_t entries = 0;  ///< along the first axis
-    std::uint64_t rows = 0;     ///< masked ones included
-    exact_accumulator counted;  ///< the unmasked rows, or their weights
+    std::uint64_t groups = 0;
+    std::uint64_t rows = 0;      ///< masked ones included
+    std::uint64_t examples = 0;  ///< the live ones that count once
+    bool has_weights = false;
+    exact_accumulator weights{};  ///< of the others
 
     row_count& operator+=(const row_count& other) {
-        entries += other.entries;
+        groups += other.groups;
         rows += other.rows;
-        counted += other.counted;
+        examples += other.examples;
+        has_weights |= other.has_weights;
+        weights += other.weights;
         return *this;
+    }
+
+    /// Their part of the divisor.
+    XLOSS_PER_ISA double total() const {
+        if (!has_weights) return static_cast<double>(examples);
+        exact_accumulator all = weights;
+        all.add(static_cast<double>(examples));
+        return all.value();
     }
 };
 
@@ -37,9 +50,10 @@ struct normaliser {
     std::uint64_t count = 0;              ///< which count found it; 0 if it was known beforehand
     std::optional<std::uint64_t> rows{};  ///< the rows that it stands for, if that is known
 
-    /// The normaliser of everything in `total`. No two calls give the same one.
-    XLOSS_PER_ISA static normaliser of(const row_count& total) {
-        return {total.counted.value(), next_count_id(), total.rows};
+    /// The normaliser of everything in `all`. No two calls give the same one.
+    XLOSS_PER_ISA static normaliser of(const row_count& all, detail::divisor by = detail::divisor::rows) {
+        if (by == detail::divisor::one) return {1, next_count_id()};
+        return {all.total(), next_count_id(), all.rows};
     }
 };
 

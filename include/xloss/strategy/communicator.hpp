@@ -73,6 +73,12 @@ public:
         return total;
     }
 
+    /// The same for each of some values, in place.
+    template <transmissible T>
+    XLOSS_PER_ISA void sum_each(std::span<T> terms, const char* name) const {
+        sum_in_place({name, hash_step(type_id<T>, terms.size())}, terms, add_values<T>);
+    }
+
     /// Waits until all replicas have reached the point that `Tag` stands for, and that errors call `name`.
     template <class Tag>
     void barrier(const char* name) const {

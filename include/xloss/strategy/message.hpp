@@ -9,6 +9,7 @@
 #include <string_view>
 
 #include <xloss/support/fail.hpp>
+#include <xloss/support/hash.hpp>
 #include <xloss/support/isa.hpp>
 
 // Each message says which collective it belongs to. Replicas that are out of step therefore get an error, and
@@ -16,17 +17,9 @@
 
 namespace xloss::detail {
 
-/// One step of the FNV-1a hash.
-constexpr std::uint64_t hash_step(std::uint64_t hash, std::uint64_t value) {
-    return (hash ^ value) * 0x100000001b3;
-}
-
 template <class T>
 constexpr std::uint64_t hash_type_name() {
-    std::uint64_t hash = 0xcbf29ce484222325;
-    for (const char c : std::string_view(__PRETTY_FUNCTION__))
-        hash = hash_step(hash, static_cast<unsigned char>(c));
-    return hash;
+    return hash_text(__PRETTY_FUNCTION__);
 }
 
 /// Identifies a type by its name and size. Unlike an address, that is the same in every shared library and

@@ -51,6 +51,7 @@ public:
             if (needs_gradient(tensor)) gradients.push_back({tensor, add_gradient(name, tensor, real)});
         }
         arrays = arrays_;
+        if (per_row && !gradients.empty()) require_independent_examples(kernels.formula());
 
         at::Tensor value;
         const auto make = [&](const shape& leading) {
@@ -107,7 +108,9 @@ private:
         at::ScalarType common = at::kBool;
         bool integers = false;
         for (const auto& [name, tensor] : tensors_) {
-            if (name.is != role::input || name.is_label() || name.per_element() != dense) continue;
+            if (name.is != role::input || name.is_label() || name.per_element() != dense ||
+                name.holds == kind::scalar)
+                continue;
             if (tensor.is_floating_point()) common = at::promoteTypes(common, tensor.scalar_type());
             integers |= at::isIntegralType(tensor.scalar_type(), /*includeBool=*/false);
         }
@@ -119,6 +122,18 @@ private:
         for (auto& [name, tensor] : tensors_) {
             if (name.per_element() && tensor.scalar_type() != common) tensor = tensor.to(common);
         }
+    }
+
+    /// The backward pass of `NONE` multiplies each example's part of a gradient by its upstream gradient.
+    void require_independent_examples(const signature& formula) const {
+        const bool shared = std::any_of(arrays.begin(), arrays.end(), [&](const array_argument& a) {
+            return a.is_gradient() ? a.varies_by() < formula.whole.example()
+                                   : a.is == role::offsets && formula.per_group();
+        });
+        if (!shared && !formula.whole.couples_examples()) return;
+        fail<std::logic_error>(
+            "under NONE, autograd needs each example to have inputs of its own, in rows that are not packed. "
+            "Reduce in the loss, and give any factors as weight");
     }
 
     void describe(const parameter_name& name, const at::Tensor& tensor) {

@@ -29,7 +29,7 @@ concept binds_array_input =
 /// The front end of a loss on tensors, whose per-element inputs have one of the `Dtypes`.
 template <class Kernels, at::ScalarType... Dtypes>
 struct tensor_front_end {
-    using inputs = typename Kernels::inputs;
+    using formula_type = typename Kernels::formula_type;
 
     template <class Arg>
     using seen_as = typename as_checked<Arg>::type;
@@ -60,8 +60,11 @@ struct tensor_front_end {
     }
 
     template <class... Args>
-    row_count count(divisor by, const Args&... args) const {
-        return tensor_call(by, {}, args...).count(kernels.template table<divisor::one, mp::mp_list<>>());
+    row_count count(divisor by, const execution_context& where, const Args&... args) const {
+        // Only statistics need kernels, and those of the two precisions convert any other dtype.
+        using elements = mp::mp_if_c < requires { requires !Kernels::has_statistics(); }
+        , mp::mp_list<>, mp::mp_list < float, double >> ;
+        return tensor_call(by, where, args...).count(kernels.template table<divisor::one, elements>());
     }
 
 private:

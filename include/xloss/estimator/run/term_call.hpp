@@ -30,14 +30,14 @@ public:
     /// Adds the micro-batch's part of the divisor. If the batch has no array for it, each entry is one row.
     void count(row_count& total) const {
         [&]<class... Keys>(mp::mp_list<Keys...>) {
-            if constexpr ((array_key<Keys> || ...)) {
+            if constexpr (((array_key<Keys> && key_name<Keys>.varies_by() != grain::batch) || ...)) {
                 const loss_type loss(term_.row_formula);
                 const micro_batch_counter<reduction_type, std::remove_cvref_t<decltype(loss.front_end())>>
                     add{loss.front_end(), total};
                 add(padding_begins = unpadded_, (keyword<Keys>{} = found<Keys>(nullptr))...);
             } else {
                 total.rows += entries_;
-                total.counted.add(static_cast<double>(unpadded_));
+                total.examples += unpadded_;
             }
         }(typename wires::counted_keys{});
     }
@@ -82,7 +82,8 @@ private:
     template <class Key>
     const auto& found(const Outputs* outputs) const {
         const auto& given = wires::template find<Key>(term_, batch_, outputs);
-        if constexpr (array<decltype(given)> && !one_of<Key, key::class_weight>) {
+        if constexpr (array<decltype(given)> && !one_of<Key, key::class_weight> &&
+                      key_name<Key>.varies_by() != grain::batch) {
             check_entries(wires::template is_output<Key>::value ? "forward" : "the input function",
                           name_for<Key>::text, shape_of(given), entries_);
         }

@@ -1,0 +1,150 @@
+#pragma once
+
+#include <algorithm>
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+
+#include <xloss/batch/shard.hpp>
+#include <xloss/call/call.hpp>
+#include <xloss/call/errors.hpp>
+#include <xloss/call/geometry.hpp>
+
+namespace xloss::detail::XLOSS_ISA {
+
+/// The rows [begin, end) of a batch, which are those of the groups [first_group, end_group).
+struct row_range {
+    std::size_t begin, end;
+    std::size_t first_group, end_group;
+
+    std::size_t size() const { return end - begin; }
+    std::size_t groups() const { return end_group - first_group; }
+};
+
+/// Whether an integer type has this value. The 64-bit ones are taken modulo 2^64.
+inline bool has_value(dtype integer, std::int64_t value) {
+    const std::size_t bits = 8 * size_of(integer);
+    if (bits == 64) return true;
+    const std::int64_t span = std::int64_t{1} << bits, least = is_signed_integer(integer) ? -span / 2 : 0;
+    return value >= least && value < least + span;
+}
+
+/// An integer as it is stored. An unsigned one of 64 bits is taken modulo 2^64.
+[[gnu::noinline]] inline std::int64_t integer_at(const array_argument& a, std::size_t row) {
+    static_assert(std::endian::native == std::endian::little);
+    std::uint64_t bits = 0;
+    with_constant_size(static_cast<std::ptrdiff_t>(size_of(a.type)), [&](auto size) {
+        std::memcpy(&bits, a.row(row), std::min(static_cast<std::size_t>(size), sizeof bits));
+    });
+    const std::size_t unused = is_signed_integer(a.type) ? 64 - 8 * size_of(a.type) : 0;
+    return static_cast<std::int64_t>(bits << unused) >> unused;
+}
+
+/// A call whose shapes have been checked.
+struct checked_call : geometry {
+    const call& described;
+    const signature& formula;
+    dtype precision;
+    const array_argument *weight = nullptr, *group_weight = nullptr, *class_weight = nullptr, *mask = nullptr,
+                         *offsets = nullptr, *out = nullptr;
+    std::size_t labels = 0;
+    std::size_t unpadded_rows;
+    bool masks;  ///< whether some rows may be masked, ignored or padding
+
+    checked_call(const call& c, const signature& rules, dtype computed_in)
+        : geometry(measure(c.arrays, rules, c.example_axes, computed_in)),
+          described(c),
+          formula(rules),
+          precision(computed_in),
+          unpadded_rows(c.padding_begins < leading[0] ? c.padding_begins * rows_per_entry() : rows),
+          masks(c.padding_begins < leading[0]) {
+        if (c.global_batch.value_or(0) < 0)
+            fail("global_batch is ", *c.global_batch, ", but a number of rows cannot be negative");
+        check_grad_scale(c.grad_scale, real_range(precision));
+        check_overlaps(c.arrays);
+        if (c.where.replica != nullptr && !c.where.shared) replica = c.where.replica->index();
+    }
+
+    bool has_row_weights() const { return weight != nullptr || class_weight != nullptr; }
+
+    bool ignores(const array_argument& a) const {
+        return a.is_label() && described.ignore_label && has_value(a.type, *described.ignore_label);
+    }
+
+    /// Whether the divisor is the number of rows, whatever the arrays hold.
+    bool rows_count_once() const {
+        return !masks && !formula.per_group() && (described.by != divisor::weight || !has_row_weights());
+    }
+
+    /// The array of an input, or that of its gradient if the call has one.
+    const array_argument* find(const parameter_name& input, bool gradient) const {
+        for (const array_argument& a : described.arrays) {
+            if (a.belongs_to(input) && a.is_gradient() == gradient) return &a;
+        }
+        return nullptr;
+    }
+
+    std::size_t first_row(std::size_t group) const {
+        return offsets != nullptr ? static_cast<std::size_t>(integer_at(*offsets, group))
+                                  : group * rows_per_entry();
+    }
+
+    /// Part `index` of `count`. It is cut between groups, and packed ones are shared out by their rows.
+    row_range part(std::size_t index, std::size_t count) const {
+        if (count == 1) return {0, rows, 0, groups};
+        const auto first_group = [&](std::size_t k) {
+            if (k == count) return groups;
+            if (offsets == nullptr) return split(groups, k, count).begin();
+            std::size_t low = 0;
+            for (std::size_t high = groups, row = split(rows, k, count).begin(); low < high;) {
+                const std::size_t middle = (low + high) / 2;
+                first_row(middle) < row ? low = middle + 1 : high = middle;
+            }
+            return low;
+        };
+        const std::size_t first = first_group(index), end = first_group(index + 1);
+        return {first_row(first), first_row(end), first, end};
+    }
+
+    /// Finds an array's rows, and notes what it is to the call. One on a device is never copied.
+    void bind(array_argument& a, bool on_device = false) {
+        // [N] may stand for [N, 1], and so have fewer axes than count the rows.
+        const std::size_t axes =
+            a.per_element() ? std::min(a.shape().rank(), leading.rank()) : a.shape().rank();
+        if (on_device && !a.rows_in_place(axes)) {
+            fail(a,
+                 " has gaps within its rows, or rows that are unevenly spaced. A GPU reads arrays in place: "
+                 "copy it first");
+        }
+        a.rows = a.rows_or_copy(axes);
+        if (extent_of(a, formula.per_group()) == extent::prefix && axes != leading.rank() && rows != 0)
+            a.repeat = rows / a.shape().count();
+
+        switch (a.is) {
+            case role::weight: (formula.per_group() ? group_weight : weight) = &a; break;
+            case role::class_weight: class_weight = &a; break;
+            case role::mask: mask = &a; break;
+            case role::offsets: check_offsets(*(offsets = &a)); break;
+            case role::out: out = &a; break;
+            default: labels += a.is_label();
+        }
+        masks |= a.is == role::mask || ignores(a);
+    }
+
+private:
+    [[gnu::noinline]] void check_offsets(const array_argument& a) const {
+        std::int64_t last = 0;
+        for (std::size_t i = 0; i <= groups; ++i) {
+            const std::int64_t next = integer_at(a, i);
+            const bool fits = next >= last && static_cast<std::size_t>(next) <= rows;
+            if (!fits || (i == 0 && next != 0) || (i == groups && static_cast<std::size_t>(next) != rows)) {
+                fail("offsets[", i, "] is ", next,
+                     ", but offsets begin at 0, never fall, and end at the number of rows, which is ", rows);
+            }
+            last = next;
+        }
+    }
+};
+
+}  // namespace xloss::detail::XLOSS_ISA

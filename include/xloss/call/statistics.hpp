@@ -1,0 +1,96 @@
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <limits>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include <xloss/reduction/exact_accumulator.hpp>
+#include <xloss/strategy/communicator.hpp>
+#include <xloss/support/fail.hpp>
+#include <xloss/support/float_environment.hpp>
+
+// The statistics of a batch: the results of a formula's `batch_` reductions, and their adjoints.
+
+namespace xloss::detail {
+
+/// The largest of some numbers, or NaN if one is. Its bits do not depend on their order.
+struct running_max {
+    double value = -std::numeric_limits<double>::infinity();
+
+    XLOSS_PER_ISA void operator+=(const running_max& other) {
+        value = std::isunordered(value, other.value) ? std::numeric_limits<double>::quiet_NaN()
+                                                     : std::max(value, other.value) + 0.0;  // never -0
+    }
+};
+
+/// A collective, which ends a phase: joins the replicas' sums and maxima, and writes the `results` in that
+/// order.
+template <std::same_as<running_max> Max>
+XLOSS_PER_ISA void join_statistics(const communicator& replica, std::span<exact_accumulator> sums,
+                                   std::span<Max> maxima, double* results) {
+    if (replica.count() > 1 && !sums.empty()) replica.sum_exactly(sums);
+    if (replica.count() > 1 && !maxima.empty()) replica.sum_each(maxima, "a batch's maximum");
+    for (const exact_accumulator& sum : sums) *results++ = sum.value();
+    for (const running_max& largest : maxima) *results++ = largest.value;
+}
+
+/// What a step knows of its batch.
+struct step_statistics {
+    std::uint64_t fingerprint = 0;  ///< of the formula, the width and the precision that they are for
+    std::vector<double> values;
+};
+
+/// Finds a step's statistics, one phase on each pass through its micro-batches.
+struct statistics_counter {
+    step_statistics known;
+    int phase = 0;
+
+    /// What the micro-batches have told of this pass. A replica that has none learns it from the others.
+    struct pass {
+        std::uint64_t fingerprint = 0, sums = 0, maxima = 0;
+        bool has_next = false, differs = false;
+
+        void operator+=(const pass& other) {
+            const bool conflict =
+                differs || other.differs ||
+                (fingerprint != 0 && other.fingerprint != 0 && fingerprint != other.fingerprint);
+            if (fingerprint == 0) *this = other;
+            differs = conflict;
+        }
+    } current;
+
+    std::vector<exact_accumulator> sums;
+    std::vector<running_max> maxima;
+
+    /// Makes room for a micro-batch's terms.
+    XLOSS_PER_ISA void expect(const pass& next) {
+        current += next;
+        if (current.differs)
+            fail("the micro-batches of a step must have one width and one precision, on all replicas");
+        sums.resize(current.sums);
+        maxima.resize(current.maxima);
+    }
+
+    /// A collective. Returns whether another pass must follow.
+    template <std::same_as<communicator> Replica>
+    XLOSS_PER_ISA [[gnu::noinline]] bool finish_pass(const Replica& replica) {
+        const default_environment environment;
+        expect(replica.sum(current, "a loss's count of its statistics"));
+        const std::size_t found = known.values.size();
+        known.values.resize(found + sums.size() + maxima.size());
+        known.fingerprint = current.fingerprint;
+        join_statistics(replica, std::span(sums), std::span(maxima), known.values.data() + found);
+        sums.clear();
+        maxima.clear();
+        ++phase;
+        return std::exchange(current, {}).has_next;
+    }
+};
+
+}  // namespace xloss::detail

@@ -1,0 +1,476 @@
+#pragma once
+
+#include <algorithm>
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+#include <limits>
+#include <memory>
+#include <span>
+#include <stdexcept>
+
+#include <xloss/call/driver.hpp>
+#include <xloss/cpu/feeder.hpp>
+#include <xloss/cpu/groups.hpp>
+#include <xloss/program/plan.hpp>
+#include <xloss/reduction/column_totals.hpp>
+#include <xloss/strategy/replica.hpp>
+
+// Runs a formula that spans rows, one sweep of its plan after another.
+
+namespace xloss::detail::XLOSS_ISA {
+
+template <class T>
+struct sweep_kernel {
+    const sweep& ports;
+    kernel_function<T> kernel;
+};
+
+template <class T>
+struct sweep_kernels;
+
+/// One replica's temporaries, and its sweeps over them.
+template <class T>
+class sweep_runner {
+public:
+    /// Every gradient is multiplied by `scale`. Unless the batch `counts`, every row is dead.
+    sweep_runner(const sweep_kernels<T>& kernels, const checked_call& batch, const converter<T>& convert,
+                 const double* numbers, row_range rows, T scale, bool counts)
+        : kernels_(kernels),
+          plan_(kernels.shared),
+          batch_(batch),
+          convert_(convert),
+          rows_(rows),
+          scale_(scale),
+          counts_(counts),
+          groups_(batch, convert, rows, needs_groups()),
+          parameters_(plan_.numbers + 1 + max_temporaries),
+          memory_(place_temporaries()) {
+        std::copy_n(numbers, plan_.numbers, parameters_.data())[0] = static_cast<double>(batch.width);
+        for (int t = 0; t < plan_.temporary_count; ++t) load(t);
+    }
+
+    /// Of the formula, its numbers, the width and the precision.
+    std::uint64_t fingerprint() const {
+        std::uint64_t hash = hash_step(plan_.fingerprint, sizeof(T));
+        for (std::size_t i = 0; i <= plan_.numbers; ++i)
+            hash = hash_step(hash, std::bit_cast<std::uint64_t>(parameters_.data()[i]));
+        return hash;
+    }
+
+    /// Where a part of the statistics begins: the sums of phase p are part 2p, and its maxima part 2p + 1.
+    std::size_t statistics_before(int part) const {
+        return plan_.statistics[std::min(part, 2 * plan_.phases)].at(batch_.width);
+    }
+    std::size_t statistics_in(int part) const {
+        return statistics_before(part + 1) - statistics_before(part);
+    }
+
+    /// Where a sweep leaves its terms. Without `sums` and `maxima`, the phase's statistics are known already.
+    struct totals {
+        exact_accumulator* sums = nullptr;
+        running_max* maxima = nullptr;
+        exact_accumulator* input_sums =
+            nullptr;  ///< the gradients of the scalars and columns, in their order
+        exact_accumulator* loss = nullptr;
+    };
+
+    /// Runs the sweeps of a phase. `statistics` holds those of the earlier ones.
+    void run_phase(int phase, const double* statistics, const totals& into) {
+        for (int t = 0; t < plan_.temporary_count; ++t) {
+            const temporary& each = plan_.temporaries[t];
+            const std::size_t place = each.place.at(batch_.width);
+            if (each.from == origin::statistic && place >= statistics_before(std::max(2 * phase - 2, 0)) &&
+                place < statistics_before(2 * phase))
+                std::transform(statistics + place, statistics + place + columns_of(each), data(t),
+                               [](double x) { return static_cast<T>(x); });
+        }
+        for (const sweep_kernel<T>& next : kernels_.sweeps) {
+            if (next.ports.phase == phase && has_effect(next.ports, into)) run_sweep(next, into);
+        }
+    }
+
+    /// How many sums the gradients of the scalars and columns before input `end` take.
+    std::size_t input_sums_before(std::size_t end) const {
+        affine_size size;
+        for (std::size_t i = 0; i < end; ++i) {
+            const parameter_name& input = batch_.formula.inputs[i];
+            if (input.varies_by() == grain::batch && kernels_.ports[i].has_gradient)
+                size.grow(input.holds == kind::column);
+        }
+        return size.at(batch_.width);
+    }
+
+    void write_input_sums(const exact_accumulator* sums) const {
+        const simd::scratch<T> rounded(batch_.width + max_block_rows);
+        std::fill_n(rounded.data(), batch_.width + max_block_rows, T{0});
+        for (std::size_t i = 0; i < batch_.formula.inputs.size(); ++i) {
+            const std::size_t first = input_sums_before(i), count = input_sums_before(i + 1) - first;
+            for (std::size_t k = 0; k < count; ++k)
+                rounded.data()[k] = static_cast<T>(sums[first + k].value());
+            if (const array_argument* const a = batch_.find(batch_.formula.inputs[i], true);
+                a != nullptr && count != 0)
+                convert_.write(*a, 0, count, 1, rounded.data());
+        }
+    }
+
+private:
+    using feeder = chunk_feeder<T>;
+
+    /// What adds up the terms that a port gives.
+    struct reducer {
+        column_totals rounded;
+        exact_column_sums exact;
+    };
+
+    bool needs_groups() const {
+        return std::any_of(plan_.temporaries, plan_.temporaries + plan_.temporary_count,
+                           [](const temporary& t) { return t.rows == grain::group; }) ||
+               batch_.formula.per_group();
+    }
+
+    std::size_t count_of(grain rows) const {
+        return rows == grain::row ? rows_.size() : rows == grain::group ? rows_.groups() : 1;
+    }
+    std::size_t first_of(grain rows) const {
+        return rows == grain::row ? rows_.begin : rows == grain::group ? rows_.first_group : 0;
+    }
+    std::size_t columns_of(const temporary& t) const { return t.per_element ? batch_.width : 1; }
+
+    /// Weights that are all 1 take no memory, since a row buffer starts so.
+    bool is_stored(const temporary& t) const {
+        return t.from != origin::weight || t.rows == grain::group || batch_.has_row_weights();
+    }
+
+    std::size_t place_temporaries() {
+        std::size_t size = 0;
+        for (int t = 0; t < plan_.temporary_count; ++t) {
+            const temporary& each = plan_.temporaries[t];
+            places_[t] = size;
+            if (is_stored(each))
+                size += (count_of(each.rows) * columns_of(each) / max_block_rows + 2) * max_block_rows;
+        }
+        return size;
+    }
+
+    /// A temporary's values, from those of a row or a group on.
+    T* data(int t) const { return memory_.data() + places_[t]; }
+    T* data(int t, std::size_t from) const {
+        const temporary& each = plan_.temporaries[t];
+        return data(t) + (each.rows == grain::batch ? 0 : (from - first_of(each.rows)) * columns_of(each));
+    }
+
+    /// Fills a temporary that no sweep computes. A group with no rows gets nothing from a reduction either.
+    void load(int t) {
+        const temporary& each = plan_.temporaries[t];
+        const std::size_t count = count_of(each.rows) * columns_of(each);
+        if (each.from == origin::input) {
+            const array_argument& a =
+                *batch_.find(batch_.formula.inputs[static_cast<std::size_t>(each.input)], false);
+            if (count != 0) convert_.read(a, first_of(each.rows), count, data(t));
+        } else if (each.from == origin::group_size) {
+            std::copy_n(groups_.sizes(), count, data(t));
+        } else if (each.from == origin::weight && each.rows == grain::group) {
+            std::copy_n(groups_.weights(), count, data(t));
+        } else if (each.from == origin::weight && is_stored(each)) {
+            row_weights<T>(batch_, convert_)
+                .each_weighed(rows_, [&](std::size_t first, std::size_t size, const T* weights) {
+                    std::copy_n(weights, size, data(t, first));
+                });
+        } else if (each.rows != grain::row) {
+            std::fill_n(data(t), count, T{0});
+        }
+    }
+
+    static bool is_skipped(port_use use, const totals& into) {
+        const bool is_statistic = use == port_use::batch_sum || use == port_use::batch_max;
+        return use == port_use::none || (is_statistic && into.sums == nullptr && into.maxima == nullptr);
+    }
+
+    static bool has_effect(const sweep& s, const totals& into) {
+        return s.has_value || !std::all_of(s.ports, s.ports + s.port_count, [&](const sweep_port& p) {
+                   return is_skipped(p.target.use, into);
+               });
+    }
+
+    /// The place of a statistic in its part.
+    std::size_t place_in(int part, int t) const {
+        return plan_.temporaries[t].place.at(batch_.width) - statistics_before(part);
+    }
+
+    exact_accumulator* sums_for(const sweep& s, port_link to, const totals& into) const {
+        return to.use == port_use::input_sum
+                   ? into.input_sums + input_sums_before(static_cast<std::size_t>(to.index))
+                   : into.sums + place_in(2 * s.phase, to.index);
+    }
+
+    static bool is_exact(port_use use) { return use == port_use::batch_sum || use == port_use::input_sum; }
+
+    void run_sweep(const sweep_kernel<T>& next, const totals& into) {
+        const sweep& s = next.ports;
+        const std::span ports(s.ports, static_cast<std::size_t>(s.port_count));
+        for (int k = 0; k < s.scalar_count; ++k)
+            parameters_.data()[plan_.numbers + 1 + static_cast<std::size_t>(k)] = *data(s.scalars[k]);
+
+        const auto layout_of = [&](const sweep_port& p) {
+            return column_layout(p.per_element ? batch_.width : 1);
+        };
+        const auto doubles_for = [&](const sweep_port& p) -> std::size_t {
+            if (p.target.use < port_use::group_sum || is_skipped(p.target.use, into)) return 0;
+            return layout_of(p).size() * (!is_exact(p.target.use) ? 1
+                                          : p.per_element         ? exact_column_sums::max_levels
+                                                                  : 0);
+        };
+        std::size_t doubles = 0;
+        for (const sweep_port& p : ports) doubles += doubles_for(p);
+        const simd::scratch<double> bins(doubles);
+        const simd::scratch<reducer> reducers(ports.size());
+
+        feeder arrays(batch_, convert_, ports.size());
+        double* free_bins = bins.data();
+        for (std::size_t i = 0; i < ports.size(); free_bins += doubles_for(ports[i++])) {
+            const sweep_port& p = ports[i];
+            connect(arrays, i, feeder::source, p.source, p.per_element);
+            connect(arrays, i, feeder::target, p.target, p.per_element);
+            reducer& r = *std::construct_at(reducers.data() + i);
+            if (doubles_for(p) == 0) continue;
+            if (is_exact(p.target.use)) {
+                r.exact = {layout_of(p), free_bins, sums_for(s, p.target, into)};
+            } else {
+                r.rounded = {layout_of(p), p.target.use != port_use::group_sum, free_bins};
+            }
+        }
+
+        const row_weights<T> weights(batch_, convert_, !batch_.formula.whole.couples_examples());
+        const bool unweighted = s.rows == grain::batch ||
+                                (s.rows == grain::row && counts_ && weights.are_all_1() && !drops_groups());
+        const auto before = [&](std::size_t first, std::size_t count, T* weighed, operand* operands) {
+            count = fetch(s, first, count, operands);
+            if (s.rows == grain::row) weigh_rows(weights, first, count, weighed);
+            if (s.rows == grain::group) weigh_groups(first, count, weighed);
+            if (s.rows != grain::batch && !counts_) feeder::fill(weighed, count, 0);
+            return count;
+        };
+        const auto after = [&](std::size_t first, const chunk<T>& done, const bad_element& found) {
+            if (found.input != none) fail_range(s, first, found);
+            for (std::size_t i = 0; i < ports.size(); ++i) {
+                if (!is_skipped(ports[i].target.use, into))
+                    deliver(s, ports[i], reducers.data()[i], static_cast<T*>(done.gradients[i].data), first,
+                            done, into);
+            }
+            if (s.has_value) arrays.take_values(first, done, *into.loss);
+        };
+        arrays.run(
+            next.kernel,
+            {0, s.has_columns ? batch_.width : 1, parameters_.data(), {}, {}, {}, unweighted, scale_, {}},
+            first_of(s.rows), first_of(s.rows) + count_of(s.rows), before, after);
+
+        for (std::size_t i = 0; i < ports.size(); ++i) {
+            reducer& r = reducers.data()[i];
+            r.exact.flush();
+            if (ports[i].target.use != port_use::batch_max || into.maxima == nullptr) continue;
+            running_max* const maxima = into.maxima + place_in(2 * s.phase + 1, ports[i].target.index);
+            r.rounded.take(count_of(s.rows), [&](std::size_t column, double x) { maxima[column] += {x}; });
+        }
+    }
+
+    /// A temporary with columns stays where it is.
+    void connect(feeder& arrays, std::size_t port, typename feeder::side which, port_link link,
+                 bool per_element) const {
+        const auto input = static_cast<std::size_t>(link.index);
+        if (link.use == port_use::array) {
+            arrays.connect(port, which, batch_.formula.inputs[input], kernels_.ports[input]);
+        } else if (link.use != port_use::none && !(link.use == port_use::temporary && per_element)) {
+            arrays.add_buffer(port, which, per_element);
+        }
+    }
+
+    /// Gives a chunk its temporaries, and returns its size. Rows that read their group's columns are all of
+    /// one group.
+    std::size_t fetch(const sweep& s, std::size_t first, std::size_t count, operand* operands) const {
+        const auto width = static_cast<std::ptrdiff_t>(batch_.width);
+        for (int i = 0; i < s.port_count; ++i) {
+            const sweep_port& p = s.ports[i];
+            if (p.target.use == port_use::temporary && p.per_element)
+                operands[i + int{feeder::target}] = {data(p.target.index, first), width};
+            if (p.source.use != port_use::temporary) continue;
+            const int t = p.source.index;
+            const temporary& source = plan_.temporaries[t];
+            const bool by_group = source.rows == grain::group && s.rows == grain::row;
+            T* const buffer = static_cast<T*>(operands[i].data);
+            if (p.per_element && by_group) {
+                const std::size_t group = groups_.containing(first);
+                count = std::min(count, groups_.first_row(group + 1) - first);
+                operands[i] = {data(t, group), 0};
+            } else if (p.per_element) {
+                operands[i] = {data(t, first), source.rows == s.rows ? width : 0};
+            } else if (by_group) {
+                groups_.each_segment(first, count, [&](const segment& part) {
+                    feeder::fill(buffer + part.offset, part.rows, *data(t, part.group));
+                });
+            } else if (is_stored(source)) {
+                std::copy_n(data(t, first), count, buffer);
+            }
+        }
+        return count;
+    }
+
+    /// Whether a group of weight 0 is dead, as a row of weight 0 is in a formula of one row.
+    bool drops_groups() const {
+        return batch_.group_weight != nullptr && !batch_.formula.whole.couples_examples();
+    }
+
+    void weigh_rows(const row_weights<T>& weights, std::size_t first, std::size_t count, T* weighed) const {
+        if (weights.are_all_1() && !drops_groups()) return weights.read_labels(first, count, weighed);
+        weights.template weigh<false>(first, count, weighed);
+        if (!drops_groups()) return;
+        groups_.each_segment(first, count, [&](const segment& part) {
+            if (groups_.weights()[part.group - rows_.first_group] == 0)
+                std::fill_n(weighed + part.offset, part.rows, T{0});
+        });
+    }
+
+    void weigh_groups(std::size_t first, std::size_t count, T* weighed) const {
+        const T* const from =
+            (drops_groups() ? groups_.weights() : groups_.sizes()) + (first - rows_.first_group);
+        for (std::size_t i = 0; i < count; ++i) weighed[i] = drops_groups() ? from[i] : from[i] != 0;
+    }
+
+    /// Takes what a kernel has written to a port's buffer. It has given the dead rows 0.
+    void deliver(const sweep& s, const sweep_port& p, reducer& r, T* terms, std::size_t first,
+                 const chunk<T>& done, const totals& into) const {
+        const std::size_t width = p.per_element ? batch_.width : 1;
+        const port_use use = p.target.use;
+        const int t = p.target.index;
+        if ((use == port_use::group_max || use == port_use::batch_max) && !done.unweighted) {
+            for (std::size_t row = 0; row < done.rows; ++row) {
+                if (done.weights[row] == 0)
+                    std::fill_n(terms + row * width, width, -std::numeric_limits<T>::infinity());
+            }
+        }
+        if (use == port_use::temporary && !p.per_element) {
+            std::copy_n(terms, done.rows, data(t, first));
+        } else if (is_exact(use)) {
+            p.per_element ? r.exact.add(terms, done.rows)
+                          : add_exactly(*sums_for(s, p.target, into), terms, done.rows);
+        } else if (use == port_use::batch_max) {
+            r.rounded.add(terms, done.rows, first - first_of(s.rows));
+        } else if (use == port_use::group_sum || use == port_use::group_max) {
+            groups_.each_segment(first, done.rows, [&](const segment& part) {
+                r.rounded.add(terms + part.offset * width, part.rows, part.position);
+                if (!part.is_last) return;
+                T* const results = data(t, part.group);
+                r.rounded.take(part.position + part.rows,
+                               [&](std::size_t column, double x) { results[column] = static_cast<T>(x); });
+            });
+        }
+    }
+
+    [[noreturn]] void fail_range(const sweep& s, std::size_t first, const bad_element& found) const {
+        const port_link source = s.ports[found.input].source;
+        const int input =
+            source.use == port_use::array ? source.index : plan_.temporaries[source.index].input;
+        fail_probability(batch_.formula.inputs[static_cast<std::size_t>(input)].name, found.value,
+                         {batch_, first + found.row, s.rows == grain::group});
+    }
+
+    const sweep_kernels<T>& kernels_;
+    const plan& plan_;
+    const checked_call& batch_;
+    const converter<T>& convert_;
+    row_range rows_;
+    T scale_;
+    bool counts_;
+    std::size_t places_[max_temporaries];
+    group_table<T> groups_;
+    simd::scratch<double> parameters_;  // the formula's numbers, the width, and a sweep's scalars
+    simd::scratch<T> memory_;
+};
+
+/// `count` objects on loan from the thread's pool, each with its default value.
+template <class Object>
+struct initialised : simd::scratch<Object> {
+    explicit initialised(std::size_t count) : simd::scratch<Object>(count), all(this->data(), count) {
+        std::uninitialized_value_construct(all.begin(), all.end());
+    }
+
+    std::span<Object> all;
+};
+
+/// The kernels of a formula that spans rows, for one choice of element types and gradients.
+template <class T>
+struct sweep_kernels {
+    using real = T;
+
+    const signature& formula;
+    const port_type* ports;  ///< by input
+    const plan& shared;
+    std::span<const sweep_kernel<T>> sweeps;
+
+    /// Checks the labels and weights of some rows, and counts their examples. It reads them as `Counted`.
+    template <class Counted>
+    static row_count count(const checked_call& batch, const converter<Counted>& convert, row_range rows) {
+        if (batch.formula.whole.couples_examples() && batch.has_row_weights())
+            row_weights<Counted>(batch, convert, false)
+                .count(rows);  // the label of a row of weight 0 is read too
+        const row_count counted = row_weights<Counted>(batch, convert).count(rows);
+        return batch.formula.per_group() ? group_table<Counted>(batch, convert, rows, true).count() : counted;
+    }
+
+    void run(const checked_call& batch, const converter<T>& convert, const double* numbers,
+             const communicator& replica, row_range rows, const scaling& by, exact_accumulator& loss) const {
+        const execution_context& where = batch.described.where;
+        if (formula.whole.reduces_batch && &replica == &single_device && inside_run()) {
+            fail<std::logic_error>(
+                "a one_device loss with a batch_ reduction was called inside run, where it would see this "
+                "replica's rows alone. Name the strategy in make_loss, and pass the replica");
+        }
+        sweep_runner<T> runner(*this, batch, convert, numbers, rows, static_cast<T>(by.multiplier),
+                               by.divisor != 0.0);
+        const initialised<double> found(runner.statistics_before(2 * shared.phases));
+        const initialised<exact_accumulator> input_sums(runner.input_sums_before(formula.inputs.size()));
+
+        const bool is_counted = where.statistics != nullptr && shared.phases != 0;
+        if (is_counted && where.statistics->fingerprint == runner.fingerprint()) {
+            std::copy(where.statistics->values.begin(), where.statistics->values.end(), found.data());
+        } else if (is_counted && rows.size() != 0) {
+            fail<std::logic_error>(
+                "this step holds the statistics of another loss, width or precision. Each loss counts "
+                "its own, from the arrays that its calls get: loss.count(...)");
+        }
+
+        for (int phase = 0; phase <= shared.phases; ++phase) {
+            const initialised<exact_accumulator> sums(is_counted ? 0 : runner.statistics_in(2 * phase));
+            const initialised<running_max> maxima(is_counted ? 0 : runner.statistics_in(2 * phase + 1));
+            runner.run_phase(phase, found.data(), {sums.data(), maxima.data(), input_sums.data(), &loss});
+            join_statistics(replica, sums.all, maxima.all,
+                            found.data() + runner.statistics_before(2 * phase));
+        }
+
+        // A call that shards has one buffer for all its replicas, so that gets the whole gradient.
+        if (where.strategy != nullptr && !input_sums.all.empty()) replica.sum_exactly(input_sums.all);
+        if (where.strategy == nullptr || replica.local_index() == 0)
+            runner.write_input_sums(input_sums.data());
+    }
+
+    /// Adds a micro-batch's terms to the phase that `loss.count` is in.
+    [[gnu::noinline]] void add_statistics(call& c, const converter<T>& convert, const double* numbers) const {
+        const default_environment environment;
+        simd::require_strict_math();
+        checked_call batch(c, formula, dtype_of<T>);
+        for (array_argument& a : c.arrays) batch.bind(a);
+        sweep_runner<T> runner(*this, batch, convert, numbers, batch.part(0, 1), 1, true);
+
+        statistics_counter& counter = *c.where.counter;
+        const int last = counter.phase;
+        counter.expect({runner.fingerprint(), runner.statistics_in(2 * last),
+                        runner.statistics_in(2 * last + 1), last + 1 < shared.phases});
+        if (last != 0 && counter.known.fingerprint != runner.fingerprint())
+            fail(
+                "each pass of count must get the same micro-batches, but one has another width or precision");
+        for (int phase = 0; phase < last; ++phase) runner.run_phase(phase, counter.known.values.data(), {});
+        runner.run_phase(last, counter.known.values.data(), {counter.sums.data(), counter.maxima.data()});
+    }
+};
+
+}  // namespace xloss::detail::XLOSS_ISA
