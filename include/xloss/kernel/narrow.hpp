@@ -138,8 +138,9 @@ struct flat_pass<Pass, mp::mp_list<RowValues...>, mp::mp_list<Reductions...>> {
         spares = sizeof...(RowValues) + sizeof...(Reductions) + bool{Pass::writes_gradients}
     };
 
+    /// It is inlined, since a call would show beside so short a loop.
     template <class Frame, class T>
-    [[gnu::noinline]] static void run(const narrow_block<Frame, T>& block) {
+    static XLOSS_INLINE void run(const narrow_block<Frame, T>& block) {
         using V = simd::lanes<T, Pass::unroll>;
         const std::size_t rows = block.rows, width = block.arrays.width;
         [[maybe_unused]] narrow_buffer<T>* spare = block.spares;
