@@ -27,7 +27,7 @@ constexpr auto scale_invariant_sdr =
     let(sum(pred * truth) / sum(square(truth)) * truth, pred,
         [](auto s, auto p) { return -10 / std::numbers::ln10 * log(sum(square(s)) / sum(square(p - s))); });
 
-constexpr auto entropy = -sum(xlogy(softmax(logits), softmax(logits)));
+constexpr auto spelled_entropy = -sum(xlogy(softmax(logits), softmax(logits)));
 constexpr auto sparse_focal = -square(1 - at(softmax(logits), label)) * at(log_softmax(logits), label);
 
 exact crossentropy(exact y, exact x) { return -at(log_softmax(x), y); }
@@ -63,7 +63,7 @@ const bool of_labels = enrol_packed(
     entry(FORMULA(sparse_categorical_crossentropy(label, logits) + 1e-2 * square(logsumexp(logits))),
           {{label, classes}, {logits, finite_scores}}, absolute,
           [](exact y, exact x) { return crossentropy(y, x) + 0.01L * square(logsumexp(x)); }),
-    entry(FORMULA(sparse_categorical_crossentropy(label, logits) - 0.1 * entropy), labelled, absolute,
+    entry(FORMULA(sparse_categorical_crossentropy(label, logits) - 0.1 * spelled_entropy), labelled, absolute,
           [](exact y, exact x) { return crossentropy(y, x) - 0.1L * entropy_of(x); }),
     entry(FORMULA(sparse_categorical_crossentropy(label, 30 * tanh(logits / 30))), labelled, cancelling,
           [](exact y, exact x) { return crossentropy(y, 30 * tanh(x / 30)); }),

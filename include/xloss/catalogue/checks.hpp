@@ -107,6 +107,25 @@ constexpr auto times_if_given(auto factor, auto x) {
     }
 }
 
+/// An option's value, or `otherwise` if it was not given.
+constexpr auto given_or(auto value, [[maybe_unused]] double otherwise) {
+    if constexpr (is_absent<decltype(value)>) {
+        return otherwise;
+    } else {
+        return value;
+    }
+}
+
+/// `factor` times `total`, which is a sum over a row. A factor for each column goes inside the sum.
+template <class Factor, class Sum>
+constexpr auto scaled_sum(Factor factor, Sum total) {
+    if constexpr (form_of<Factor>.per_element() && !any_rejected<Sum>) {
+        return make<mp::mp_first<Sum>>(factor * inner(total));
+    } else {
+        return factor * total;
+    }
+}
+
 }  // namespace detail
 
 /// The name of a loss's option: `binary_crossentropy(truth, logits, label_smoothing = 0.1)`.
@@ -137,6 +156,9 @@ inline constexpr option<"focal_gamma", detail::nonnegative> focal_gamma{};
 /// The class balance; none by default.
 inline constexpr option<"focal_alpha", detail::unit> focal_alpha{};
 
+/// What a Dice or Tversky loss adds to both sides of its fraction.
+inline constexpr option<"smooth", detail::nonnegative> smooth{};
+
 namespace detail {
 
 /// Checks that each of `Options` is one of the `Accepted`, given once.
@@ -147,8 +169,8 @@ constexpr void accept_options(const Accepted&... /*accepted*/) {
         mp::mp_is_set<keys>::value &&
             (mp::mp_contains<mp::mp_list<Accepted...>, key_of<Options>>::value && ...),
         "a loss's options are given by name, each once, as in xl::label_smoothing = 0.1. All "
-        "cross-entropies take label_smoothing, the binary ones take pos_weight, and the focal ones take "
-        "focal_gamma and focal_alpha");
+        "cross-entropies take label_smoothing, the binary ones take pos_weight, the focal ones take "
+        "focal_gamma and focal_alpha, and the Dice and Tversky losses take smooth");
 }
 
 }  // namespace detail

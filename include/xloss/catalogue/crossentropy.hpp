@@ -155,7 +155,9 @@ constexpr auto sparse_categorical_crossentropy(const expression auto& labels, co
     return let(checked_label(target_for(labels, scores)), scores_of<exclusive>(scores),
                label_smoothing.in(options...), [](auto y, auto q, auto epsilon) {
                    const auto log_q = log_probability(q);
-                   if constexpr (!is_absent<decltype(epsilon)>) {
+                   if constexpr (form_of<decltype(epsilon)>.per_element()) {
+                       return -sum(weighted(smoothed(one_hot(y), epsilon, width(q)), log_q));
+                   } else if constexpr (!is_absent<decltype(epsilon)>) {
                        return -(weighted(1 - epsilon, at(log_q, y)) + weighted(epsilon, mean(log_q)));
                    } else if constexpr (holds_logits<decltype(q)>) {
                        return -at(log_q, y);
@@ -163,6 +165,11 @@ constexpr auto sparse_categorical_crossentropy(const expression auto& labels, co
                        return nan_in(sum(q)) - at(log_q, y);
                    }
                });
+}
+
+/// log q[label]: the log-probability of a token or an action.
+constexpr auto log_prob(const expression auto& labels, const expression auto& scores) {
+    return -sparse_categorical_crossentropy(labels, scores);
 }
 
 }  // namespace xloss

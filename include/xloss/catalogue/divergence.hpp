@@ -2,7 +2,8 @@
 
 #include <xloss/catalogue/distribution.hpp>
 
-// Divergences of scores q from a target distribution t. Either may be logits or probabilities.
+// The entropy of scores q, and their divergences from a target distribution t. Either may be logits or
+// probabilities.
 
 namespace xloss {
 
@@ -39,6 +40,12 @@ constexpr auto p_log_p(auto p, auto q) {
 }
 
 }  // namespace detail
+
+/// -Σ q log q. A class of probability 0 takes no part, and has no gradient.
+constexpr auto entropy(const expression auto& scores) {
+    using namespace detail;
+    return let(scores_of<exclusive>(scores), [](auto q) { return -sum(p_log_p(probability<exclusive>(q))); });
+}
 
 /// Σ t log(t / q)
 constexpr auto kl_divergence(const expression auto& target, const expression auto& scores) {
