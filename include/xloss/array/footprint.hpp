@@ -20,6 +20,11 @@ struct footprint {
 
     /// Puts the first element of a layout that has one at `first`.
     void place(const void* first) {
+        std::ptrdiff_t count = 1;
+        std::size_t last = layout.shape.rank();
+        for (; last != 0 && layout.strides[last - 1] == count; --last) count *= layout.extent(last - 1);
+        if (last == 0) return place(first, 0, count - 1, true);
+
         std::ptrdiff_t below = 0, above = 0;
         bool gapless = true;
         for (std::size_t axis = layout.shape.rank(); axis-- > 0;) {
@@ -28,6 +33,10 @@ struct footprint {
             below += reach < 0 ? reach : 0;
             above += reach < 0 ? 0 : reach;
         }
+        place(first, below, above, gapless);
+    }
+
+    void place(const void* first, std::ptrdiff_t below, std::ptrdiff_t above, bool gapless) {
         origin = first;
         low = reinterpret_cast<std::intptr_t>(first) + below * element_size;
         high = reinterpret_cast<std::intptr_t>(first) + (above + 1) * element_size;

@@ -108,7 +108,7 @@ struct checked_call : geometry {
     }
 
     /// Finds an array's rows, and notes what it is to the call. One on a device is never copied.
-    void bind(array_argument& a, bool on_device = false) {
+    XLOSS_INLINE void bind(array_argument& a, bool on_device = false) {
         // [N] may stand for [N, 1], and so have fewer axes than count the rows.
         const std::size_t axes =
             a.per_element() ? std::min(a.shape().rank(), leading.rank()) : a.shape().rank();

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <memory>
 #include <optional>
 #include <stdexcept>
 
@@ -97,18 +98,23 @@ inline void run_replica(const checked_call& batch, const back_end& kernels, cons
     kernels.run(replica, rows, by, result.part().sum);
 }
 
+/// Has the front end make an array for the examples' values, which is then the call's `out`.
+[[gnu::noinline]] inline std::unique_ptr<array_argument> bind_values(checked_call& batch) {
+    const shape examples = batch.formula.per_group() ? shape{batch.groups} : batch.leading;
+    auto values = std::make_unique<array_argument>(typed_name{key_name<key::out>, batch.precision},
+                                                   batch.described.make_values(examples), row_major(examples), size_of(batch.precision));
+    values->rows = values->rows_or_copy(examples.rank());
+    batch.out = values.get();
+    return values;
+}
+
 /// Runs a call, and sets its result. That of a strategy holds all its replicas' rows.
 [[gnu::noinline]] inline void drive(call& c, const signature& formula, back_end& kernels) {
     const default_environment environment;
     checked_call batch(c, formula, kernels.precision);
     for (array_argument& a : c.arrays) batch.bind(a, kernels.on_device);
-    std::optional<array_argument> values;
-    if (c.make_values) {
-        const shape examples = formula.per_group() ? shape{batch.groups} : batch.leading;
-        values.emplace(typed_name{key_name<key::out>, batch.precision}, c.make_values(examples),
-                       row_major(examples), size_of(batch.precision));
-        batch.bind(*values);
-    }
+    std::unique_ptr<array_argument> values;
+    if (c.make_values) values = bind_values(batch);
     kernels.bind(batch);
 
     if (c.where.strategy == nullptr) {

@@ -18,32 +18,9 @@
 
 namespace xloss::detail::XLOSS_ISA {
 
-/// The shape that an argument must have.
-enum class extent : std::uint8_t {
-    elements,  ///< that of the formula's per-element inputs
-    rows,      ///< the leading axes
-    prefix,    ///< the first few of the leading axes
-    groups,    ///< one number for each group
-    classes,   ///< one number for each element of a row
-    scalar,
-    offsets,
-};
-
 /// With `per_group`, the formula's examples are groups.
-constexpr extent extent_of(const parameter_name& p, bool per_group = false) {
-    if (p.per_element()) return extent::elements;
-    switch (p.is) {
-        case role::mask: return extent::prefix;
-        case role::weight: return per_group ? extent::groups : extent::prefix;
-        case role::out: return per_group ? extent::groups : extent::rows;
-        case role::class_weight: return extent::classes;
-        case role::offsets: return extent::offsets;
-        default: break;
-    }
-    if (p.holds <= kind::row) return extent::rows;
-    return p.holds == kind::group    ? extent::groups
-           : p.holds == kind::column ? extent::classes
-                                     : extent::scalar;
+constexpr extent extent_of(const parameter_name& p, bool per_group) {
+    return per_group && (p.is == role::weight || p.is == role::out) ? extent::groups : p.spans;
 }
 
 /// How a call's arrays divide into rows.
@@ -76,7 +53,6 @@ inline constexpr const char* binary_advice =
 inline std::size_t leading_rank(const array_argument& a, const signature& rules,
                                 std::optional<std::int64_t> axes) {
     const auto rank = static_cast<std::int64_t>(a.shape().rank());
-    if (rank == 0) fail(a, " has no axes, and a batch needs one for its rows");
     if (axes && (*axes < 0 || *axes >= rank)) {
         fail("example_axes is ", *axes, ", but ", a, " has the shape ", a.shape(), ": it must be from 0 to ",
              rank - 1, ", since the first axis counts the examples");
@@ -119,7 +95,7 @@ inline bool shapes_agree(const shape& a, const shape& b, bool plain) {
 [[gnu::noinline]] inline std::string class_axis_advice(const array_argument& a, const array_argument& model) {
     const shape &found = a.shape(), &whole = model.shape();
     // With two axes, a weight a column is likelier than a transposed batch.
-    if (extent_of(model) != extent::elements || (whole.rank() == 2 && extent_of(a) != extent::rows))
+    if (model.spans != extent::elements || (whole.rank() == 2 && a.spans != extent::rows))
         return {};
     for (const std::size_t axis : {1U, 0U}) {
         if (axis + 1 >= whole.rank()) continue;
@@ -130,8 +106,8 @@ inline bool shapes_agree(const shape& a, const shape& b, bool plain) {
         order.push_back(axis);
         for (const std::size_t from : order) moved.push_back(whole[from]);
 
-        const shape fitting = extent_of(a) == extent::elements  ? moved
-                              : extent_of(a) == extent::classes ? shape{whole[axis]}
+        const shape fitting = a.spans == extent::elements  ? moved
+                              : a.spans == extent::classes ? shape{whole[axis]}
                                                                 : moved.first(whole.rank() - 1);
         if (found != fitting) continue;
         std::ostringstream advice;
@@ -189,33 +165,37 @@ inline std::size_t max_classes(dtype precision) {
 }
 
 /// The geometry of a call, which throws unless all its arrays agree with it.
-inline geometry measure(std::span<const array_argument> arrays, signature rules,
+inline geometry measure(std::span<const array_argument> arrays, const signature& rules,
                         std::optional<std::int64_t> axes, dtype precision) {
     // The others must follow the input that tells the most.
-    const auto tells = [&](const array_argument& a) {
-        const extent spans = extent_of(a, rules.per_group());
-        return (a.is_output() ? 256 : 0) + 16 * static_cast<std::size_t>(spans) +
-               (spans == extent::prefix ? shape::max_rank - a.shape().rank() : 0);
+    const auto rank_of = [&](const array_argument& a) {
+        const extent spans = a.is_output() ? extent::offsets : extent_of(a, rules.per_group());
+        return 16 * static_cast<std::size_t>(spans) - (spans == extent::prefix ? a.shape().rank() : 0);
     };
-    const array_argument& model = *std::min_element(
-        arrays.begin(), arrays.end(), [&](const auto& a, const auto& b) { return tells(a) < tells(b); });
+    const array_argument* best = nullptr;
+    for (std::size_t least = SIZE_MAX; const array_argument& a : arrays) {
+        if (rank_of(a) >= least) continue;
+        least = rank_of(a);
+        best = &a;
+    }
+    const array_argument& model = *best;
     const shape& whole = model.shape();
     const bool per_element = model.per_element();
-    if (!per_element)
-        rules = {rules.inputs, rules.whole, true, false, false, rules.least_width, rules.most_width};
+    if (whole.rank() == 0) fail(model, " has no axes, and a batch needs one for its rows");
 
-    geometry batch{whole.first(leading_rank(model, rules, per_element ? axes : 0))};
+    geometry batch{whole.first(per_element ? leading_rank(model, rules, axes) : whole.rank())};
     batch.rows = batch.leading.count();
     batch.groups = batch.leading[0];
     for (std::size_t axis = batch.leading.rank(); axis < whole.rank(); ++axis) batch.width *= whole[axis];
     batch.classes = per_element ? batch.width : max_classes(precision);
     bool knows_width = per_element;
     for (const array_argument& a : arrays) {
+        if (a.spans < extent::classes) continue;
         if (a.is == role::offsets && (a.shape().rank() != 1 || a.shape()[0] == 0))
             fail("offsets has the shape ", a.shape(),
                  ", but needs one axis: a number for each group, and one more");
         if (a.is == role::offsets) batch.groups = a.shape()[0] - 1;
-        if (knows_width || extent_of(a) != extent::classes || a.is_output()) continue;
+        if (knows_width || a.spans != extent::classes || a.is_output()) continue;
         batch.classes = a.shape().count();
         knows_width = a.holds == kind::column;
         if (knows_width) batch.width = batch.classes;
@@ -232,7 +212,7 @@ inline geometry measure(std::span<const array_argument> arrays, signature rules,
              ", but this formula reads ", too_few ? "column " : "only up to column ",
              (too_few ? rules.least_width : rules.most_width) - 1, ", numbered from 0");
     }
-    if (batch.width == 1 && rules.two_classes) fail_on_one_class(model);
+    if (batch.width == 1 && rules.two_classes && per_element) fail_on_one_class(model);
     if (batch.width > max_classes(precision) &&
         std::any_of(arrays.begin(), arrays.end(), [](const array_argument& a) { return a.is_label(); })) {
         fail(model, " has rows of width ", batch.width, ", and a formula with a label takes at most ",

@@ -29,6 +29,29 @@ enum class role : std::uint8_t {
     unknown
 };
 
+/// The shape that an argument must have.
+enum class extent : std::uint8_t {
+    elements,  ///< that of the formula's per-element inputs
+    rows,      ///< the leading axes
+    prefix,    ///< the first few of the leading axes
+    groups,    ///< one number for each group
+    classes,   ///< one number for each element of a row
+    scalar,
+    offsets,
+};
+
+constexpr extent extent_of(role is, kind holds) {
+    switch (is) {
+        case role::mask:
+        case role::weight: return extent::prefix;
+        case role::class_weight: return extent::classes;
+        case role::offsets: return extent::offsets;
+        default: break;
+    }
+    if (holds <= kind::row) return holds <= kind::probs ? extent::elements : extent::rows;
+    return holds == kind::group ? extent::groups : holds == kind::column ? extent::classes : extent::scalar;
+}
+
 namespace key {
 
 template <name Name, role Role = role::option>
@@ -68,9 +91,10 @@ struct parameter_name {
     role is = role::input;
     kind holds = kind::row;
     std::uint64_t input = 0;  ///< for an input or its gradient, a hash of the name and the kind
+    extent spans = extent_of(is, holds);
 
     constexpr bool is_gradient() const { return is == role::grad || is == role::add_grad; }
-    constexpr bool is_output() const { return is_gradient() || is == role::out; }
+    constexpr bool is_output() const { return is >= role::grad && is <= role::out; }
     constexpr bool is_label() const { return holds == kind::label; }
     constexpr bool per_element() const { return holds <= kind::probs; }
     constexpr grain varies_by() const { return grain_of(holds); }

@@ -37,7 +37,7 @@ public:
         : batch_(batch), convert_(convert), ports_(ports), size_((2 + batch.labels) * row_size) {}
 
     /// Connects a port to the array of an input, or to that of its gradient.
-    void connect(std::size_t port, side which, const parameter_name& input, const port_type& types) {
+    XLOSS_INLINE void connect(std::size_t port, side which, const parameter_name& input, const port_type& types) {
         const array_argument* const array = batch_.find(input, which == target);
         if (input.is_label()) {
             std::size_t labels = 1;
@@ -54,7 +54,7 @@ public:
     }
 
     /// Gives a port a row buffer, which starts as ones, or a tile.
-    void add_buffer(std::size_t port, side which, bool per_element) {
+    [[gnu::noinline]] void add_buffer(std::size_t port, side which, bool per_element) {
         const std::size_t width = per_element ? batch_.width : 1;
         if (per_element) {
             most_rows_ =

@@ -85,8 +85,9 @@ public:
     /// Checks every label and weight of these rows, and counts their weights if the call divides by that, and
     /// otherwise those of them that are not masked.
     row_count count(row_range rows) const {
-        row_count result{.rows = rows.size(),
-                         .has_weights = batch_.described.by == divisor::weight && weighted_};
+        row_count result;
+        result.rows = rows.size();
+        result.has_weights = batch_.described.by == divisor::weight && weighted_;
         const bool labels_alone = are_all_1();
         if (!result.has_weights && !batch_.masks) result.examples = rows.size();
         if (rows.size() == 0 || (labels_alone && batch_.labels == 0)) return result;
