@@ -74,7 +74,8 @@ bool passes(double at, double (*f)(double), double (*derivative)(double), bool i
         return values();
     };
     xl::gradient_report report;
-    xl::detail::gradient_check{"x", x, is_probability, false, values, values_and_gradient}.run(report);
+    xl::detail::gradient_check<tensor>{"x", x, is_probability, false, values, values_and_gradient}.run(
+        report);
     return report.passed();
 }
 

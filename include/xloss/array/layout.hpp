@@ -55,15 +55,15 @@ struct layout {
         return result;
     }
 
-    /// Calls `visit(offset)` for each element, in row-major order.
+    /// Calls `visit(offset, stride, count)` for each run of elements along the last axis, in row-major order.
     template <class Visit>
-    XLOSS_PER_ISA void for_each_offset(Visit visit) const {
+    XLOSS_PER_ISA void for_each_run(Visit visit) const {
         const std::size_t rank = shape.rank();
         const std::ptrdiff_t n = rank == 0 ? 1 : extent(rank - 1), stride = rank == 0 ? 0 : strides[rank - 1];
         stride_list position{};
         std::ptrdiff_t offset = 0;
         for (std::size_t left = shape.count(); left != 0; left -= static_cast<std::size_t>(n)) {
-            for (std::ptrdiff_t i = 0; i < n; ++i) visit(offset + i * stride);
+            visit(offset, stride, n);
             for (std::size_t axis = std::max<std::size_t>(rank, 1) - 1; axis-- > 0;) {
                 offset += strides[axis];
                 if (++position[axis] < extent(axis)) break;

@@ -71,12 +71,14 @@ private:
 };
 
 XLOSS_PER_ISA [[gnu::cold]] inline std::vector<std::intptr_t> sorted_addresses(const footprint& a) {
-    std::vector<std::intptr_t> addresses;
-    addresses.reserve(a.layout.shape.count());
-    const auto origin = reinterpret_cast<std::intptr_t>(a.origin);
-    a.layout.for_each_offset(
-        [&](std::ptrdiff_t offset) { addresses.push_back(origin + offset * a.element_size); });
-    std::sort(addresses.begin(), addresses.end());
+    std::vector<std::intptr_t> addresses(a.layout.shape.count());
+    std::intptr_t* next = addresses.data();
+    a.layout.for_each_run([&](std::ptrdiff_t offset, std::ptrdiff_t stride, std::ptrdiff_t count) {
+        for (std::ptrdiff_t i = 0; i < count; ++i)
+            *next++ = reinterpret_cast<std::intptr_t>(a.origin) + (offset + i * stride) * a.element_size;
+    });
+    std::partial_sort(addresses.data(), next,
+                      next);  // a heapsort, which compiles much faster than `std::sort`
     return addresses;
 }
 
@@ -107,7 +109,7 @@ inline bool overlap(const footprint& a, const footprint& b) {
 }
 
 /// Whether every index names the same element in both, axes of length 1 aside. False if either is empty.
-XLOSS_PER_ISA inline bool same_elements(const footprint& a, const footprint& b) {
+XLOSS_PER_ISA [[gnu::noinline]] inline bool same_elements(const footprint& a, const footprint& b) {
     if (a.empty() || a.origin != b.origin || a.element_size != b.element_size) return false;
     const layout of_a = a.layout.squeezed(), of_b = b.layout.squeezed();
     return of_a.shape == of_b.shape && of_a.strides == of_b.strides;

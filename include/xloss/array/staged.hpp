@@ -16,6 +16,16 @@
 
 namespace xloss::detail {
 
+/// Copies `count` elements of `size` bytes, whose strides count elements.
+XLOSS_PER_ISA inline void copy_strided(const std::byte* from, std::ptrdiff_t from_stride, std::byte* to,
+                                       std::ptrdiff_t to_stride, std::ptrdiff_t count, std::ptrdiff_t size) {
+    with_constant_size(size, [&](auto bytes) {
+        for (std::ptrdiff_t i = 0; i < count; ++i)
+            std::memcpy(to + i * to_stride * bytes, from + i * from_stride * bytes,
+                        static_cast<std::size_t>(bytes));
+    });
+}
+
 /// An array with its types erased: the caller's memory, and a row-major copy if rows cannot be reached in
 /// place. The array's elements must outlive it; a view of them need not.
 class staged_bytes {
@@ -54,7 +64,6 @@ public:
     std::optional<matrix<void>> rows_in_place(std::size_t leading) const {
         const std::ptrdiff_t width = width_after(leading);
         void* const origin = const_cast<void*>(footprint_.origin);
-        if (footprint_.dense) return matrix<void>{origin, width};
         if (copy_ || footprint_.empty()) return matrix<void>{copy_.get(), width};
         const auto stride = footprint_.layout.merged_stride(0, leading, width);
         if (!stride || footprint_.layout.merged_stride(leading, shape().rank(), 1) != 1) return std::nullopt;
@@ -63,9 +72,8 @@ public:
 
     /// The same, from a copy if they are not. An output is copied too.
     matrix<void> rows_or_copy(std::size_t leading) {
-        if (const auto found = rows_in_place(leading)) return *found;
-        copy_in_order(allocate(), false);
-        return {copy_.get(), width_after(leading)};
+        if (footprint_.dense) return {const_cast<void*>(footprint_.origin), width_after(leading)};
+        return irregular_rows(leading);
     }
 
     /// Writes an output's copy, if it has one, back to the caller's memory.
@@ -74,6 +82,12 @@ public:
     }
 
 private:
+    [[gnu::noinline]] matrix<void> irregular_rows(std::size_t leading) {
+        if (const auto found = rows_in_place(leading)) return *found;
+        copy_in_order(allocate(), false);
+        return {copy_.get(), width_after(leading)};
+    }
+
     std::ptrdiff_t width_after(std::size_t leading) const {
         std::size_t width = 1;
         for (std::size_t axis = leading; axis < shape().rank(); ++axis) width *= shape()[axis];
@@ -90,14 +104,14 @@ private:
     /// Copies the elements, in row-major order, to consecutive places, or `back` from them.
     XLOSS_PER_ISA [[gnu::noinline]] void copy_in_order(std::byte* next, bool back) const {
         auto* const origin = static_cast<std::byte*>(const_cast<void*>(footprint_.origin));
-        const auto copy = [&](auto size) {
-            footprint_.layout.for_each_offset([=](std::ptrdiff_t offset) mutable {
-                std::byte* const element = origin + offset * size;
-                std::memcpy(back ? element : next, back ? next : element, static_cast<std::size_t>(size));
-                next += size;
+        const std::ptrdiff_t size = footprint_.element_size;
+        footprint_.layout.for_each_run(
+            [&](std::ptrdiff_t offset, std::ptrdiff_t stride, std::ptrdiff_t count) {
+                std::byte* const first = origin + offset * size;
+                copy_strided(back ? next : first, back ? 1 : stride, back ? first : next, back ? stride : 1,
+                             count, size);
+                next += count * size;
             });
-        };
-        with_constant_size(footprint_.element_size, copy);
     }
 
     detail::footprint footprint_;

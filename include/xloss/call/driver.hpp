@@ -99,11 +99,12 @@ inline void run_replica(const checked_call& batch, const back_end& kernels, cons
 }
 
 /// Has the front end make an array for the examples' values, which is then the call's `out`.
-[[gnu::noinline]] inline std::unique_ptr<array_argument> bind_values(checked_call& batch) {
+[[gnu::cold, gnu::noinline]] inline std::unique_ptr<array_argument> bind_values(checked_call& batch) {
     const shape examples = batch.formula.per_group() ? shape{batch.groups} : batch.leading;
     auto values = std::make_unique<array_argument>(typed_name{key_name<key::out>, batch.precision},
-                                                   batch.described.make_values(examples), row_major(examples), size_of(batch.precision));
-    values->rows = values->rows_or_copy(examples.rank());
+                                                   batch.described.make_values(examples), row_major(examples),
+                                                   size_of(batch.precision));
+    values->rows = {const_cast<void*>(values->footprint().origin), 1};
     batch.out = values.get();
     return values;
 }

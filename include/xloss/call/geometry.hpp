@@ -92,11 +92,11 @@ inline bool shapes_agree(const shape& a, const shape& b, bool plain) {
 
 /// Advice for an argument that would fit if another axis of `model` were its last, as with channels-first
 /// scores.
-[[gnu::noinline]] inline std::string class_axis_advice(const array_argument& a, const array_argument& model) {
+[[gnu::cold, gnu::noinline]] inline std::string class_axis_advice(const array_argument& a,
+                                                                  const array_argument& model) {
     const shape &found = a.shape(), &whole = model.shape();
     // With two axes, a weight a column is likelier than a transposed batch.
-    if (model.spans != extent::elements || (whole.rank() == 2 && a.spans != extent::rows))
-        return {};
+    if (model.spans != extent::elements || (whole.rank() == 2 && a.spans != extent::rows)) return {};
     for (const std::size_t axis : {1U, 0U}) {
         if (axis + 1 >= whole.rank()) continue;
         shape order, moved;
@@ -108,7 +108,7 @@ inline bool shapes_agree(const shape& a, const shape& b, bool plain) {
 
         const shape fitting = a.spans == extent::elements  ? moved
                               : a.spans == extent::classes ? shape{whole[axis]}
-                                                                : moved.first(whole.rank() - 1);
+                                                           : moved.first(whole.rank() - 1);
         if (found != fitting) continue;
         std::ostringstream advice;
         advice << ". Classes lie on the last axis. If " << model << " has them on axis " << axis

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <limits>
@@ -31,9 +30,9 @@ struct running_max {
 
 /// A collective, which ends a phase: joins the replicas' sums and maxima, and writes the `results` in that
 /// order.
-template <std::same_as<running_max> Max>
-XLOSS_PER_ISA void join_statistics(const communicator& replica, std::span<exact_accumulator> sums,
-                                   std::span<Max> maxima, double* results) {
+template <class Sum, class Max>
+XLOSS_PER_ISA void join_statistics(const communicator& replica, std::span<Sum> sums, std::span<Max> maxima,
+                                   double* results) {
     if (replica.count() > 1 && !sums.empty()) replica.sum_exactly(sums);
     if (replica.count() > 1 && !maxima.empty()) replica.sum_each(maxima, "a batch's maximum");
     for (const exact_accumulator& sum : sums) *results++ = sum.value();
@@ -46,8 +45,10 @@ struct step_statistics {
     std::vector<double> values;
 };
 
-/// Finds a step's statistics, one phase on each pass through its micro-batches.
-struct statistics_counter {
+/// Finds a step's statistics, one phase on each pass through its micro-batches. It is a template so that a
+/// file which counts nothing does not compile it.
+template <class Sum, class Max>
+struct basic_statistics_counter {
     step_statistics known;
     int phase = 0;
 
@@ -65,8 +66,8 @@ struct statistics_counter {
         }
     } current;
 
-    std::vector<exact_accumulator> sums;
-    std::vector<running_max> maxima;
+    std::vector<Sum> sums;
+    std::vector<Max> maxima;
 
     /// Makes room for a micro-batch's terms.
     XLOSS_PER_ISA void expect(const pass& next) {
@@ -78,8 +79,7 @@ struct statistics_counter {
     }
 
     /// A collective. Returns whether another pass must follow.
-    template <std::same_as<communicator> Replica>
-    XLOSS_PER_ISA [[gnu::noinline]] bool finish_pass(const Replica& replica) {
+    XLOSS_PER_ISA [[gnu::noinline]] bool finish_pass(const communicator& replica) {
         const default_environment environment;
         expect(replica.sum(current, "a loss's count of its statistics"));
         const std::size_t found = known.values.size();
@@ -92,5 +92,7 @@ struct statistics_counter {
         return std::exchange(current, {}).has_next;
     }
 };
+
+using statistics_counter = basic_statistics_counter<exact_accumulator, running_max>;
 
 }  // namespace xloss::detail

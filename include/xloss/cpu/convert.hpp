@@ -52,6 +52,12 @@ public:
         return spare;
     }
 
+    /// Whether each of some labels is below `classes`. It errs towards false unless they are contiguous.
+    bool are_classes(const array_argument& a, std::size_t first, std::size_t count,
+                     std::size_t classes) const {
+        return a.rows.stride == 1 && of(a).all_below(a.row(first), count, classes);
+    }
+
     /// Reads the numbers that `indices` name.
     void pick(const array_argument& a, const T* indices, std::size_t count, T* to) const {
         std::byte picked[chunk_rows * sizeof(double)];
@@ -88,6 +94,7 @@ private:
     struct conversions {
         void (*load)(const void* first, std::ptrdiff_t stride, std::size_t count, T* to) = nullptr;
         void (*store)(const T* from, void* first, std::ptrdiff_t stride, std::size_t count) = nullptr;
+        bool (*all_below)(const void* first, std::size_t count, std::size_t limit) = nullptr;
     };
 
     template <class S>
@@ -99,6 +106,8 @@ private:
             found.store = [](const T* from, void* first, std::ptrdiff_t stride, std::size_t count) {
                 simd::store_rows<V>(from, static_cast<S*>(first), stride, count, 1);
             };
+        } else if constexpr (whole_number<S>) {
+            found.all_below = simd::all_below<S>;
         }
         return found;
     }

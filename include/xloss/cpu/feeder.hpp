@@ -37,7 +37,8 @@ public:
         : batch_(batch), convert_(convert), ports_(ports), size_((2 + batch.labels) * row_size) {}
 
     /// Connects a port to the array of an input, or to that of its gradient.
-    XLOSS_INLINE void connect(std::size_t port, side which, const parameter_name& input, const port_type& types) {
+    XLOSS_INLINE void connect(std::size_t port, side which, const parameter_name& input,
+                              const port_type& types) {
         const array_argument* const array = batch_.find(input, which == target);
         if (input.is_label()) {
             std::size_t labels = 1;

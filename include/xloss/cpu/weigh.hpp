@@ -39,7 +39,7 @@ public:
     /// every label names a class, so that a row that does not count is safe to gather from. With `Counts`, it
     /// checks the other rows, and returns how many they are.
     template <bool Counts>
-    T weigh(std::size_t first, std::size_t count, T* buffers) const {
+    [[gnu::noinline]] T weigh(std::size_t first, std::size_t count, T* buffers) const {
         row_buffer<T> marks;
         T ignored[max_inputs], *next = ignored;
         const bool masked = batch_.mask != nullptr;
@@ -88,15 +88,13 @@ public:
         row_count result;
         result.rows = rows.size();
         result.has_weights = batch_.described.by == divisor::weight && weighted_;
-        const bool labels_alone = are_all_1();
         if (!result.has_weights && !batch_.masks) result.examples = rows.size();
-        if (rows.size() == 0 || (labels_alone && batch_.labels == 0)) return result;
+        if (rows.size() == 0 || (are_all_1() && labels_are_classes(rows))) return result;
 
         if (weighted_ && batch_.class_weight) check_class_weights();
         work_space<T> memory((1 + batch_.labels) * buffer_size);
         T* const buffers = memory.data();
         each_chunk(rows.begin, rows.end, chunk_rows, [&](std::size_t first, std::size_t count) {
-            if (labels_alone && labels_are_classes(first, count, buffers)) return;
             const T unmasked = weigh<true>(first, count, buffers);
             if (result.has_weights) add_exactly(result.weights, buffers, count);
             if (!result.has_weights && batch_.masks) result.examples += static_cast<std::uint32_t>(unmasked);
@@ -162,14 +160,11 @@ private:
         return std::min(i, count);
     }
 
-    bool labels_are_classes(std::size_t first, std::size_t count, T* buffers) const {
-        bool good = true;
-        each_label(buffers, [&](const array_argument& a, T* codes) {
-            convert_.read(a, first, count, codes);
-            good &=
-                simd::all_between_0_and(static_cast<T>(batch_.classes) - 1, codes, std::max(count, V::size));
-        });
-        return good;
+    bool labels_are_classes(row_range rows) const {
+        return std::all_of(
+            batch_.described.arrays.begin(), batch_.described.arrays.end(), [&](const array_argument& a) {
+                return !a.is_label() || convert_.are_classes(a, rows.begin, rows.size(), batch_.classes);
+            });
     }
 
     /// Throws for the first bad weight or label among rows that `weigh` has found one in.

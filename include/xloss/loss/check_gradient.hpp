@@ -45,7 +45,7 @@ void check_input(gradient_report& worst, const F& row_loss, Args&... args) {
     const auto rows_of = [&](auto&&... all) { return tensor<double>(make_loss<policy>(row_loss)(all...)); };
     tensor<double>& x = value_of<Input>(args...);
     const bool whole_numbers = std::all_of(x.begin(), x.end(), [](double v) { return v == std::trunc(v); });
-    const gradient_check check{
+    const gradient_check<tensor<double>> check{
         .name = Input::text,
         .x = x,
         .is_probability = program_of<F>().range_checks[index] != none,

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <concepts>
 #include <cstddef>
 #include <functional>
 #include <limits>
@@ -42,14 +43,17 @@ namespace xloss::detail::XLOSS_ISA {
 ///
 /// At a kink, a jump or a pole no difference equals the gradient. An element that fails is therefore tried
 /// again a little to each side: a wrong derivative is wrong there too, and a right one is not.
+///
+/// It is a template so that a file which checks nothing does not compile it.
+template <std::same_as<tensor<double>> Tensor>
 struct gradient_check {
     std::string_view name;
-    tensor<double>& x;
+    Tensor& x;
     bool is_probability;
     bool may_be_discrete;  ///< as a flag is in `where(flag != 0, flag * y, 0)`, whose gradient at 0 nobody
                            ///< needs
-    std::function<tensor<double>()> values;
-    std::function<tensor<double>(tensor<double>&)> values_and_gradient;
+    std::function<Tensor()> values;
+    std::function<Tensor(Tensor&)> values_and_gradient;
     std::size_t whole_width = 0;  ///< the width of x, if the calls give one value for the whole batch
 
     void run(gradient_report& worst) const {
@@ -80,7 +84,7 @@ private:
     static constexpr double step = 6e-6, offset = 7.31e-3, noise = 1e-7;
 
     struct evaluation {
-        tensor<double> values, gradient;
+        Tensor values, gradient;
     };
 
     /// A row's loss at one element, with its gradient and its three difference quotients.
@@ -126,8 +130,8 @@ private:
 
     std::vector<sample> sample_column(std::size_t column, std::size_t columns,
                                       const evaluation& centre) const {
-        const tensor<double> below = with_moved(column, columns, -step, values),
-                             above = with_moved(column, columns, step, values);
+        const Tensor below = with_moved(column, columns, -step, values),
+                     above = with_moved(column, columns, step, values);
         const auto slope = [](double rise, double run) { return rise == 0 ? 0 : rise / run; };
         std::vector<sample> samples;
         for (std::size_t row = 0, i = column; i < x.size(); ++row, i += columns) {

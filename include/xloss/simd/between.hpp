@@ -1,7 +1,11 @@
 #pragma once
 
 #include <algorithm>
+#include <concepts>
 #include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <type_traits>
 
 #include <xloss/simd/fold.hpp>
 #include <xloss/simd/lanes.hpp>
@@ -27,6 +31,30 @@ template <real T, loadable S>
         outside = outside | (x > part(most)) | (x < part(0));
     }
     return !any(outside);
+}
+
+/// Whether each of `count` integers lies in [0, `limit`). If one does not, its own sign bit is set or that of
+/// `limit` - 1 less it.
+template <std::integral S>
+bool all_below(const void* integers, std::size_t count, std::size_t limit) {
+    using word = std::conditional_t<sizeof(S) == 8, std::uint64_t, std::uint32_t>;
+    constexpr std::size_t step = 64 / sizeof(word);
+    const auto last = static_cast<word>(limit - 1);
+    const auto sign_of = [&](std::size_t i) XLOSS_INLINE_LAMBDA {
+        S stored;
+        std::memcpy(&stored, static_cast<const S*>(integers) + i, sizeof stored);
+        const auto x = static_cast<word>(stored);  // NOLINT(bugprone-signed-char-misuse): it is a number
+        return x | (last - x);
+    };
+    word signs[step]{}, any_sign = 0;
+    std::size_t i = 0;
+    for (; i + step <= count; i += step) {
+        XLOSS_UNROLL_4
+        for (std::size_t k = 0; k < step; ++k) signs[k] |= sign_of(i + k);
+    }
+    for (; i < count; ++i) any_sign |= sign_of(i);
+    for (const word each : signs) any_sign |= each;
+    return any_sign >> (8 * sizeof(word) - 1) == 0;
 }
 
 }  // namespace xloss::simd::XLOSS_ISA
