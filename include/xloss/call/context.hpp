@@ -115,6 +115,14 @@ constexpr bool executor_is_right() {
                       "a replicated loss needs its replica first: write loss(replica, ...) inside run, or "
                       "loss(replicas, ...) to have the batch sharded for you");
         return false;
+    } else if constexpr (one_of<Strategy, typename strategy_of<Executor>::type> &&
+                         !std::is_base_of_v<communicator, Executor> &&
+                         !std::is_base_of_v<topology, Executor>) {
+        static_assert(
+            never<Executor>,
+            "this strategy cannot run the collectives that a divisor or a batch_ reduction needs. For "
+            "a framework of your own, give its all-gather to strategy::external");
+        return false;
     } else {
         constexpr bool own = one_of<Strategy, typename strategy_of<Executor>::type>;
         static_assert(

@@ -48,8 +48,8 @@ protected:
 inline std::optional<normaliser> known_normaliser(const checked_call& batch) {
     const call& c = batch.described;
     if (c.where.step != nullptr) return *c.where.step;
-    if (batch.formula.whole.reduces_batch)
-        return std::nullopt;  // which also shows that the call has the whole batch
+    // Statistics need the whole step, and only counting it shows whether the call has that.
+    if (batch.formula.whole.reduces_batch) return std::nullopt;
     if (c.by == divisor::one) return normaliser{};
     if (c.global_batch) return normaliser{static_cast<double>(*c.global_batch)};
     if (!batch.rows_count_once()) return std::nullopt;

@@ -194,6 +194,9 @@ inline geometry measure(std::span<const array_argument> arrays, const signature&
         if (a.is == role::offsets && (a.shape().rank() != 1 || a.shape()[0] == 0))
             fail("offsets has the shape ", a.shape(),
                  ", but needs one axis: a number for each group, and one more");
+        if (a.is == role::offsets && extent_of(model, rules.per_group()) >= extent::groups)
+            fail(
+                "offsets cut rows into groups, but no argument has a number for each row. Pass one that has");
         if (a.is == role::offsets) batch.groups = a.shape()[0] - 1;
         if (knows_width || a.spans != extent::classes || a.is_output()) continue;
         batch.classes = a.shape().count();
@@ -204,7 +207,7 @@ inline geometry measure(std::span<const array_argument> arrays, const signature&
     for (const array_argument& a : arrays) {
         if (!has_shape(a, model, batch, rules)) fail_on_shape(a, model, batch, rules.per_group());
     }
-    if (batch.rows == 0) return batch;
+    if (batch.rows == 0 && (batch.width != 0 || batch.groups == 0 || !rules.has_groups())) return batch;
     if (batch.width == 0) fail(model, " has the shape ", whole, ": its rows have width 0, and so no loss");
     if (knows_width && (batch.width < rules.least_width || batch.width > rules.most_width)) {
         const bool too_few = batch.width < rules.least_width;

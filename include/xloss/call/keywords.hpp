@@ -142,7 +142,8 @@ concept label_key = (key_name<Key>.is_label());
 
 }  // namespace detail
 
-/// A factor for each example, finite and not negative. A row of weight 0 is neither read nor checked.
+/// A factor for each example, finite and not negative. A row of weight 0 is neither read nor checked, unless
+/// the formula reduces across rows. The labels in a group of weight 0 are checked.
 inline constexpr detail::keyword<detail::key::weight> weight{};
 
 /// True, or not 0, for the rows that count. The others are neither read nor checked.

@@ -67,7 +67,14 @@ struct signature {
     bool example_axes = false;  ///< whether arrays of rank 3 and above must come with `example_axes`
     std::size_t least_width = 0, most_width = SIZE_MAX;
 
+    /// Whether its examples are groups.
     constexpr bool per_group() const { return whole.rows == grain::group; }
+
+    /// Whether any of its values has one number for each group.
+    constexpr bool has_groups() const {
+        return whole.reduces_groups || std::any_of(inputs.begin(), inputs.end(),
+                                                   [](const auto& i) { return i.holds == kind::group; });
+    }
 };
 
 template <class F>

@@ -51,8 +51,9 @@ template <class Sum, class Max>
 struct basic_statistics_counter {
     step_statistics known;
     int phase = 0;
+    std::uint64_t rows_in_pass = 0;
 
-    /// What the micro-batches have told of this pass. A replica that has none learns it from the others.
+    /// The sizes of this pass's statistics. A replica that has no micro-batch learns them from the others.
     struct pass {
         std::uint64_t fingerprint = 0, sums = 0, maxima = 0;
         bool has_next = false, differs = false;
@@ -78,9 +79,15 @@ struct basic_statistics_counter {
         maxima.resize(current.maxima);
     }
 
-    /// A collective. Returns whether another pass must follow.
-    XLOSS_PER_ISA [[gnu::noinline]] bool finish_pass(const communicator& replica) {
+    /// A collective, after this replica has passed on `rows` rows. Returns whether another pass must follow.
+    XLOSS_PER_ISA [[gnu::noinline]] bool finish_pass(const communicator& replica, std::uint64_t rows) {
         const default_environment environment;
+        if (const std::uint64_t before = std::exchange(rows_in_pass, rows); phase != 0 && rows != before) {
+            fail(
+                "count calls its function once for each phase of this formula, and each time needs the same "
+                "micro-batches. They had ",
+                before, " examples, and then ", rows);
+        }
         expect(replica.sum(current, "a loss's count of its statistics"));
         const std::size_t found = known.values.size();
         known.values.resize(found + sums.size() + maxima.size());

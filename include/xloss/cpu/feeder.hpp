@@ -69,9 +69,8 @@ public:
 
     /// Runs a kernel on the rows [begin, end), whose chunks are otherwise as `next`. For each chunk:
     ///  - `before(first, most, weights, operands)` fills in the weights, the labels and any sources that are
-    ///  no
-    ///    arrays, and returns the number of rows;
-    ///  - `after(first, chunk, found)` takes the values, and any targets that are no arrays.
+    ///    not arrays, and returns the number of rows;
+    ///  - `after(first, chunk, found)` takes the values, and any targets that are not arrays.
     XLOSS_INLINE void run(kernel_function<T> kernel, chunk<T> next, std::size_t begin, std::size_t end,
                           auto before, auto after) const {
         work_space<T> space(size_);

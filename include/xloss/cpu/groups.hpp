@@ -66,9 +66,10 @@ public:
         }
     }
 
-    /// The live groups, or their weights if the call divides by those.
+    /// Counts the live groups, or their weights if the call divides by those. A step then consists of groups,
+    /// so `loss.count` needs no array that tells how many rows they have.
     row_count count() const {
-        row_count result{.rows = rows_.size(), .has_weights = batch_.described.by == divisor::weight};
+        row_count result{.rows = count_, .has_weights = batch_.described.by == divisor::weight};
         if (result.has_weights) add_exactly(result.weights, weights(), count_);
         for (std::size_t g = 0; g < count_ && !result.has_weights; ++g) result.examples += sizes()[g] != 0;
         return result;

@@ -33,7 +33,8 @@ struct sweep_kernels;
 template <class T>
 class sweep_runner {
 public:
-    /// Every gradient is multiplied by `scale`. Unless the batch `counts`, every row is dead.
+    /// Every gradient is multiplied by `scale`. If the divisor is 0, `counts` is false, and every row is
+    /// dead.
     sweep_runner(const sweep_kernels<T>& kernels, const checked_call& batch, const converter<T>& convert,
                  const double* numbers, row_range rows, T scale, bool counts)
         : kernels_(kernels),
@@ -43,14 +44,14 @@ public:
           rows_(rows),
           scale_(scale),
           counts_(counts),
-          groups_(batch, convert, rows, needs_groups()),
+          groups_(batch, convert, rows, batch.formula.has_groups()),
           parameters_(plan_.numbers + 1 + max_temporaries),
           memory_(place_temporaries()) {
         std::copy_n(numbers, plan_.numbers, parameters_.data())[0] = static_cast<double>(batch.width);
         for (int t = 0; t < plan_.temporary_count; ++t) load(t);
     }
 
-    /// Of the formula, its numbers, the width and the precision.
+    /// A hash of the formula, its numbers, the width and the precision.
     std::uint64_t fingerprint() const {
         std::uint64_t hash = hash_step(plan_.fingerprint, sizeof(T));
         for (std::size_t i = 0; i <= plan_.numbers; ++i)
@@ -70,8 +71,7 @@ public:
     struct totals {
         exact_accumulator* sums = nullptr;
         running_max* maxima = nullptr;
-        exact_accumulator* input_sums =
-            nullptr;  ///< the gradients of the scalars and columns, in their order
+        exact_accumulator* input_sums = nullptr;  ///< the gradients of the scalars and columns
         exact_accumulator* loss = nullptr;
     };
 
@@ -85,6 +85,7 @@ public:
                 std::transform(statistics + place, statistics + place + columns_of(each), data(t),
                                [](double x) { return static_cast<T>(x); });
         }
+        if (batch_.width == 0) return;  // only an empty batch has that width, and no kernel takes it
         for (const sweep_kernel<T>& next : kernels_.sweeps) {
             if (next.ports.phase == phase && has_effect(next.ports, into)) run_sweep(next, into);
         }
@@ -117,17 +118,11 @@ public:
 private:
     using feeder = chunk_feeder<T>;
 
-    /// What adds up the terms that a port gives.
+    /// Reduces a port's terms down the columns. It uses one of its two members.
     struct reducer {
         column_totals rounded;
         exact_column_sums exact;
     };
-
-    bool needs_groups() const {
-        return std::any_of(plan_.temporaries, plan_.temporaries + plan_.temporary_count,
-                           [](const temporary& t) { return t.rows == grain::group; }) ||
-               batch_.formula.per_group();
-    }
 
     std::size_t count_of(grain rows) const {
         return rows == grain::row ? rows_.size() : rows == grain::group ? rows_.groups() : 1;
@@ -137,7 +132,7 @@ private:
     }
     std::size_t columns_of(const temporary& t) const { return t.per_element ? batch_.width : 1; }
 
-    /// Weights that are all 1 take no memory, since a row buffer starts so.
+    /// Weights that are all 1 take no memory, since the feeder fills a row buffer with ones.
     bool is_stored(const temporary& t) const {
         return t.from != origin::weight || t.rows == grain::group || batch_.has_row_weights();
     }
@@ -160,7 +155,8 @@ private:
         return data(t) + (each.rows == grain::batch ? 0 : (from - first_of(each.rows)) * columns_of(each));
     }
 
-    /// Fills a temporary that no sweep computes. A group with no rows gets nothing from a reduction either.
+    /// Fills a temporary that no sweep computes. It clears those of groups, since no reduction writes to a
+    /// group that has no rows.
     void load(int t) {
         const temporary& each = plan_.temporaries[t];
         const std::size_t count = count_of(each.rows) * columns_of(each);
@@ -274,7 +270,7 @@ private:
         }
     }
 
-    /// A temporary with columns stays where it is.
+    /// Gives one side of a port its array or a buffer. A kernel reaches a temporary with columns in place.
     void connect(feeder& arrays, std::size_t port, typename feeder::side which, port_link link,
                  bool per_element) const {
         const auto input = static_cast<std::size_t>(link.index);
@@ -285,8 +281,8 @@ private:
         }
     }
 
-    /// Gives a chunk its temporaries, and returns its size. Rows that read their group's columns are all of
-    /// one group.
+    /// Gives a chunk its temporaries, and returns its number of rows. A chunk that reads a group's value for
+    /// each column ends with that group.
     std::size_t fetch(const sweep& s, std::size_t first, std::size_t count, operand* operands) const {
         const auto width = static_cast<std::ptrdiff_t>(batch_.width);
         for (int i = 0; i < s.port_count; ++i) {
@@ -315,7 +311,7 @@ private:
         return count;
     }
 
-    /// Whether a group of weight 0 is dead, as a row of weight 0 is in a formula of one row.
+    /// Whether the kernels skip a group of weight 0. They may if no other example depends on it.
     bool drops_groups() const {
         return batch_.group_weight != nullptr && !batch_.formula.whole.couples_examples();
     }
@@ -410,9 +406,9 @@ struct sweep_kernels {
     /// Checks the labels and weights of some rows, and counts their examples. It reads them as `Counted`.
     template <class Counted>
     static row_count count(const checked_call& batch, const converter<Counted>& convert, row_range rows) {
+        // A reduction across rows reads a row of weight 0, so its label is checked too.
         if (batch.formula.whole.couples_examples() && batch.has_row_weights())
-            row_weights<Counted>(batch, convert, false)
-                .count(rows);  // the label of a row of weight 0 is read too
+            row_weights<Counted>(batch, convert, false).count(rows);
         const row_count counted = row_weights<Counted>(batch, convert).count(rows);
         return batch.formula.per_group() ? group_table<Counted>(batch, convert, rows, true).count() : counted;
     }
@@ -458,6 +454,7 @@ struct sweep_kernels {
         const default_environment environment;
         simd::require_strict_math();
         checked_call batch(c, formula, dtype_of<T>);
+        if (batch.rows == 0) return;  // so it may have any width
         for (array_argument& a : c.arrays) batch.bind(a);
         sweep_runner<T> runner(*this, batch, convert, numbers, batch.part(0, 1), 1, true);
 

@@ -86,7 +86,9 @@ struct wiring {
     /// The names of the outputs that the term has a gradient for.
     using reads = mp::mp_transform<name_for, output_keys>;
 
-    static constexpr bool reads_only_outputs = std::is_same_v<output_keys, inputs>;
+    /// Whether no input but the model's outputs has a number for each row.
+    static constexpr bool reads_only_outputs =
+        mp::mp_all_of<mp::mp_remove_if<inputs, is_output>, is_shared_by_rows>::value;
 
     /// The value of an argument. `outputs` may be null unless the argument is an output.
     template <class Key>

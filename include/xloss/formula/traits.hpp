@@ -150,7 +150,7 @@ using is_shared_by_rows = mp::mp_bool<grain_of(Input::holds) != grain::row>;
 
 /// Whether a formula reaches beyond one row, and so runs in sweeps.
 template <class F>
-concept spans_rows = form_of<F>
-.reduces_groups || form_of<F>.reduces_batch || mp::mp_any_of<inputs_of<F>, is_shared_by_rows>::value;
+concept spans_rows = (form_of<F>.reduces_groups || form_of<F>.reduces_batch ||
+                      mp::mp_any_of<inputs_of<F>, is_shared_by_rows>::value);
 
 }  // namespace xloss::detail

@@ -417,14 +417,14 @@ private:
             return by_runs ? std::ptrdiff_t{run_length<T>} : ahead * array.stride;
         };
         each(typename Frame::dense_inputs{}, [&]<int Input>(index<Input>) XLOSS_INLINE_LAMBDA {
-            using port = typename Frame::template port_of<Input>;
             block_.input_distance[Input] = distance(rows.inputs[Input]);
-            if constexpr (!std::is_void_v<typename port::gradient>) {
-                block_.gradient_distance[Input] = distance(rows.gradients[Input]);
-                // The passes skip the rows that do not count.
-                if (!port::adds && !rows.unweighted)
-                    clear_unweighted(rows, rows.gradients[Input], sizeof(typename port::gradient));
-            }
+        });
+        each(gradients{}, [&]<int Input>(index<Input>) XLOSS_INLINE_LAMBDA {
+            using port = typename Frame::template port_of<Input>;
+            block_.gradient_distance[Input] = distance(rows.gradients[Input]);
+            // The passes skip the rows that do not count.
+            if (!port::adds && !rows.unweighted)
+                clear_unweighted(rows, rows.gradients[Input], sizeof(typename port::gradient));
         });
     }
 

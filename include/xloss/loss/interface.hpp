@@ -126,16 +126,18 @@ concept tells_rows =
 template <class Key>
 concept only_for_calls = output_key<Key> || one_of<Key, key::global_batch, key::planned, key::running>;
 
+template <class F>
+inline constexpr bool needs_statistics = false;
+template <formula F>
+inline constexpr bool needs_statistics<F> = form_of<F>.reduces_batch;
+
 /// Whether `Args` describe a micro-batch to `count`. If not, it fires one error. It takes what decides the
 /// divisor: the labels, `mask`, `weight`, `class_weight` and `ignore_label`. Any other input only tells the
 /// rows' shape, unless the formula has statistics, which need them all.
 template <class Reduction, class F, class... Args>
 constexpr bool count_is_right() {
-    using required = mp::mp_if_c < requires {
-        requires formula<F> && form_of<F>
-        .reduces_batch;
-    }
-    , known_inputs<F>, mp::mp_copy_if < known_inputs<F>, is_label >> ;
+    using required =
+        mp::mp_if_c<needs_statistics<F>, known_inputs<F>, mp::mp_copy_if<known_inputs<F>, is_label>>;
     constexpr bool has_rows =
         !mp::mp_empty<required>::value || (tells_rows<key_of<Args>> || ...) || given<unnamed, Args...>;
     if constexpr (has_rows && !(only_for_calls<key_of<Args>> || ...)) {
@@ -272,7 +274,7 @@ private:
                 } else {
                     add(args...);
                 }
-            } while (has_statistics && statistics.finish_pass(counters));
+            } while (has_statistics && statistics.finish_pass(counters, local.rows));
 
             // A loss that does not divide needs no count.
             if (by == divisor::one && !has_statistics) return counted_step<by, Context>(where, {});

@@ -171,15 +171,16 @@ private:
         }
     }
 
-    /// What a node's adjoint has a term for. A node that depends on scalars and columns alone keeps one for
-    /// each row, so that each replica finds its own part of their gradients with no collective.
+    /// The grain of a node's adjoint, which is usually that of its value. A node that depends on scalars and
+    /// columns alone keeps a term for each row, so that each replica finds its own part of their gradients
+    /// with no collective.
     constexpr grain grain_of_adjoint(int index) const {
         const instruction& value = code_[path_.nodes[index].value];
         return value.rows <= grain::batch && value.phase == 0 ? grain::row : value.rows;
     }
 
-    /// Turns an adjoint with a term for each `from` into one for a node. The rows that share a value add up
-    /// theirs.
+    /// Converts an adjoint from the grain `from` to that of a node's adjoint. A coarser grain sums the terms.
+    /// A node that keeps a term for each row, but whose value is shared, gives each live row an equal part.
     constexpr void regrain(adjoint& a, grain from, int index) {
         const grain to = grain_of_adjoint(index);
         if (from > to) {

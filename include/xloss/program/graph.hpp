@@ -199,7 +199,8 @@ private:
                 if (first.code == op::invert) return emit(op::select, inside, c, b);
                 if (first.code == op::not_equal && is_literal(inside) && is_literal(first.operands[1]))
                     return code[inside].value != code[first.operands[1]].value ? b : c;
-                return b == c ? b : none;
+                // A value that rows share has one adjoint for them all, which a finer condition cannot split.
+                return b == c && (code[b].rows == grain::row || code[b].rows == grain::constant) ? b : none;
             case op::sum:
                 if (negated(a) != none) return emit(op::negate, emit(kind, inside));
                 return first.per_element ? none : emit(op::multiply, a, leaf(op::width));

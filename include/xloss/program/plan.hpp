@@ -24,14 +24,14 @@ struct affine_size {
 /// What fills a temporary.
 enum class origin : std::uint8_t { sweep, input, statistic, weight, group_size };
 
-/// A value for each row, for each group or for the batch, and perhaps for each column. None is as large as an
-/// input.
+/// A value for each row, for each group or for the batch, and perhaps for each column. None has a number for
+/// each element.
 struct temporary {
     origin from = origin::sweep;
     grain rows = grain::batch;
     bool per_element = false;
-    int input = 0;        ///< if it is a copy of one
-    affine_size place{};  ///< among the batch's statistics, if it is one
+    int input = 0;        ///< the input's number, if it is a copy of one
+    affine_size place{};  ///< its offset among the batch's statistics, if it is one of them
 };
 
 /// What a kernel reads or writes. The reductions fill a temporary, but for `input_sum`, which adds up the

@@ -17,9 +17,8 @@
 //
 //   - A reduction across rows takes its terms from one sweep, and gives its result to later ones.
 //   - A value that rows share is computed once, in a sweep over the groups or in one for the batch.
-//   - A reduction along a row is computed in the first sweep that needs it, and kept for the others. Whatever
-//   else
-//     they have in common is computed again, so no temporary has a number for each element of the batch.
+//   - A reduction along a row is computed in the first sweep that needs it, and kept for the others. Anything
+//     else they have in common is computed again, so no temporary has a number for each element of the batch.
 //
 // Each result is computed as early as it can be. So `group_mean(x)`, whose gradient needs only the sizes of
 // the groups, reads its elements once.
@@ -58,6 +57,7 @@ public:
         order(results);
     }
 
+    /// The program of one sweep, numbered in the order in which they run.
     constexpr sweep_program extract(int number) const {
         const int time = times_[number];
         const grain rows = grain_at(time);
@@ -112,7 +112,8 @@ public:
     }
 
 private:
-    // A sweep's time orders it by its phase, by its round, and then from the batch to the rows.
+    // Sweeps run in the order of their time, which packs the phase, the round and the grain in that order of
+    // significance. So within a round, values flow from the batch to the groups to the rows.
     static constexpr int per_round = 4, per_phase = 256, never = 0;
 
     static constexpr grain grain_at(int time) { return static_cast<grain>(time % per_round); }
@@ -158,6 +159,7 @@ private:
                is_reduction(inst.code);
     }
 
+    /// Whether the sweep at this time reads an instruction's result from memory, and does not compute it.
     constexpr bool is_read(int id, int time) const {
         const bool was_kept = first_reader_[id] != never && first_reader_[id] < time &&
                               reduces_a_row(code()[id]) && code()[id].rows == grain_at(time);
@@ -198,7 +200,8 @@ private:
         return temporary_of_[id] - 1;
     }
 
-    /// Places every statistic that the value or any gradient needs.
+    /// Places every statistic that the value or any gradient needs, so that all plans of a formula agree on
+    /// them.
     constexpr void lay_out_statistics(bool are_wanted) {
         members used;
         used.has[whole.value] = true;
@@ -210,9 +213,10 @@ private:
             const instruction& inst = code()[id];
             each_operand(id, [&](int operand) { used.has[operand] = true; });
             shared.phases = std::max(shared.phases, inst.phase);
-            shared.fingerprint =
-                hash_step(hash_step(shared.fingerprint, std::bit_cast<std::uint64_t>(inst.value)),
-                          static_cast<std::uint64_t>(id) << 8U | static_cast<std::uint64_t>(inst.code));
+            shared.fingerprint = hash_step(shared.fingerprint, std::bit_cast<std::uint64_t>(inst.value));
+            const auto [a, b, c] = inst.operands;
+            for (const int field : {id, static_cast<int>(inst.code), inst.index, a, b, c})
+                shared.fingerprint = hash_step(shared.fingerprint, static_cast<std::uint64_t>(field));
         }
         if (shared.phases >= max_phases) the_formula_is_too_large_split_it_into_several_losses();
 
@@ -246,6 +250,8 @@ private:
         }
     }
 
+    /// Gives a temporary to a value that a sweep reads, and has an earlier sweep compute it unless the call
+    /// provides it.
     constexpr void pass_on(int id, const instruction& inst) {
         const bool is_max = is_maximum_across(inst.code);
         if (reduces_batch(inst.code)) {

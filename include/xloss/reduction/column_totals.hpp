@@ -68,8 +68,8 @@ public:
         if (is_max_) {
             each_register(elements, rows, position, identity(),
                           [=](std::size_t i, const V& x) XLOSS_INLINE_LAMBDA {
-                              select(x != x, x, larger(x, V::load(totals + i)))
-                                  .store(totals + i);  // NOLINT(misc-redundant-expression)
+                              // NOLINTNEXTLINE(misc-redundant-expression): is NaN
+                              select(x != x, x, larger(x, V::load(totals + i))).store(totals + i);
                           });
         } else {
             each_register(elements, rows, position, 0, [=](std::size_t i, const V& x) XLOSS_INLINE_LAMBDA {
