@@ -60,6 +60,36 @@ TEST_CASE("tensors give the bits that arrays give") {
     CHECK(gradient_of(value, b.x).equal(g));
 }
 
+TEST_CASE("an any_loss takes tensors, and checks its inputs when it runs") {
+    const batch b(9, 37, torch::kBFloat16);
+    const auto loss = xl::for_torch(xl::any_loss<>(xl::make_loss(sparse)));
+    const Tensor value = loss(label = b.y, logits = b.x);
+    CHECK(value.equal(b.ours()));
+    CHECK(gradient_of(value, b.x).equal(gradient_of(b.ours(), b.x)));
+    CHECK_THROWS_WITH(loss(label = b.y, pred = b.x), Contains("pred: unused argument"));
+}
+
+TEST_CASE("a scalar learns through a group's and the batch's reductions") {
+    constexpr xl::input<"scale", xl::kind::scalar> scale;
+    constexpr auto pooled = group_mean(sum(pred * scale));
+    constexpr auto spread = square(pooled - batch_mean(pooled));
+    const Tensor x = leaf(torch::randn({4, 3, 5})), s = leaf(torch::full({}, 0.5));
+    const auto loss = xl::for_torch<torch::kFloat>(xl::make_loss(spread));
+    const Tensor expected = (x * s).sum(2).mean(1).var(/*unbiased=*/false), value = loss(pred = x, scale = s);
+    CHECK(agree(value, expected, 1e-6));
+    CHECK(agree(gradient_of(value, x), gradient_of(expected, x), 1e-5));
+    CHECK(agree(gradient_of(value, s), gradient_of(expected, s), 1e-5));
+
+    const auto step = loss.count(pred = x, scale = s);
+    const auto both =
+        loss(step, pred = x.slice(0, 0, 1), scale = s) + loss(step, pred = x.slice(0, 1), scale = s);
+    both.backward();
+    CHECK(x.grad().equal(gradient_of(value, x)));
+
+    const auto each_group = xl::for_torch<torch::kFloat>(xl::make_loss<reduction::NONE>(spread));
+    CHECK_THROWS_WITH(each_group(pred = x, scale = s), Contains("inputs of its own"));
+}
+
 TEST_CASE("tensors are read in place, and the gradient is handed over") {
     const batch b;
     const Tensor columns = b.x.narrow(1, 1, 3);
