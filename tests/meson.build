@@ -18,6 +18,7 @@ groups = {
     'formula/elementwise.cpp',
     'harness/cases.cpp',
   ],
+  'axes': ['catalogue/axes.cpp'],
   'formulas': ['catalogue/overlap.cpp', 'formula/define.cpp', 'formula/rows.cpp', 'program/rewrite.cpp'],
   'calls': [
     'catalogue/checks.cpp',
@@ -94,7 +95,7 @@ groups = {
 }
 
 # With sanitizers the catalogue takes minutes to compile, and it differs from the other formulas in arithmetic alone.
-left_out = sanitized ? ['catalogue'] : []
+left_out = sanitized ? ['catalogue', 'axes'] : []
 left_out += sanitized or not get_option('examples') ? ['examples'] : []
 left_out += sanitized or not mpi_dep.found() ? ['mpi', 'mpi_estimator'] : []
 chosen = get_option('test_sources')
@@ -147,6 +148,7 @@ programs = {
     'formulas': [['formulas', 'sweeps', 'simd'], []],
     'calls': [['calls', 'threads'], []],
     'structure': [['structure'], unoptimised],
+    'axes': [['axes'], unoptimised],
     'mdspan': [['mdspan'], unoptimised],
   },
   'training_tests': sanitized ? {'estimator': [['rig'] + estimator_groups, []]} : {

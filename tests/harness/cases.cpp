@@ -1,37 +1,15 @@
-#include <fstream>
 #include <map>
 
-#include <nlohmann/json.hpp>
-
+#include "json_cases.hpp"
 #include "judge.hpp"
 #include "sweep.hpp"
 
-// The reference cases of tests/data. Whatever a case names and the harness lacks is a failure.
+// The reference cases of tests/data whose formulas are subjects. Whatever a case names and the harness lacks
+// is a failure.
 
 using namespace harness;
-using nlohmann::json;
 
 namespace {
-
-json cases_in(const std::string& file) { return json::parse(std::ifstream(XLOSS_TEST_DATA "/" + file)); }
-
-template <class T>
-std::vector<T> flat(const json& numbers) {
-    if (numbers.is_string()) return {static_cast<T>(std::stod(numbers.get<std::string>()))};
-    if (!numbers.is_array()) return {numbers.is_boolean() ? T(numbers.get<bool>()) : numbers.get<T>()};
-    std::vector<T> all;
-    for (const json& part : numbers) {
-        for (const T x : flat<T>(part)) all.push_back(x);
-    }
-    return all;
-}
-
-xloss::shape shape_of(const json& numbers) {
-    xloss::shape lengths;
-    for (const json* axis = &numbers; axis->is_array(); axis = &axis->front())
-        lengths.push_back(axis->size());
-    return lengths;
-}
 
 std::size_t place_of(const subject& s, const std::string& name) {
     const auto found = std::ranges::find(s.inputs, name, &role::name);
@@ -74,26 +52,6 @@ const std::map<std::string, std::vector<std::string>> error_words{
     {"the row and the value outside [0, 1]", {"probs", "row 0", "2.5", "[0, 1]"}},
     {"that a softmax needs two classes or more", {"softmax needs two classes or more"}}};
 
-struct tolerance {
-    double relative;
-    bool to_each;  ///< or to the largest in the array
-};
-
-template <class T>
-void check_close(const std::vector<T>& found, const json& numbers, tolerance allowed) {
-    const std::vector<double> expected = flat<double>(numbers);
-    REQUIRE(found.size() == expected.size());
-    double largest = 0;
-    for (const double x : expected) largest = std::max(largest, std::abs(x));
-    for (std::size_t i = 0; i < found.size(); ++i) {
-        const auto x = static_cast<double>(found[i]);
-        const double margin = allowed.relative * (allowed.to_each ? std::abs(expected[i]) : largest);
-        if (std::isfinite(expected[i]) ? std::abs(x - expected[i]) <= margin : same_bits(x, expected[i]))
-            continue;
-        FAIL_CHECK("element " << i << " is " << x << " and not " << expected[i]);
-    }
-}
-
 template <class T>
 void check_outcome(const subject& s, const outcome<T>& found, const json& c, tolerance allowed) {
     if (c.at("reduction") == "NONE") {
@@ -129,9 +87,6 @@ void check_file(const std::string& file, std::size_t count, tolerance allowed) {
         }
     }
 }
-
-template <class T>
-constexpr tolerance of_largest{sizeof(T) == sizeof(float) ? 2e-5 : 1e-9, false};
 
 }  // namespace
 

@@ -10,12 +10,12 @@ namespace xloss {
 
 namespace detail::ops {
 
-/// log(p / (1 - p)) from log p. A log p above -1e-30 counts as that, so that the odds stay finite.
+/// log(p / (1 - p)) from log p. A 1 - p below 1e-30 counts as that, so that the odds stay finite.
 struct log_odds_op {
     static constexpr double highest = -1e-30;
     static constexpr auto complement(auto logp) { return -expm1(minimum(highest, logp)); }
     static constexpr auto value(auto logp) { return logp - raw<op::log>(complement(logp)); }
-    static constexpr auto derivative(auto logp) { return where(logp > highest, 0, 1 / complement(logp)); }
+    static constexpr auto derivative(auto logp) { return where(logp > highest, 1, 1 / complement(logp)); }
 };
 
 }  // namespace detail::ops
@@ -72,8 +72,8 @@ constexpr auto simpo(const expression auto& chosen, const expression auto& logp,
 }
 
 /// -⟨logp⟩₁ + β softplus(o₀ - o₁), for the log-odds o = ⟨logp⟩ - log(1 - exp⟨logp⟩): odds ratio preference
-/// optimization (Hong, Lee and Thorne, 2024). An empty side has o = 0. In o, a ⟨logp⟩ above -1e-30 counts
-/// as that, and has no gradient.
+/// optimization (Hong, Lee and Thorne, 2024). An empty side has o = 0. A 1 - exp⟨logp⟩ below 1e-30 counts as
+/// that, so the loss is finite for an answer of probability 1.
 constexpr auto orpo(const expression auto& chosen, const expression auto& logp, const expression auto& beta) {
     using namespace detail;
     return let(sides_of(chosen, logp), prediction(logp), parameter("beta", beta, nonnegative),
