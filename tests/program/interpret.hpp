@@ -25,11 +25,12 @@ class interpreter {
 public:
     /// `inputs` holds a row of each input, in the program's order.
     interpreter(const xloss::detail::graph& code, const double* parameters,
-                const std::vector<std::span<const T>>& inputs, std::size_t width)
+                const std::vector<std::span<const T>>& inputs, std::size_t width, T seed = 1)
         : code_(code),
           parameters_(parameters),
           inputs_(inputs),
           width_(width),
+          seed_(seed),
           known_(static_cast<std::size_t>(code.size) * width) {}
 
     /// An instruction's result in a column. A condition is 1 or 0.
@@ -49,7 +50,7 @@ private:
             case op::literal: return static_cast<T>(step.value);
             case op::parameter: return static_cast<T>(parameters_[step.index]);
             case op::width: return static_cast<T>(width_);
-            case op::seed: return 1;
+            case op::seed: return seed_;
             case op::row_input: return input()[0];
             case op::element_input: return input()[column];
             case op::column: return static_cast<T>(column);
@@ -90,6 +91,7 @@ private:
     const double* parameters_;
     std::vector<std::span<const T>> inputs_;
     std::size_t width_;
+    T seed_;
     std::vector<std::optional<T>> known_;
 };
 

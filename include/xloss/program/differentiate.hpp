@@ -20,6 +20,8 @@ struct tape_node {
     int value = none;
     bool per_element = false;
     edge edges[3] = {{none, none}, {none, none}, {none, none}};
+
+    constexpr bool is_input() const { return edges[0].partial == none; }
 };
 
 /// The primitives between the wanted inputs and the loss, innermost first: a Wengert list. Its values and
@@ -52,11 +54,11 @@ class differentiator {
 public:
     /// Differentiates the sum over the examples of `seed` times the tape's node `root`. The grain of `seed`
     /// says what an example is.
-    constexpr differentiator(graph& code, const tape& path, int root, int seed) : code_(code), path_(path) {
+    constexpr differentiator(graph& code, const tape& path, int root, int seed) : code_(code), path_(path), rows_are_independent_(code[seed].code == op::seed && code[seed].rows == grain::row) {
         if (root == none) return;
         adjoint& first = adjoints_[root] = {.reached = true, .value = {.row = seed}};
-        if (code[seed].code == op::weight)
-            first.guard.row = nonzero(seed);  // a kernel skips only a seed of 0
+        // A kernel runs the examples of weight 0 if others depend on them, and their own losses may be NaN.
+        if (code[seed].code == op::weight) first.guard.row = nonzero(seed);
         regrain(first, code[seed].rows, root);
         for (int index = root; index >= 0; --index) {
             if (!adjoints_[index].reached) continue;
@@ -172,10 +174,13 @@ private:
     }
 
     /// The grain of a node's adjoint, which is usually that of its value. A node that depends on scalars and
-    /// columns alone keeps a term for each row, so that each replica finds its own part of their gradients
-    /// with no collective.
+    /// columns alone keeps a term for each row, so that each replica finds its own part of their gradients with no
+    /// collective. If rows are independent, every node but an input does, since a kernel then skips the rows of
+    /// weight 0, which could not take their part of a group's adjoint.
     constexpr grain grain_of_adjoint(int index) const {
-        const instruction& value = code_[path_.nodes[index].value];
+        const tape_node& node = path_.nodes[index];
+        if (rows_are_independent_ && !node.is_input()) return grain::row;
+        const instruction& value = code_[node.value];
         return value.rows <= grain::batch && value.phase == 0 ? grain::row : value.rows;
     }
 
@@ -235,11 +240,12 @@ private:
         const op code = code_[path_.nodes[from].value].code;
         const bool spreads = crosses_rows(code) && code_[path_.nodes[from].value].operands[0] == target.value;
         regrain(part, spreads ? grain_before(code) : grain_of_adjoint(from), link.to);
-        accumulate(adjoints_[link.to], part, target.edges[0].partial == none);
+        accumulate(adjoints_[link.to], part, target.is_input());
     }
 
     graph& code_;
     const tape& path_;
+    bool rows_are_independent_;
     adjoint adjoints_[max_instructions]{};
 };
 
