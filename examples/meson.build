@@ -45,6 +45,18 @@ foreach recipe : ['language_model', 'segmentation', 'two_heads']
   test(recipe, program, suite: 'examples', timeout: 60)
 endforeach
 
+# Each computes one batch on several splits, and fails unless all give the same bits.
+foreach recipe : ['batch_dice', 'dpo', 'grpo']
+  program = executable(
+    recipe,
+    'recipes' / recipe + '.cpp',
+    build_by_default: false,
+    dependencies: xloss_dep,
+    override_options: 'optimization=0',
+  )
+  test(recipe, program, suite: 'examples', timeout: 60)
+endforeach
+
 if mpi_dep.found()
   train_fashion_mnist_mpi = executable(
     'train_fashion_mnist_mpi',
