@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <cstddef>
 #include <iomanip>
 #include <iostream>
@@ -40,6 +41,8 @@ bool compare_splits(const char* title, std::size_t groups, auto& gradient, auto 
             const double found = whole(replica, micro_batches(first, first + count));
             if (replica.index() == 0) value = found;
         });
+        if (std::any_of(gradient.begin(), gradient.end(), [](float x) { return std::isnan(x); }))
+            return false;
         results.emplace_back(value, bytes());
         std::cout << std::setw(8) << replica_count << std::setw(15) << each << std::setw(14) << value
                   << std::setw(19) << usual / (replica_count * each) << '\n';

@@ -41,6 +41,13 @@ TEST_CASE("a parameter outside its domain is refused by name", "[catalogue]") {
     check_not_negative("margin", [](double x) { return triplet_margin(pred, truth, other, x); });
     check_not_negative("alpha", [](double x) { return tversky(truth, probs, x, 0.5); });
     check_not_negative("beta", [](double x) { return tversky(truth, probs, 0.5, x); });
+    check_positive("beta", [](double x) { return dpo(truth, pred, other, x); });
+    check_positive("beta", [](double x) { return ipo(truth, pred, other, x); });
+    check_positive("beta", [](double x) { return simpo(truth, pred, x, 0.5); });
+    check_not_negative("gamma", [](double x) { return simpo(truth, pred, 2, x); });
+    check_not_negative("beta", [](double x) { return orpo(truth, pred, x); });
+    check_unit("low", [](double x) { return ppo_clip(truth, pred, other, x, 0.2); });
+    check_not_negative("high", [](double x) { return ppo_clip(truth, pred, other, 0.2, x); });
     check_unit("tau", [](double x) { return pinball(truth, pred, x); });
     check_unit("a target probability", [](double x) { return binary_crossentropy(x, logits); });
 }
@@ -52,6 +59,8 @@ TEST_CASE("an option outside its domain is refused by name", "[catalogue]") {
                [](double x) { return binary_focal_crossentropy(truth, logits, focal_alpha = x); });
     check_not_negative("pos_weight",
                        [](double x) { return binary_crossentropy(truth, logits, pos_weight = x); });
+    check_not_negative("smooth", [](double x) { return tversky(truth, probs, smooth = x); });
+    check_not_negative("smooth", [](double x) { return batch_dice(truth, probs, smooth = x); });
     check_not_negative("focal_gamma", [](double x) {
         return categorical_focal_crossentropy(truth, logits, focal_gamma = x);
     });
@@ -78,4 +87,6 @@ TEST_CASE("defaults are those of the docs", "[catalogue]") {
     STATIC_REQUIRE(huber(truth, pred).numbers == std::array{1.0});
     STATIC_REQUIRE(smooth_l1(truth, pred).numbers == std::array{1.0});
     STATIC_REQUIRE(tversky(truth, probs).numbers == std::array{0.5, 0.5});
+    STATIC_REQUIRE(tversky(truth, probs, smooth = 1).numbers == std::array{0.5, 0.5, 1.0});
+    STATIC_REQUIRE(group_dice(truth, probs).numbers == std::array{1e-5});
 }

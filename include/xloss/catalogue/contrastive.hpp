@@ -7,15 +7,17 @@
 
 namespace xloss {
 
-namespace detail {
+namespace detail::ops {
 
 /// x - batch_logsumexp(x). Shifting first keeps a small loss accurate beside huge logits.
-constexpr auto batch_log_softmax(auto x) {
-    const auto shifted = over_batch<ops::max_shift_across>(x);
-    return shifted - make<ops::bare_log_op>(batch_sum(make<ops::exp_nonpositive_op>(shifted)));
-}
+struct batch_log_softmax_op {
+    static constexpr auto value(auto x) {
+        const auto shifted = over_batch<max_shift_across>(x);
+        return shifted - make<bare_log_op>(batch_sum(make<exp_nonpositive_op>(shifted)));
+    }
+};
 
-}  // namespace detail
+}  // namespace detail::ops
 
 /// The mean of two cross-entropies of the logits z: along the row, and down the label's column over the whole
 /// batch. It is the loss of CLIP (Radford et al., 2021).
@@ -25,9 +27,10 @@ constexpr auto symmetric_info_nce(const expression auto& labels, const Z& simila
     static_assert(form_of<decltype(prediction(similarities))>.scores() != kind::probs,
                   "symmetric_info_nce takes a softmax along the rows and another down the columns, so it "
                   "needs logits and not probabilities. Pass the scaled similarities: logits * scale");
-    return let(
-        checked_label(target_for(labels, similarities)), as_logits(prediction(similarities)),
-        [](auto y, auto z) { return -0.5 * (at(log_probability(z), y) + at(batch_log_softmax(z), y)); });
+    return let(checked_label(target_for(labels, similarities)), as_logits(prediction(similarities)),
+               [](auto y, auto z) {
+                   return -0.5 * (at(log_probability(z), y) + at(make<ops::batch_log_softmax_op>(z), y));
+               });
 }
 
 /// Σ softplus(∓z), with - at the label: a binary cross-entropy for each pair, as in SigLIP (Zhai et al.,
