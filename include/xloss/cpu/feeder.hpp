@@ -36,10 +36,10 @@ public:
     chunk_feeder(const checked_call& batch, const converter<T>& convert, std::size_t ports)
         : batch_(batch), convert_(convert), ports_(ports), size_((2 + batch.labels) * row_size) {}
 
-    /// Connects a port to the array of an input, or to that of its gradient.
+    /// Connects a port to the array of an input, or to that of its gradient. A source may read that too.
     XLOSS_INLINE void connect(std::size_t port, side which, const parameter_name& input,
-                              const port_type& types) {
-        const array_argument* const array = batch_.find(input, which == target);
+                              const port_type& types, bool reads_gradient = false) {
+        const array_argument* const array = batch_.find(input, which == target || reads_gradient);
         if (input.is_label()) {
             std::size_t labels = 1;
             for (const array_argument* a = batch_.described.arrays.data(); a != array; ++a)
@@ -60,6 +60,8 @@ public:
         if (per_element) {
             most_rows_ =
                 std::clamp<std::size_t>(tile_elements / std::max<std::size_t>(width, 1), 1, chunk_rows);
+            // A kernel is quickest on whole vectors of rows.
+            if (most_rows_ > max_block_rows) most_rows_ -= most_rows_ % max_block_rows;
             has_tiles_ = true;
         }
         const std::size_t elements = std::min(most_rows_, std::max(batch_.rows, batch_.groups)) * width;
@@ -99,7 +101,16 @@ public:
                 if (l.offset == in_place) {
                     operands[l.operand] = {l.array->row(first), l.array->rows.stride};
                 } else if (l.array != nullptr && l.operand < target) {
-                    convert_.read(*l.array, first, next.rows, l.columns(), memory + l.offset);
+                    T* const buffer = memory + l.offset;
+                    operands[l.operand].data = buffer;
+                    // Numbers of the kernel's type stay in place, if the rows that it reads past are there
+                    // too.
+                    if (l.width == 0 && first + next.rows + max_block_rows <= end) {
+                        operands[l.operand].data =
+                            const_cast<T*>(convert_.view(*l.array, first, next.rows, buffer));
+                    } else {
+                        convert_.read(*l.array, first, next.rows, l.columns(), buffer);
+                    }
                 }
             }
             after(first, next, kernel(next));

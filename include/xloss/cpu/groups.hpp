@@ -5,6 +5,7 @@
 #include <functional>
 
 #include <xloss/cpu/weigh.hpp>
+#include <xloss/reduction/column_totals.hpp>
 
 namespace xloss::detail::XLOSS_ISA {
 
@@ -25,22 +26,31 @@ public:
           rows_(rows),
           count_(needed ? rows.groups() : 0),
           starts_(count_ + 1),
-          sizes_(count_),
+          sizes_(count_ + max_block_rows),
           weights_(count_ + max_block_rows) {
         if (count_ == 0) return;
-        for (std::size_t g = 0; g <= count_; ++g) starts_.data()[g] = batch.first_row(rows.first_group + g);
-        const row_weights<T> live(batch, convert, false);
-        if (live.are_all_1()) {
-            for (std::size_t g = 0; g < count_; ++g)
-                sizes_.data()[g] = static_cast<T>(starts_.data()[g + 1] - starts_.data()[g]);
+        std::size_t* const starts = starts_.data();
+        T *const lengths = sizes_.data(), *const factors = weights_.data();
+        starts[0] = rows.begin;
+        if (batch.offsets == nullptr) {
+            const std::size_t length = batch.rows_per_entry();
+            for (std::size_t g = 1, end = count_; g <= end; ++g) starts[g] = rows.begin + g * length;
+            each_block<T>(count_, [&](std::size_t g) { V(static_cast<T>(length)).store(lengths + g); });
         } else {
-            count_live_rows(live);
+            for (std::size_t g = 0; g < count_; ++g) {
+                starts[g + 1] = batch.first_row(rows.first_group + g + 1);
+                lengths[g] = static_cast<T>(starts[g + 1] - starts[g]);
+            }
         }
+        V(0).store(lengths + count_);
+        const row_weights<T> live(batch, convert, false);
+        if (!live.are_all_1()) count_live_rows(live);
 
-        T* const factors = weights_.data();
-        batch.group_weight ? convert.read(*batch.group_weight, rows.first_group, count_, factors)
-                           : std::fill(factors, factors + count_, T{1});
-        for (std::size_t g = 0; g < count_; ++g) factors[g] = sizes()[g] == 0 ? 0 : factors[g];
+        if (batch.group_weight) convert.read(*batch.group_weight, rows.first_group, count_, factors);
+        each_block<T>(count_, [&](std::size_t g) {
+            drop(V::load(lengths + g) == V(0), batch.group_weight ? V::load(factors + g) : V(1))
+                .store(factors + g);
+        });
         if (batch.group_weight) live.check_group_weights(factors, rows.first_group, count_);
     }
 
@@ -58,12 +68,44 @@ public:
 
     /// Calls `f(segment)` for each group that has some of the `count` rows from `first`.
     XLOSS_INLINE void each_segment(std::size_t first, std::size_t count, auto f) const {
-        for (std::size_t group = containing(first), row = first; row < first + count; ++group) {
-            const std::size_t group_end = first_row(group + 1), end = std::min(group_end, first + count);
-            if (end != row)
-                f(segment{group, end - row, row - first, row - first_row(group), end == group_end});
+        std::size_t group = containing(first);
+        const std::size_t* start = starts_.data() + (group - rows_.first_group);
+        for (std::size_t row = first; row < first + count; ++group, ++start) {
+            const std::size_t end = std::min(start[1], first + count);
+            if (end != row) f(segment{group, end - row, row - first, row - start[0], end == start[1]});
             row = end;
         }
+    }
+
+    /// Fills a row buffer with the value of each row's group. `values` start at the replica's first group.
+    [[gnu::noinline]] void spread(const T* values, std::size_t first, std::size_t count, T* buffer) const {
+        using part_lanes = simd::lanes<T>;
+        each_segment(first, count, [=, base = rows_.first_group](const segment& part) XLOSS_INLINE_LAMBDA {
+            const part_lanes value(values[part.group - base]);
+            value.store(buffer + part.offset);
+            for (std::size_t i = part_lanes::size; i < part.rows; i += V::size)
+                V::repeat(value).store(buffer + part.offset + i);
+        });
+    }
+
+    /// Adds some rows' terms to `totals`, which go to `results` as each group ends. Those start at the
+    /// replica's first group.
+    [[gnu::noinline]] void reduce(column_totals& totals, const T* terms, std::size_t first, std::size_t count,
+                                  T* results) const {
+        const std::size_t width = totals.width(), base = rows_.first_group, short_rows = totals.short_sum();
+        each_segment(first, count, [&](const segment& part) XLOSS_INLINE_LAMBDA {
+            if (part.rows <= short_rows && part.position == 0 && part.is_last) {
+                double sum = 0;
+                for (std::size_t i = 0; i < part.rows; ++i) sum += terms[part.offset + i];
+                results[part.group - base] = static_cast<T>(sum);
+                return;
+            }
+            totals.add(terms + part.offset * width, part.rows, part.position);
+            if (!part.is_last) return;
+            T* const row = results + (part.group - base) * width;
+            totals.take(part.position + part.rows,
+                        [=](std::size_t column, double x) { row[column] = static_cast<T>(x); });
+        });
     }
 
     /// Counts the live groups, or their weights if the call divides by those. A step then consists of groups,
@@ -71,21 +113,25 @@ public:
     row_count count() const {
         row_count result{.rows = count_, .has_weights = batch_.described.by == divisor::weight};
         if (result.has_weights) add_exactly(result.weights, weights(), count_);
-        for (std::size_t g = 0; g < count_ && !result.has_weights; ++g) result.examples += sizes()[g] != 0;
+        if (!result.has_weights)
+            result.examples = static_cast<std::size_t>(
+                std::count_if(sizes(), sizes() + count_, [](T size) { return size > 0; }));
         return result;
     }
 
 private:
+    using V = row_lanes<T>;
+
     void count_live_rows(const row_weights<T>& live) {
-        using V = simd::lanes<T>;
+        using W = simd::lanes<T>;
         std::fill_n(sizes_.data(), count_, T{0});
         std::size_t total = 0;
         live.each_weighed(rows_, [&](std::size_t first, std::size_t count, const T* marks) {
             each_segment(first, count, [&](const segment& part) {
-                V sum(0);
-                for (std::size_t i = 0; i < part.rows; i += V::size) {
-                    const auto inside = V::iota() < V(static_cast<T>(static_cast<int>(part.rows - i)));
-                    sum = sum + keep(inside, V::load(marks + part.offset + i));
+                W sum(0);
+                for (std::size_t i = 0; i < part.rows; i += W::size) {
+                    const auto inside = W::iota() < W(static_cast<T>(static_cast<int>(part.rows - i)));
+                    sum = sum + keep(inside, W::load(marks + part.offset + i));
                 }
                 total =
                     (part.position == 0 ? 0 : total) + static_cast<unsigned>(fold_lanes(sum, std::plus<>{}));

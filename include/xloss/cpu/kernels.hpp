@@ -35,12 +35,13 @@ using if_wanted = mp::mp_if<std::is_void<typename Port::gradient>, mp::mp_list<>
 template <class F, class Ports>
 using wanted_by = mp::mp_apply<mp::mp_append, mp::mp_transform<if_wanted, inputs_of<F>, Ports>>;
 
-/// What runs the formula `F` in the type `T`, with a port for each input.
-template <class F, class T, class Ports, class Wanted = wanted_by<F, Ports>>
+/// What runs the formula `F` in the type `T`, with a port for each input. With `Spills`, it may use the
+/// gradients' buffers as scratch between its sweeps.
+template <class F, class T, class Ports, class Wanted = wanted_by<F, Ports>, bool Spills = false>
 struct kernel_of;
 
-template <class F, class T, class... Ports, class Wanted>
-struct kernel_of<F, T, mp::mp_list<Ports...>, Wanted> {
+template <class F, class T, class... Ports, class Wanted, bool Spills>
+struct kernel_of<F, T, mp::mp_list<Ports...>, Wanted, Spills> {
     using program = compiled<F, Wanted>;
     static constexpr signature formula = signature_of<F>(program::value);
     static constexpr row_kernel<T> value{formula, port_types<Ports...>, run_kernel<program, T, Ports...>};
@@ -70,9 +71,9 @@ struct kernel_of_sweep {
     static constexpr sweep_kernel<T> value = with(std::make_integer_sequence<int, Sweep::ports.port_count>{});
 };
 
-template <spans_rows F, class T, class... Ports, class Wanted>
-struct kernel_of<F, T, mp::mp_list<Ports...>, Wanted> {
-    using sweeps = planned_sweeps<F, Wanted>;
+template <spans_rows F, class T, class... Ports, class Wanted, bool Spills>
+struct kernel_of<F, T, mp::mp_list<Ports...>, Wanted, Spills> {
+    using sweeps = planned_sweeps<F, Wanted, Spills>;
 
     template <int... N>
     static constexpr std::array<sweep_kernel<T>, sizeof...(N)> each(indices<N...> /*sweeps*/) {
@@ -229,8 +230,11 @@ struct static_kernels {
         using ports = mp::mp_transform_q<ports_in_place<T, Elements>, inputs_of<F>>;
         using converted = mp::mp_if<std::is_same<Reduction, reduction::NONE>, converted_elements<Elements, T>,
                                     converted_elements<Elements>>;
-        run_on_cpu<Reduction::divides_by, converted>(c, kernel_of<F, T, ports>::value,
-                                                     row_formula.numbers.data());
+        // A table's kernels never spill, since a gradient that their call does not want has no buffer.
+        constexpr bool spills =
+            spans_rows<F> && mp::mp_apply<frame, mp::mp_push_front<ports, T>>::stores_as_computed;
+        run_on_cpu<Reduction::divides_by, converted>(
+            c, kernel_of<F, T, ports, wanted_by<F, ports>, spills>::value, row_formula.numbers.data());
     }
 
     template <class T, class Elements>

@@ -226,8 +226,8 @@ private:
         double* free_bins = bins.data();
         for (std::size_t i = 0; i < ports.size(); free_bins += doubles_for(ports[i++])) {
             const sweep_port& p = ports[i];
-            connect(arrays, i, feeder::source, p.source, p.per_element);
-            connect(arrays, i, feeder::target, p.target, p.per_element);
+            connect(arrays, i, feeder::source, p.source, p.per_element, s.rows);
+            connect(arrays, i, feeder::target, p.target, p.per_element, s.rows);
             reducer& r = *std::construct_at(reducers.data() + i);
             if (doubles_for(p) == 0) continue;
             if (is_exact(p.target.use)) {
@@ -270,42 +270,45 @@ private:
         }
     }
 
-    /// Gives one side of a port its array or a buffer. A kernel reaches a temporary with columns in place.
+    /// Gives one side of a port its array or a buffer. A kernel reaches most temporaries in place.
     void connect(feeder& arrays, std::size_t port, typename feeder::side which, port_link link,
-                 bool per_element) const {
+                 bool per_element, grain rows) const {
         const auto input = static_cast<std::size_t>(link.index);
-        if (link.use == port_use::array) {
-            arrays.connect(port, which, batch_.formula.inputs[input], kernels_.ports[input]);
-        } else if (link.use != port_use::none && !(link.use == port_use::temporary && per_element)) {
+        if (is_callers_memory(link.use)) {
+            arrays.connect(port, which, batch_.formula.inputs[input], kernels_.ports[input],
+                           link.use == port_use::spill);
+        } else if (link.use == port_use::temporary
+                       ? needs_buffer(plan_.temporaries[link.index], per_element, rows)
+                       : link.use != port_use::none) {
             arrays.add_buffer(port, which, per_element);
         }
+    }
+
+    /// Whether a sweep over `rows` must have a temporary repeated, and so cannot reach it in place.
+    bool needs_buffer(const temporary& t, bool per_element, grain rows) const {
+        return !per_element && (t.rows != rows || !is_stored(t));
     }
 
     /// Gives a chunk its temporaries, and returns its number of rows. A chunk that reads a group's value for
     /// each column ends with that group.
     std::size_t fetch(const sweep& s, std::size_t first, std::size_t count, operand* operands) const {
-        const auto width = static_cast<std::ptrdiff_t>(batch_.width);
         for (int i = 0; i < s.port_count; ++i) {
             const sweep_port& p = s.ports[i];
-            if (p.target.use == port_use::temporary && p.per_element)
-                operands[i + int{feeder::target}] = {data(p.target.index, first), width};
+            const std::ptrdiff_t stride = p.per_element ? static_cast<std::ptrdiff_t>(batch_.width) : 1;
+            if (p.target.use == port_use::temporary)
+                operands[i + int{feeder::target}] = {data(p.target.index, first), stride};
             if (p.source.use != port_use::temporary) continue;
             const int t = p.source.index;
             const temporary& source = plan_.temporaries[t];
             const bool by_group = source.rows == grain::group && s.rows == grain::row;
-            T* const buffer = static_cast<T*>(operands[i].data);
             if (p.per_element && by_group) {
                 const std::size_t group = groups_.containing(first);
                 count = std::min(count, groups_.first_row(group + 1) - first);
                 operands[i] = {data(t, group), 0};
-            } else if (p.per_element) {
-                operands[i] = {data(t, first), source.rows == s.rows ? width : 0};
             } else if (by_group) {
-                groups_.each_segment(first, count, [&](const segment& part) {
-                    feeder::fill(buffer + part.offset, part.rows, *data(t, part.group));
-                });
+                groups_.spread(data(t), first, count, static_cast<T*>(operands[i].data));
             } else if (is_stored(source)) {
-                std::copy_n(data(t, first), count, buffer);
+                operands[i] = {data(t, first), source.rows == s.rows ? stride : 0};
             }
         }
         return count;
@@ -344,21 +347,13 @@ private:
                     std::fill_n(terms + row * width, width, -std::numeric_limits<T>::infinity());
             }
         }
-        if (use == port_use::temporary && !p.per_element) {
-            std::copy_n(terms, done.rows, data(t, first));
-        } else if (is_exact(use)) {
+        if (is_exact(use)) {
             p.per_element ? r.exact.add(terms, done.rows)
                           : add_exactly(*sums_for(s, p.target, into), terms, done.rows);
         } else if (use == port_use::batch_max) {
             r.rounded.add(terms, done.rows, first - first_of(s.rows));
         } else if (use == port_use::group_sum || use == port_use::group_max) {
-            groups_.each_segment(first, done.rows, [&](const segment& part) {
-                r.rounded.add(terms + part.offset * width, part.rows, part.position);
-                if (!part.is_last) return;
-                T* const results = data(t, part.group);
-                r.rounded.take(part.position + part.rows,
-                               [&](std::size_t column, double x) { results[column] = static_cast<T>(x); });
-            });
+            groups_.reduce(r.rounded, terms, first, done.rows, data(t));
         }
     }
 

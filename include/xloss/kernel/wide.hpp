@@ -267,6 +267,12 @@ struct wide_pass<Pass, mp::mp_list<Broadcasts...>, mp::mp_list<Reductions...>, m
                                              Pass::writes_gradients>();
                     run_statements<unrolled, local_vectors, true>(body{}, &io);
                 }
+                if constexpr (Pass::compute_bound) {
+                    if (groups_end == 0)  // the row is too short for the loop that prefetches
+                        wide_io<simd::lanes<T, 4>, Frame, CrossStage, NonTemporal>{row, 0, {}}
+                            .template prefetch<Pass::prefetched_inputs, Pass::prefetched_gradients,
+                                               Pass::writes_gradients>();
+                }
                 for (; column != singles_end; column += part::size, columns = columns + part(part::size)) {
                     single_io io{row, column, columns};
                     run_statements<part, local_vectors>(body{}, &io);
@@ -315,13 +321,16 @@ template <class S, class T>
                                    T* picked) {
     using V = row_vector<T>;
     for (std::size_t first = 0; first < rows; first += V::size) {
-        S elements[V::size]{};
+        // Elements that need no conversion go straight to their place, since a load of them all would stall.
+        [[maybe_unused]] S unconverted[V::size]{};
+        S* elements = unconverted;
+        if constexpr (std::is_same_v<S, T>) V(0).store(elements = picked + first);
         for (std::size_t i = first; i < std::min(first + V::size, rows); ++i) {
             std::memcpy(static_cast<void*>(elements + (i - first)),
                         row + static_cast<std::ptrdiff_t>(i) * stride + static_cast<int>(labels[i]),
                         sizeof(S));
         }
-        V::load(elements).store(picked + first);
+        if constexpr (!std::is_same_v<S, T>) V::load(elements).store(picked + first);
     }
 }
 

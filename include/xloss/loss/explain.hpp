@@ -25,7 +25,7 @@ std::string explain(const F& row_loss, node<Wanted>... /*inputs*/) {
                   "explain takes a loss, which is one number for each example. Wrap the formula in mean(...) "
                   "or sum(...)");
     if constexpr (form_of<F>.varies == level::row && spans_rows<F>) {
-        using sweeps = planned_sweeps<F, wanted>;
+        using sweeps = planned_sweeps<F, wanted, true>;
         std::string text;
         mp::mp_for_each<mp::mp_iota_c<sweeps::planner.sweep_count>>([&]<class N>(N) {
             text += text_of(compiled_sweep<sweeps, N::value>::extracted, sweeps::shared,

@@ -54,7 +54,10 @@ class differentiator {
 public:
     /// Differentiates the sum over the examples of `seed` times the tape's node `root`. The grain of `seed`
     /// says what an example is.
-    constexpr differentiator(graph& code, const tape& path, int root, int seed) : code_(code), path_(path), rows_are_independent_(code[seed].code == op::seed && code[seed].rows == grain::row) {
+    constexpr differentiator(graph& code, const tape& path, int root, int seed)
+        : code_(code),
+          path_(path),
+          rows_are_independent_(code[seed].code == op::seed && code[seed].rows == grain::row) {
         if (root == none) return;
         adjoint& first = adjoints_[root] = {.reached = true, .value = {.row = seed}};
         // A kernel runs the examples of weight 0 if others depend on them, and their own losses may be NaN.
@@ -68,9 +71,11 @@ public:
         }
     }
 
-    /// The instruction for `factor`, if there is one, times the gradient with respect to a node of the tape.
+    /// The instruction for a finite `factor`, if there is one, times the gradient with respect to a node of
+    /// the tape.
     constexpr int gradient(int index, int factor = none) {
         adjoint a = adjoints_[index];
+        if (is_masked(a)) return join(op::multiply, product(a.value), factor);
         a.value.row = join(op::multiply, a.value.row, factor);
         return a.reached ? materialise(a) : zero();
     }
@@ -91,8 +96,14 @@ private:
         bool reached = false;
         factored guard{};
         factored value{};
-        bool absorbs = false;  ///< whether a value of 0 must stay 0 under an infinite factor
+        bool absorbs = false;       ///< whether a value of 0 must stay 0 under an infinite factor
+        factored masked{}, mask{};  ///< a value that is known to be 0 wherever that guard fails
     };
+
+    /// Whether applying the guard would change nothing.
+    static constexpr bool is_masked(const adjoint& a) {
+        return a.mask != factored{} && a.guard == a.mask && a.value == a.masked;
+    }
 
     constexpr int zero() { return code_.literal(0); }
 
@@ -103,7 +114,11 @@ private:
     constexpr int guarded(int guard, int value) {
         return guard == none ? value : code_.emit(op::select, guard, value, zero());
     }
-    constexpr int materialise(const adjoint& a) { return guarded(condition(a.guard), product(a.value)); }
+    constexpr int materialise(const adjoint& a) {
+        if (is_masked(a)) return product(a.value);
+        if (a.value.element == none) return guarded(a.guard.element, guarded(a.guard.row, product(a.value)));
+        return guarded(condition(a.guard), product(a.value));
+    }
 
     /// The label, if the guard is `column == label`, and otherwise `none`.
     constexpr int only_column(factored guard) const {
@@ -174,9 +189,9 @@ private:
     }
 
     /// The grain of a node's adjoint, which is usually that of its value. A node that depends on scalars and
-    /// columns alone keeps a term for each row, so that each replica finds its own part of their gradients with no
-    /// collective. If rows are independent, every node but an input does, since a kernel then skips the rows of
-    /// weight 0, which could not take their part of a group's adjoint.
+    /// columns alone keeps a term for each row, so that each replica finds its own part of their gradients
+    /// with no collective. If rows are independent, every node but an input does, since a kernel then skips
+    /// the rows of weight 0, which could not take their part of a group's adjoint.
     constexpr grain grain_of_adjoint(int index) const {
         const tape_node& node = path_.nodes[index];
         if (rows_are_independent_ && !node.is_input()) return grain::row;
@@ -229,6 +244,10 @@ private:
         factor = join(op::multiply, factor, sum);
         if (!is_input && a.guard != factored{} && b.guard != factored{}) {
             restrict_to(total, code_.emit(op::either, condition(a.guard), condition(b.guard)));
+            if (common.guard == factored{} && common.value == factored{}) {
+                total.masked = total.value;
+                total.mask = total.guard;
+            }
         }
     }
 

@@ -181,6 +181,8 @@ private:
             case op::both:
             case op::either:
                 if (a == b) return a;
+                if (kind == op::either && first.code == op::both && (inside == b || first.operands[1] == b))
+                    return b;
                 if (first.code != op::invert || code[b].code != op::invert) return none;
                 return emit(op::invert,
                             emit(kind == op::both ? op::either : op::both, inside, code[b].operands[0]));

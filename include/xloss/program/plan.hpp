@@ -39,6 +39,7 @@ struct temporary {
 enum class port_use : std::uint8_t {
     none,
     array,
+    spill,  ///< the buffer of an input's gradient, while it holds a value for a later sweep
     temporary,
     group_sum,
     group_max,
@@ -47,6 +48,8 @@ enum class port_use : std::uint8_t {
     input_sum,
     value
 };
+
+constexpr bool is_callers_memory(port_use use) { return use == port_use::array || use == port_use::spill; }
 
 struct port_link {
     port_use use = port_use::none;

@@ -124,6 +124,7 @@ inline std::string text_of(const sweep_program& extracted, const plan& shared,
                            std::span<const input_role> inputs, std::span<const double> numbers) {
     const auto name_of = [&](port_link link) -> std::string {
         if (link.use == port_use::none) return {};
+        if (link.use == port_use::spill) return "spill";
         const bool is_input = link.use == port_use::array || link.use == port_use::input_sum;
         const temporary& t = shared.temporaries[is_input ? 0 : link.index];
         if (is_input || t.from == origin::input)
@@ -132,7 +133,7 @@ inline std::string text_of(const sweep_program& extracted, const plan& shared,
                : t.from == origin::group_size ? "group_size"
                                               : 't' + std::to_string(link.index);
     };
-    constexpr const char* uses[] = {"",           "grad(",      "",           "group_sum(",
+    constexpr const char* uses[] = {"",           "grad(",      "",           "",     "group_sum(",
                                     "group_max(", "batch_sum(", "batch_max(", "grad("};
     const sweep& s = extracted.ports;
     program_text::names called;

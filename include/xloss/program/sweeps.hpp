@@ -20,6 +20,8 @@
 //   - A reduction along a row is computed in the first sweep that needs it, and kept for the others. Anything
 //     else they have in common is computed again, so no temporary has a number for each element of the batch.
 //
+// One exponential or logarithm of each element may be spilled to a gradient's buffer, and not computed again.
+//
 // Each result is computed as early as it can be. So `group_mean(x)`, whose gradient needs only the sizes of
 // the groups, reads its elements once.
 
@@ -39,9 +41,10 @@ public:
     int sweep_count = 0;
 
     /// Plans the value and the gradients of the inputs in the set `wanted`; or else only the batch's
-    /// statistics, for any gradients.
+    /// statistics, for any gradients. With `spills`, sweeps may use the gradients' buffers as scratch.
     constexpr sweep_planner(lowering_function lower, form formula, const input_role* inputs, int count,
-                            std::size_t numbers, std::uint64_t wanted, bool statistics_alone) {
+                            std::size_t numbers, std::uint64_t wanted, bool statistics_alone,
+                            bool spills = false) {
         differentiate(whole, lower, formula, inputs, count, false);
         shared.numbers = numbers;
         lay_out_statistics(statistics_alone);
@@ -54,7 +57,7 @@ public:
         }
         const int results = output_count_;
         cut();
-        order(results);
+        order(results, spills);
     }
 
     /// The program of one sweep, numbered in the order in which they run.
@@ -155,12 +158,18 @@ private:
         if (crosses_rows(inst.code) || (inst.code >= op::weight && inst.code <= op::element_input))
             return true;
         if (inst.rows >= rows || inst.rows == grain::constant || is_condition(inst.code)) return false;
+        if (inst.code == op::negate && !inst.per_element) return false;
         return inst.rows == grain::group || inst.per_element || is_costly(inst.code) ||
                is_reduction(inst.code);
     }
 
     /// Whether the sweep at this time reads an instruction's result from memory, and does not compute it.
+    constexpr bool gathers_from(int input, int id) const {
+        return code()[id].code == op::gather && source_of_gather(id) == input;
+    }
+
     constexpr bool is_read(int id, int time) const {
+        if (time > spill_.time && (id == spill_.id || gathers_from(spill_.input, id))) return true;
         const bool was_kept = first_reader_[id] != never && first_reader_[id] < time &&
                               reduces_a_row(code()[id]) && code()[id].rows == grain_at(time);
         return was_kept || comes_from_outside(id, grain_at(time));
@@ -272,7 +281,7 @@ private:
 
     /// Settles the times of the first `results` outputs, which are the value and the gradients. A gradient
     /// may overwrite its input, so it waits for the last sweep that reads such an array.
-    constexpr void order(int results) {
+    constexpr void order(int results, bool spills) {
         const auto is_dense = [&](const output& o) {
             return o.to.use == port_use::array && is_per_element(o);
         };
@@ -289,7 +298,38 @@ private:
         for (int i = 0; i < results; ++i) {
             if (is_dense(outputs_[i])) outputs_[i].time = dense_time;
         }
+        for (int i = 0; i < results && spills && spill_.id == none; ++i) {
+            if (is_dense(outputs_[i])) find_spill(outputs_[i].to.index, dense_time);
+        }
         walk(true);
+    }
+
+    /// Looks for a long instruction that the sweep at `last` would compute again, and spills it to the buffer
+    /// of an input's gradient. That may be the input's own memory, so no later sweep may read the input.
+    constexpr void find_spill(int input, int last) {
+        walk(false);
+        const members again = members_of(last);
+        for (int id = code().size - 1; id >= 0; --id) {
+            const instruction& inst = code()[id];
+            if (!again.has[id] || !is_long(inst.code) || !inst.per_element || inst.rows != grain::row ||
+                first_reader_[id] == last)
+                continue;
+            spill_ = {id, input, first_reader_[id]};
+            bool reads_input = false;
+            for (int time = next_after(spill_.time); time != never; time = next_after(time))
+                reads_input |= members_of(time).has[input];
+            if (reads_input) continue;
+
+            add_output(id, grain::row, {port_use::spill, input});
+            outputs_[output_count_ - 1].time = spill_.time;
+            for (int other = 0; other < code().size; ++other) {
+                if (!gathers_from(input, other) || first_reader_[other] <= spill_.time) continue;
+                add_output(other, grain::row, {port_use::temporary, add_temporary(other, origin::sweep)});
+                outputs_[output_count_ - 1].time = spill_.time;
+            }
+            return;
+        }
+        spill_ = {};
     }
 
     /// Goes through the sweeps in order, and returns the time of the last that reads the batch's elements.
@@ -334,7 +374,8 @@ private:
     /// The leaf by which a sweep reads an array or a temporary.
     constexpr instruction leaf_for(int id, sweep& s) const {
         const instruction& inst = code()[id];
-        const port_link source = temporary_of_[id] == 0
+        const port_link source = id == spill_.id ? port_link{port_use::spill, spill_.input}
+                                 : temporary_of_[id] == 0
                                      ? port_link{port_use::array, id}
                                      : port_link{port_use::temporary, temporary_of_[id] - 1};
         if (inst.rows == grain::batch && !inst.per_element) {
@@ -347,8 +388,8 @@ private:
 
     /// An array's gradient shares its port, by which a kernel knows whether it overwrites the array.
     constexpr int port_for(const output& o, sweep& s) const {
-        for (int i = 0; i < s.port_count && o.to.use == port_use::array; ++i) {
-            if (s.ports[i].source != o.to) continue;
+        for (int i = 0; i < s.port_count && is_callers_memory(o.to.use); ++i) {
+            if (!is_callers_memory(s.ports[i].source.use) || s.ports[i].source.index != o.to.index) continue;
             s.ports[i].target = o.to;
             return i;
         }
@@ -357,6 +398,12 @@ private:
 
     static constexpr int max_outputs = max_temporaries + max_inputs + 1;
 
+    struct spilled_value {
+        int id = none, input = none;
+        int time = never;  ///< of the sweep that writes it
+    };
+
+    spilled_value spill_{};
     output outputs_[max_outputs]{};
     int output_count_ = 0;
     int times_[max_sweeps]{};
@@ -370,7 +417,7 @@ struct statistics_alone {};
 
 /// The sweeps of formula `F`, with the gradients of the inputs in the list `Wanted`. A step's statistics must
 /// serve any of them, so a formula that has some is always differentiated by every input.
-template <formula F, class Wanted>
+template <formula F, class Wanted, bool Spills = false>
 struct planned_sweeps {
     static constexpr bool counts = std::is_same_v<Wanted, statistics_alone>;
     using taped = mp::mp_if_c<form_of<F>.reduces_batch, mp::mp_remove_if<inputs_of<F>, is_label>, Wanted>;
@@ -387,7 +434,8 @@ struct planned_sweeps {
                                            roles::input_count,
                                            F::count,
                                            set_of(mp::mp_if_c<counts, mp::mp_list<>, Wanted>{}),
-                                           counts};
+                                           counts,
+                                           Spills};
     static constexpr plan shared = planner.shared;
 };
 

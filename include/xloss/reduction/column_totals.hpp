@@ -1,13 +1,14 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <cstddef>
 #include <limits>
-#include <type_traits>
 #include <utility>
 
 #include <xloss/reduction/exact_accumulator.hpp>
+#include <xloss/simd/exact_parts.hpp>
 #include <xloss/simd/fold.hpp>
 #include <xloss/simd/lanes.hpp>
 
@@ -19,17 +20,22 @@
 
 namespace xloss::detail::XLOSS_ISA {
 
-/// The layout of the totals. It reads up to a register past the last element.
+/// The layout of the totals. It reads up to four registers past the last element.
 class column_layout {
 public:
     using V = simd::lanes<double, 2>;
 
     explicit column_layout(std::size_t width = 1) : width_(width), rows_(width < 64 ? 16 : 1) {}
 
+    std::size_t width() const { return width_; }
+
     /// The doubles that one set of totals takes.
     std::size_t size() const { return (rows_ * width_ / V::size + 2) * V::size; }
 
 protected:
+    /// Totals that stay in registers while they go down the rows. Spare lanes have totals that nothing reads.
+    using strip = simd::lanes<double, 4>;
+
     /// Calls `f(total, x)` for each register of `rows` rows, of which the first is row number `position`.
     /// `total` is the place of its first lane, and spare lanes hold `spare`.
     template <class T>
@@ -49,6 +55,9 @@ protected:
         }
     }
 
+    /// How many times some rows fill all the totals.
+    std::size_t sets_in(std::size_t rows) const { return rows >> std::countr_zero(rows_); }
+
     std::size_t width_, rows_;
 };
 
@@ -62,19 +71,19 @@ public:
         std::fill_n(totals_, size(), identity());
     }
 
+    /// Up to this many rows, the result is that of adding single numbers in order, so a caller may do that
+    /// itself.
+    std::size_t short_sum() const { return width_ == 1 && !is_max_ ? rows_ : 0; }
+
     template <class T>
-    void add(const T* elements, std::size_t rows, std::size_t position) {
-        double* const totals = totals_;
+    [[gnu::noinline]] void add(const T* elements, std::size_t rows, std::size_t position) {
         if (is_max_) {
-            each_register(elements, rows, position, identity(),
-                          [=](std::size_t i, const V& x) XLOSS_INLINE_LAMBDA {
-                              // NOLINTNEXTLINE(misc-redundant-expression): is NaN
-                              select(x != x, x, larger(x, V::load(totals + i))).store(totals + i);
-                          });
-        } else {
-            each_register(elements, rows, position, 0, [=](std::size_t i, const V& x) XLOSS_INLINE_LAMBDA {
-                (V::load(totals + i) + x).store(totals + i);
+            combine(elements, rows, position, [](const auto& total, const auto& x) XLOSS_INLINE_LAMBDA {
+                return select(x != x, x, larger(x, total));  // NOLINT(misc-redundant-expression)
             });
+        } else {
+            combine(elements, rows, position,
+                    [](const auto& total, const auto& x) XLOSS_INLINE_LAMBDA { return total + x; });
         }
     }
 
@@ -92,6 +101,29 @@ public:
     }
 
 private:
+    /// Takes the rows up to a whole set of totals, then the whole sets in strips, and then the rest.
+    template <class T>
+    XLOSS_INLINE void combine(const T* elements, std::size_t rows, std::size_t position, auto f) {
+        double* const totals = totals_;
+        const std::size_t period = rows_ * width_;
+        while (rows != 0) {
+            const std::size_t ahead = position & (rows_ - 1), sets = ahead == 0 ? sets_in(rows) : 0;
+            const std::size_t done = sets != 0 ? sets * rows_ : std::min(rows, rows_ - ahead);
+            for (std::size_t i = 0; sets != 0 && i < period; i += strip::size) {
+                strip total = strip::load(totals + i);
+                for (std::size_t k = 0; k < sets; ++k)
+                    total = f(total, strip::load(elements + k * period + i));
+                total.store(totals + i);
+            }
+            each_register(elements, sets != 0 ? 0 : done, position, identity(),
+                          [=](std::size_t i, const V& x)
+                              XLOSS_INLINE_LAMBDA { f(V::load(totals + i), x).store(totals + i); });
+            elements += done * width_;
+            position += done;
+            rows -= done;
+        }
+    }
+
     double identity() const { return is_max_ ? -std::numeric_limits<double>::infinity() : 0; }
 
     bool is_max_ = false;
@@ -115,7 +147,8 @@ public:
     /// Adds up to 1024 rows.
     template <class T>
     [[gnu::noinline]] void add(const T* elements, std::size_t rows) {
-        const auto [low, high] = levels_of(elements, rows * width_);
+        const bit_range bits = bits_of(elements, rows * width_);
+        const int low = level_of_bit(bits.low), high = level_of_bit(bits.high);
         if (high > highest_level || high - low >= int{max_levels}) {
             for (std::size_t i = 0; i < rows * width_; ++i) sums_[i % width_].add(elements[i]);
             return;
@@ -130,19 +163,23 @@ public:
             additions_ = rows;
         }
 
-        const auto deposit = [&, bins = bins_, stride = size()](auto levels) {
-            each_register(elements, rows, 0, 0, [=](std::size_t i, V x) XLOSS_INLINE_LAMBDA {
-                double* bin = bins + i;
-                for (int level = 1; level < levels; ++level, bin += stride) {
-                    const V before = V::load(bin), after = before + x;
-                    after.store(bin);
-                    x = x - (after - before);
-                }
-                (V::load(bin) + x).store(bin);
-            });
-        };
+        // Terms of like size can be added in registers first, with no rounding.
+        const std::size_t period = rows_ * width_, terms = sets_in(rows), stride = size();
         const int levels = high_ - low_ + 1;
-        levels == 2 ? deposit(std::integral_constant<int, 2>{}) : deposit(levels);
+        double* const bins = bins_;
+        if (terms > 1 && bits.high - bits.low + std::bit_width(terms - 1) < 53) {
+            for (std::size_t i = 0; i < period; i += strip::size) {
+                strip total(0);
+                for (std::size_t k = 0; k < terms; ++k)
+                    total = total + strip::load(elements + k * period + i);
+                deposit(total, bins + i, stride, levels);
+            }
+            elements += terms * period;
+            rows -= terms * rows_;
+        }
+        each_register(elements, rows, 0, 0, [=](std::size_t i, const V& x) XLOSS_INLINE_LAMBDA {
+            deposit(x, bins + i, stride, levels);
+        });
     }
 
     /// Empties the bins into the accumulators.
@@ -165,21 +202,34 @@ private:
     static constexpr int level_bits = 40, first_bit = 4, highest_level = 23;
     static constexpr std::size_t capacity = 2047;
 
-    struct level_range {
+    struct bit_range {
         int low, high;
     };
 
+    /// Adds a slice of `x` to a bin of each level, from the highest.
+    template <class W>
+    static XLOSS_INLINE void deposit(W x, double* bin, std::size_t stride, int levels) {
+        for (int level = 1; level < levels; ++level, bin += stride) {
+            const W before = W::load(bin), after = before + x;
+            after.store(bin);
+            x = simd::minus(x, simd::minus(after, before));
+        }
+        (W::load(bin) + x).store(bin);
+    }
+
     static int level_of_bit(int bit) { return (bit - first_bit + 27 * level_bits) / level_bits - 27; }
 
-    /// The levels that hold the elements' bits. A NaN needs none, since it spoils its bins anyway.
+    /// The powers of 2 between which the elements have their bits. A NaN has none, since it spoils its bins
+    /// anyway.
     template <class T>
-    static XLOSS_INLINE level_range levels_of(const T* elements, std::size_t count) {
-        using W = simd::lanes<T, 2>;
+    static XLOSS_INLINE bit_range bits_of(const T* elements, std::size_t count) {
+        using W = simd::lanes<T, 4>;
         using limits = std::numeric_limits<T>;
         W most(0), least(limits::max());
         const auto include = [&](const W& x) XLOSS_INLINE_LAMBDA {
             most = larger(abs(x), most);
-            least = smaller(select(x == W(0), W(limits::max()), abs(x)), least);
+            // One less than the bits of 0 is a NaN, which `smaller` skips.
+            least = smaller(abs(x).bits_plus(~typename W::word{0}), least);
         };
         std::size_t i = 0;
         for (; i + W::size <= count; i += W::size) include(W::load(elements + i));
@@ -187,9 +237,9 @@ private:
         const T largest = fold_lanes(most, [](auto a, auto b) { return larger(a, b); }),
                 smallest = fold_lanes(least, [](auto a, auto b) { return smaller(a, b); });
         if (largest == 0) return {-1, -1};
-        if (largest == limits::infinity()) return {0, highest_level + 1};
+        if (largest == limits::infinity()) return {0, std::numeric_limits<double>::max_exponent};
         const int last_bit = std::max(std::ilogb(smallest), limits::min_exponent - 1) - (limits::digits - 1);
-        return {level_of_bit(last_bit), level_of_bit(std::ilogb(largest))};
+        return {last_bit, std::ilogb(largest)};
     }
 
     double* bins_at(int level) const { return bins_ + static_cast<std::size_t>(high_ - level) * size(); }

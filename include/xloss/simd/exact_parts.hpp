@@ -11,6 +11,14 @@
 #include <xloss/simd/lanes.hpp>
 
 namespace xloss::simd::XLOSS_ISA {
+
+/// a - b as a fused multiply-add, which runs on other execution ports than the many additions of an exact
+/// sum.
+template <any_lanes V>
+XLOSS_INLINE V minus(const V& a, const V& b) {
+    return has_fma ? fma(b, V(-1), a) : a - b;
+}
+
 namespace detail {
 
 /// Up to 1024 values, summed in double without any rounding.
@@ -73,11 +81,6 @@ private:
             for (; next != end; next += step) f(next);
             if (!tail_is_due) return;
         }
-    }
-
-    /// a - b as a fused multiply-add, which runs on other execution ports than the many additions.
-    static XLOSS_INLINE wide minus(const wide& a, const wide& b) {
-        return has_fma ? fma(b, wide(-1), a) : a - b;
     }
 
     /// One level of extraction, with those below it.
