@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from definitions import LOSSES
+from definitions import LOSSES, ROW_LOSSES
 
 MSE, RELATIVE = "mean_squared_error", "relative_mean_squared_error"
 BINARY, SPARSE = "binary_crossentropy", "sparse_categorical_crossentropy"
@@ -25,6 +25,7 @@ class Case:
     mode: str = "mean"  # a function in native/modes.hpp
     dtype: str = "float32"
     threads: int = 1
+    groups: int = 0  # if there are any, they share the rows equally
 
     def __str__(self) -> str:
         return f"{self.loss} {self.shape}"
@@ -34,7 +35,13 @@ class Case:
         """The sizes, and whatever else is not the default."""
         dtype = self.dtype if self.dtype != "float32" else ""
         threads = f"{self.threads} threads" if self.threads > 1 else ""
-        return " ".join(filter(None, (f"{self.rows}x{self.width}", MODES[self.mode], dtype, threads)))
+        sizes = "x".join(map(str, (*self.leading, self.width)))
+        return " ".join(filter(None, (sizes, MODES[self.mode], dtype, threads)))
+
+    @property
+    def leading(self) -> tuple[int, ...]:
+        """The shape of an input with one number a row."""
+        return (self.groups, self.rows // self.groups) if self.groups else (self.rows,)
 
     @property
     def elements(self) -> int:
@@ -56,7 +63,7 @@ def narrow_widths(loss: str) -> tuple[int, ...]:
 
 def catalogue() -> Iterator[Case]:
     """The core losses at every width, and each other loss at a narrow, a middle and a wide one in turn."""
-    for turn, name in enumerate(LOSSES):
+    for turn, name in enumerate(ROW_LOSSES):
         groups = (narrow_widths(name), MIDDLE, WIDE)
         for group, choice in zip(groups, (turn, turn, turn // 2)):
             widths = group if name in CORE else [group[choice % len(group)]]
@@ -104,6 +111,35 @@ OVERHEADS = [at_width(loss, width, "weighted") for loss in CORE for width in (*n
 # Each is measured again with more rows, which must not take more memory.
 MEMORY = [
     Case(loss, 64, width, "weighted") for loss in (MSE, SPARSE, "distillation") for width in (10, 1000, 50257)
+]
+
+
+def grouped(loss: str, groups: int, length: int, width: int) -> Case:
+    return Case(loss, groups * length, width, groups=groups)
+
+
+ACROSS_ROWS = [
+    grouped("dpo", 4, 128, 50257),
+    grouped("dpo", 16, 64, 1000),
+    grouped("grpo", 4, 128, 50257),
+    grouped("grpo_of_log_probs", 256, 1024, 1),
+    grouped("crossentropy_and_batch_dice", 8, 256 * 256, 4),
+    grouped("crossentropy_and_batch_dice", 4, 128 * 128, 21),
+    Case("load_balance", 32768, 64),
+    Case("load_balance", 32768, 8),
+    Case("learned_temperature", 1024, 1024),
+    Case("giou", 65536, 4),
+    Case("multi_quantile", 32768, 9),
+]
+
+# Each has a twin, the loss of one row that does the same arithmetic.
+TWIN_OF = {"group_mean_of_crossentropy": SPARSE, "huber_of_scalar": "huber", "pinball_of_column": "pinball"}
+TWINS = [
+    *(
+        grouped("group_mean_of_crossentropy", *sizes)
+        for sizes in ((4, 16, 50257), (8, 128, 1000), (32, 128, 64), (256, 128, 10), (8192, 4, 10))
+    ),
+    *(at_width(loss, width) for loss in ("huber_of_scalar", "pinball_of_column") for width in (10, 64, 1000)),
 ]
 
 

@@ -1,12 +1,12 @@
 """The losses of native/subjects.hpp, written once for PyTorch and JAX.
 
-A formula takes a library `m` (see `Maths`), the target and the labels if it has them, and then the scores.
-It returns a term for each element or for each row, so that a peer may reduce the whole batch at once.
+A formula takes a library `m` (see `Maths`), the target, labels and extras that it has, and then the scores.
+It returns a term for each element, row or group, so that a peer may reduce the whole batch at once.
 """
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 Array = Any
@@ -32,6 +32,13 @@ class Maths:
     logsumexp: Function
     log_softmax: Function
     arange: Function
+    softmax: Function
+    maximum: Function
+    minimum: Function
+
+    # A library's own functions of (labels, scores) and of (labels, terms, classes), for a formula's second form.
+    cross_entropy: Function | None = None
+    sum_by_label: Function | None = None
 
 
 @dataclass(frozen=True)
@@ -42,6 +49,8 @@ class Loss:
     labels: bool = False
     sums: bool = False  # whether a row adds its elements' terms, rather than averaging them
     scalar_rows: bool = True  # whether rows of width 1 make sense
+    extras: tuple[str, ...] = ()  # named in arrays.py
+    channels_first: bool = False  # whether the formula also takes scores of shape [groups, classes, rows]
 
 
 def relative(_: Maths, t: Array, p: Array) -> Array:
@@ -67,16 +76,16 @@ def binary_focal(m: Maths, t: Array, x: Array) -> Array:
 
 
 def one_hot(m: Maths, y: Array, x: Array) -> Array:
-    return m.arange(x.shape[-1]) == y[:, None]
+    return m.arange(x.shape[1]).reshape(-1, *[1] * (x.ndim - 2)) == y[:, None]
 
 
 def at(m: Maths, y: Array, x: Array) -> Array:
     """Each row's score for its label. Unlike a gather, this has a gradient that fuses."""
-    return m.where(one_hot(m, y, x), x, 0).sum(-1)
+    return m.where(one_hot(m, y, x), x, 0).sum(1)
 
 
 def sparse(m: Maths, y: Array, x: Array) -> Array:
-    return m.logsumexp(x, -1) - at(m, y, x)
+    return m.cross_entropy(y, x) if m.cross_entropy else m.logsumexp(x, 1) - at(m, y, x)
 
 
 def categorical_focal(m: Maths, t: Array, x: Array) -> Array:
@@ -115,11 +124,48 @@ def capped_z_loss(m: Maths, y: Array, x: Array) -> Array:
     return total - at(m, y, z) + 1e-4 * total**2
 
 
-def over_classes(formula: Function, target: str | None = None, labels: bool = False) -> Loss:
-    return Loss(formula, target, ("logits",), labels, sums=True, scalar_rows=False)
+def dpo(m: Maths, y: Array, chosen: Array, reference: Array, x: Array) -> Array:
+    logp = -sparse(m, y, x).reshape(chosen.shape)
+    return m.softplus(-0.1 * ((2 * chosen - 1) * (logp - reference)).sum(-1))
 
 
-LOSSES = {
+def grpo_of_log_probs(m: Maths, old: Array, reference: Array, advantage: Array, logp: Array) -> Array:
+    logp, advantage = logp.reshape(old.shape), advantage[:, None]
+    ratio, gap = m.exp(logp - old), reference - logp
+    return 0.04 * (m.exp(gap) - gap - 1) - m.minimum(ratio * advantage, ratio.clip(0.8, 1.2) * advantage)
+
+
+def grpo(m: Maths, y: Array, old: Array, reference: Array, advantage: Array, x: Array) -> Array:
+    return grpo_of_log_probs(m, old, reference, advantage, -sparse(m, y, x))
+
+
+def crossentropy_and_batch_dice(m: Maths, y: Array, x: Array) -> Array:
+    entropy, q, pixels = sparse(m, y, x), m.softmax(x, 1), (0, *range(2, x.ndim))
+    if m.sum_by_label:
+        overlap, wanted = (m.sum_by_label(y, t, x.shape[1]) for t in (m.exp(-entropy), (y >= 0) * 1.0))
+    else:
+        overlap, wanted = m.where(one_hot(m, y, x), q, 0).sum(pixels), one_hot(m, y, x).sum(pixels)
+    return entropy.mean() + 1 - ((2 * overlap + 1e-5) / (wanted + q.sum(pixels) + 1e-5)).mean()
+
+
+def giou(m: Maths, t: Array, p: Array) -> Array:
+    (a, b, c, d), (e, f, g, h) = ([box[:, k] for k in range(4)] for box in (t, p))
+    overlap = m.relu(m.minimum(c, g) - m.maximum(a, e)) * m.relu(m.minimum(d, h) - m.maximum(b, f))
+    union = (c - a) * (d - b) + (g - e) * (h - f) - overlap
+    hull = (m.maximum(c, g) - m.minimum(a, e)) * (m.maximum(d, h) - m.minimum(b, f))
+    return 1 - overlap / (union + 1e-7) + (hull - union) / (hull + 1e-7)
+
+
+def multi_quantile(m: Maths, observed: Array, quantile: Array, p: Array) -> Array:
+    error = observed.reshape(-1, 1) - p
+    return error * m.where(error < 0, quantile - 1, quantile)
+
+
+def over_classes(formula: Function, target: str | None = None, labels: bool = False, **more: Any) -> Loss:
+    return Loss(formula, target, ("logits",), labels, sums=True, scalar_rows=False, **more)
+
+
+ROW_LOSSES = {
     "mean_squared_error": Loss(lambda m, t, p: (p - t) ** 2),
     "mean_absolute_error": Loss(lambda m, t, p: m.abs(p - t)),
     "relative_mean_squared_error": Loss(relative),
@@ -166,4 +212,27 @@ LOSSES = {
     "blend": Loss(lambda m, t, p: 0.8 * huber(m, t, p).mean(-1) + 0.2 * relative(m, t, p)),
     "distillation": over_classes(distillation, "logits", labels=True),
     "capped_z_loss": over_classes(capped_z_loss, labels=True),
+}
+
+GRPO_EXTRAS = ("old", "reference", "advantage")
+
+LOSSES = ROW_LOSSES | {
+    "dpo": over_classes(dpo, labels=True, extras=("chosen", "reference")),
+    "grpo": over_classes(lambda m, *arrays: grpo(m, *arrays).mean(-1), labels=True, extras=GRPO_EXTRAS),
+    "grpo_of_log_probs": Loss(grpo_of_log_probs, None, ("log_prob",), extras=GRPO_EXTRAS),
+    "crossentropy_and_batch_dice": over_classes(
+        crossentropy_and_batch_dice, labels=True, channels_first=True
+    ),
+    "load_balance": over_classes(
+        lambda m, t, x: x.shape[1] * (t.mean(0) * m.softmax(x, 1).mean(0)).sum(), "one_hot"
+    ),
+    "learned_temperature": Loss(
+        lambda m, y, x, s: sparse(m, y, x * m.exp(s)), None, ("logits", "scalar"), True
+    ),
+    "giou": Loss(giou, "boxes", ("boxes",)),
+    "multi_quantile": Loss(multi_quantile, None, extras=("observed", "quantile")),
+    # These are compared with a twin among the losses of one row, and not with the peers.
+    "group_mean_of_crossentropy": ROW_LOSSES["sparse_categorical_crossentropy"],
+    "huber_of_scalar": replace(ROW_LOSSES["huber"], extras=("delta",)),
+    "pinball_of_column": replace(ROW_LOSSES["pinball"], extras=("quantile",)),
 }

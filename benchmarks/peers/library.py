@@ -2,9 +2,10 @@
 
 import ctypes
 from ctypes import c_double, c_size_t, c_void_p
+from dataclasses import replace
 from pathlib import Path
 
-from arrays import Batch
+from arrays import EXTRAS, Batch
 from cases import Case
 from definitions import Array
 from timing import Contender
@@ -15,8 +16,9 @@ class Problem(ctypes.Structure):
     """`problem` in native/problem.hpp."""
 
     _fields_ = (
-        *((name, c_size_t) for name in ("rows", "width", "element_size", "threads", "repeats")),
+        *((name, c_size_t) for name in ("rows", "groups", "width", "element_size", "threads", "repeats")),
         *((name, c_void_p) for name in ("target", "labels")),
+        ("extras", c_void_p * len(EXTRAS)),
         *((name, c_void_p * 3) for name in ("scores", "gradients")),
         *((name, c_void_p) for name in ("weights", "mask", "row_values")),
         ("value", c_double),
@@ -35,8 +37,9 @@ def address(array: Array) -> int | None:
 
 def problem_of(case: Case, batch: Batch, repeats: int) -> Problem:
     return Problem(
-        *(case.rows, case.width, batch.scores[0].itemsize, case.threads, repeats),
+        *(case.rows, case.groups, case.width, batch.scores[0].itemsize, case.threads, repeats),
         *map(address, (batch.target, batch.labels)),
+        (c_void_p * len(EXTRAS))(*(address(batch.extras.get(name)) for name in EXTRAS)),
         *((c_void_p * 3)(*map(address, arrays)) for arrays in (batch.scores, batch.gradients)),
         *map(address, (batch.weights, batch.mask, batch.row_values)),
     )
@@ -66,6 +69,8 @@ class Library:
         return self.contender(name, symbol(case), case, batch)
 
     def floors(self, case: Case, batch: Batch) -> list[Contender]:
+        scores, gradients = ([x for x in arrays if x.ndim] for arrays in (batch.scores, batch.gradients))
+        batch = replace(batch, scores=scores, gradients=gradients)
         return [self.contender("floor", f"floor_{way}_cache", case, batch) for way in ("through", "past")]
 
     def memory(self, case: Case, batch: Batch) -> tuple[int, int]:

@@ -13,7 +13,18 @@ from typing import TypeVar
 import measure
 import tables
 from build_time import compile_seconds
-from cases import FULL, MEMORY, OVERHEADS, QUICK, SMALL_CALL, Case, matching
+from cases import (
+    ACROSS_ROWS,
+    FULL,
+    MEMORY,
+    OVERHEADS,
+    QUICK,
+    SMALL_CALL,
+    TWIN_OF,
+    TWINS,
+    Case,
+    matching,
+)
 from machine import CORES, description
 from measure import Times, worker
 from page import CHART, write_sections
@@ -23,7 +34,7 @@ from toolchain import FOLDER, JOBS, build_libtorch, build_xloss
 
 Result = TypeVar("Result")
 
-COMMANDS = ("quick", "tune", "builds", "compile-time")
+COMMANDS = ("quick", "tune", "axes", "builds", "compile-time")
 BUILDS = ["g++ -O2", "g++ -O3", "clang++ -O2", "clang++ -O3"]
 STORE = FOLDER / "times.json"
 
@@ -91,6 +102,15 @@ def suite(cases: list[Case], words: list[str], tune: bool) -> tuple[list[Row], d
     return rows, sections | {"comparison": tables.comparison(rows), "summary": tables.summary(rows)}
 
 
+def across_rows(words: list[str], tune: bool) -> dict[str, Table]:
+    cases, twins = matching(ACROSS_ROWS, words), matching(TWINS, words)
+    library = build_xloss([*cases, *twins, *(replace(case, loss=TWIN_OF[case.loss]) for case in twins)])
+    return {
+        "across rows": tables.comparison(compare(cases, library, tune)),
+        "twins": tables.twins(dict(each(partial(measure.against_twin, path=library), twins))),
+    }
+
+
 def compare_builds(cases: list[Case]) -> Table:
     paths = {build: build_xloss(cases, build) for build in BUILDS}
     return tables.builds(dict(each(partial(measure.against_builds, paths=paths), cases)), BUILDS)
@@ -110,17 +130,22 @@ def report(sections: dict[str, Table]) -> None:
 def main(arguments: list[str]) -> None:
     commands, words = set(arguments) & set(COMMANDS), [word for word in arguments if word not in COMMANDS]
     candidates = QUICK if commands & {"quick", "builds"} else FULL
+    if "axes" in commands:
+        candidates = ACROSS_ROWS + TWINS
     cases = [case for case in matching(candidates, words) if case.threads <= len(CORES)]
     if not cases:
-        sys.exit(f"No case matches {' or '.join(words)}. Their names are like '{FULL[0]}'")
+        sys.exit(f"No case matches {' or '.join(words)}. Their names are like '{candidates[0]}'")
 
     if "builds" in commands:
         sections = {"builds": compare_builds(cases)}
+    elif "axes" in commands:
+        sections = across_rows(words, "tune" in commands)
     elif "compile-time" in commands:
         sections = {"compile time": tables.compile_time(compile_seconds())}
     else:
         rows, sections = suite(cases, words, "tune" in commands)
     if not arguments:
+        sections |= across_rows([], tune=False)
         sections["compile time"] = tables.compile_time(compile_seconds())
     report(sections)
 
@@ -129,7 +154,7 @@ def main(arguments: list[str]) -> None:
 
         write_sections({"machine": description(), **sections})
         draw_chart(rows, CHART)
-    elif arguments in (["builds"], ["compile-time"]):
+    elif arguments in (["axes"], ["builds"], ["compile-time"]):
         write_sections(sections)
 
 

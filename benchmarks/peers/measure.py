@@ -8,7 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from arrays import Batch, draw
-from cases import LARGE_CALL, SMALL_CALL, Case
+from cases import LARGE_CALL, SMALL_CALL, TWIN_OF, Case
+from definitions import LOSSES
 from library import Library
 from timing import ROUNDS, Contender, check_agreement, race
 
@@ -30,7 +31,8 @@ def python_peers(case: Case, batch: Batch) -> list[Contender]:
     if not gc.get_freeze_count():
         gc.freeze()
     gc.collect()
-    return [*with_torch.contenders(case, batch), *with_jax.contenders(case, batch)]
+    layouts = [batch, batch.channels_first(case)] if LOSSES[case.loss].channels_first else [batch]
+    return [form for peer in (with_torch, with_jax) for x in layouts for form in peer.contenders(case, x)]
 
 
 def fill_caches(case: Case) -> None:
@@ -56,6 +58,12 @@ def against_kernel(case: Case, path: Path) -> Times:
     batch, library = draw(case), Library(path)
     ways = [library.xloss(replace(case, mode=mode), batch, mode) for mode in ("bare", "mean", "weighted")]
     return race(ways, rounds=CLOSE_ROUNDS)
+
+
+def against_twin(case: Case, path: Path) -> Times:
+    batch, library = draw(case), Library(path)
+    twin = library.xloss(replace(case, loss=TWIN_OF[case.loss]), batch, "twin")
+    return race([library.xloss(case, batch), twin], rounds=CLOSE_ROUNDS)
 
 
 def against_builds(case: Case, paths: dict[str, Path]) -> Times:

@@ -70,6 +70,15 @@ def overheads(results: dict[Case, Times]) -> Table:
     return table
 
 
+def twins(results: dict[Case, Times]) -> Table:
+    table = Table(["Loss", "Batch", "xloss", "Twin", "Ratio"], labels=2)
+    for case, times in results.items():
+        ratio = times["xloss"] / times["twin"]
+        cells = [case.loss, case.shape, figure(times["xloss"]), figure(times["twin"]), f"{ratio:.2f}"]
+        table.add(cells, ratio / 1.1, f"{case}: takes {ratio:.2f}x the time of its twin")
+    return table
+
+
 def memory(results: dict[Case, list[tuple[int, int]]]) -> Table:
     table = Table(["Loss", "Batch", "Heap", f"With {MORE_ROWS}x the rows", "Heap in rows", "Stack"], labels=2)
     for case, ((heap, _), (more_heap, stack)) in results.items():

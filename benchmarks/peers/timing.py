@@ -47,6 +47,8 @@ def check_agreement(case: Case, ours: Contender, peers: list[Contender]) -> None
     expected = [np.array(x, real) for x in ours.results()]
     for peer in peers:
         for index, (want, got) in enumerate(zip(expected, peer.results(), strict=True)):
+            if np.ndim(got) == 3:  # channels first
+                got = got.swapaxes(1, 2).reshape(want.shape)
             error, size = norm(np.asarray(got, real) - want), norm(want)
             if not error <= tolerance * size + 1e-9:
                 what = "gradient" if index else "value"

@@ -1,5 +1,6 @@
 """JAX's forms of a case. XLA takes as many threads as the process has cores."""
 
+from dataclasses import replace
 from functools import partial
 
 import jax
@@ -8,7 +9,7 @@ import numpy as np
 import optax
 from arrays import Batch
 from cases import Case
-from definitions import LOSSES, Array, Function, Maths, relative
+from definitions import LOSSES, ROW_LOSSES, Array, Function, Maths, relative
 from objective import objective
 from timing import Contender, in_python
 
@@ -18,8 +19,17 @@ jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 MATHS = Maths(
     **{name: getattr(jnp, name) for name in ("abs", "exp", "log", "log1p", "sqrt", "tanh", "where", "max")},
     **{name: getattr(jax.nn, name) for name in ("relu", "sigmoid", "softplus", "logsumexp", "log_softmax")},
+    softmax=jax.nn.softmax,
+    maximum=jnp.maximum,
+    minimum=jnp.minimum,
     xlogy=jax.scipy.special.xlogy,
     arange=jnp.arange,
+)
+
+WITH_BUILT_INS = replace(
+    MATHS,
+    cross_entropy=lambda y, x: optax.losses.softmax_cross_entropy_with_integer_labels(x, y, axis=1),
+    sum_by_label=lambda y, terms, classes: jax.ops.segment_sum(terms.ravel(), y.ravel(), classes),
 )
 
 
@@ -77,4 +87,6 @@ def contenders(case: Case, batch: Batch) -> list[Contender]:
     jax.clear_caches()
     scores, constants = jax.device_put((batch.scores, batch.constants()), may_alias=True)
     forms = [partial(LOSSES[case.loss].formula, MATHS), OPTAX.get(case.loss)]
+    if case.loss not in ROW_LOSSES and LOSSES[case.loss].labels:
+        forms.append(partial(LOSSES[case.loss].formula, WITH_BUILT_INS))
     return [contender(case, terms, scores, constants) for terms in forms if terms]

@@ -1,21 +1,26 @@
 """PyTorch's forms of a case, eager and compiled."""
 
+from dataclasses import replace
 from functools import cache, partial
 
 import numpy as np
 import torch
 from arrays import Batch
 from cases import Case
-from definitions import LOSSES, Array, Function, Maths
+from definitions import LOSSES, ROW_LOSSES, Array, Function, Maths
 from objective import objective
 from timing import Contender, in_python
 from torch._inductor.cpu_vec_isa import pick_vec_isa
 from torch.nn import functional as nn
 
 MATHS = Maths(
-    **{name: getattr(torch, name) for name in Maths.__annotations__ if name not in ("softplus", "max")},
-    softplus=nn.softplus,
-    max=torch.amax,
+    **{name: getattr(torch, name) for name in Maths.__annotations__ if hasattr(torch, name)}
+    | {"softplus": nn.softplus, "max": torch.amax}
+)
+WITH_BUILT_INS = replace(
+    MATHS,
+    cross_entropy=lambda y, x: nn.cross_entropy(x, y, reduction="none"),
+    sum_by_label=lambda y, terms, classes: torch.zeros(classes).scatter_add(0, y.ravel(), terms.ravel()),
 )
 
 
@@ -97,6 +102,8 @@ def contenders(case: Case, batch: Batch) -> list[Contender]:
     forms = [objective(case, partial(LOSSES[case.loss].formula, MATHS))]
     if built_in := BUILT_IN.get(case.loss):
         forms.append(objective(case, *(partial(built_in, reduction=way) for way in ("none", "mean"))))
+    if case.loss not in ROW_LOSSES and LOSSES[case.loss].labels:
+        forms.append(objective(case, partial(LOSSES[case.loss].formula, WITH_BUILT_INS)))
     compilable = forms[:1] if case.loss in EAGER_ONLY else forms
 
     if case.mode == "value":

@@ -40,8 +40,8 @@ double bare(const subject<F, Scores...>& of, problem& p) {
              /*unweighted=*/true, 1 / static_cast<T>(p.rows), values.data});
     };
     return time_calls(p, [&] {
-        row_range{0, p.rows}.each_chunk(
-            [&](std::size_t first, std::size_t count) { run(inputs_of<F>{}, first, count); });
+        each_chunk(0, p.rows, chunk_rows,
+                   [&](std::size_t first, std::size_t count) { run(inputs_of<F>{}, first, count); });
         return 0.0;
     });
 }

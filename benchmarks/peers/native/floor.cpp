@@ -78,6 +78,7 @@ void move_part(const problem& p, std::size_t part) {
     move({p.target, p.scores[0], p.scores[1], p.scores[2]}, {p.gradients[0], p.gradients[1], p.gradients[2]},
          p.width * p.element_size);
     move({p.labels}, {}, sizeof *p.labels);
+    for (std::size_t i = 0; i < 4; ++i) move({p.extras[i]}, {}, p.element_size);
     move({p.mask}, {}, sizeof *p.mask);
     move({p.weights}, {p.row_values}, sizeof(float));
     if constexpr (PastCache) std::atomic_thread_fence(std::memory_order_seq_cst);

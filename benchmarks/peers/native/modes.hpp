@@ -18,24 +18,38 @@ inline constexpr bool is_label = Input::holds == xl::kind::label;
 template <class Input, class... Scores>
 inline constexpr std::size_t score_index = mp::mp_find<mp::mp_list<Scores...>, Input>::value;
 
+/// A view of the rows, in their groups if they have any, with the `further` axis.
 template <class T>
-xl::view<T> matrix(const problem& p, void* data) {
-    return {static_cast<T*>(data), {p.rows, p.width}};
+xl::view<T> by_row(const problem& p, T* data, auto... further) {
+    if (p.groups == 0) return {data, {p.rows, further...}};
+    return {data, {p.groups, p.rows / p.groups, further...}};
 }
 
-template <class T>
-xl::view<T> column(const problem& p, T* data) {
-    return {data, {p.rows}};
+/// `data` in the form that an input, or its gradient, is bound to.
+template <class T, class Input>
+decltype(auto) shaped(const problem& p, void* data) {
+    T* const numbers = static_cast<T*>(data);
+    if constexpr (Input::holds == xl::kind::scalar) {
+        return *numbers;
+    } else if constexpr (Input::holds == xl::kind::column || Input::holds == xl::kind::group) {
+        return xl::view<T>{numbers, {Input::holds == xl::kind::group ? p.groups : p.width}};
+    } else if constexpr (Input::holds == xl::kind::row) {
+        return by_row(p, numbers);
+    } else {
+        return by_row(p, numbers, p.width);
+    }
 }
 
 template <class T, class Input, class... Scores>
-auto array_of(const problem& p) {
+decltype(auto) array_of(const problem& p) {
     if constexpr (is_label<Input>) {
-        return column(p, p.labels);
+        return by_row(p, p.labels);
     } else if constexpr (score_index<Input, Scores...> < sizeof...(Scores)) {
-        return matrix<T>(p, p.scores[score_index<Input, Scores...>]);
+        return shaped<T, Input>(p, p.scores[score_index<Input, Scores...>]);
+    } else if constexpr (mp::mp_contains<subjects::extras, Input>::value) {
+        return shaped<T, Input>(p, p.extras[mp::mp_find<subjects::extras, Input>::value]);
     } else {
-        return matrix<T>(p, p.target);
+        return shaped<T, Input>(p, p.target);
     }
 }
 
@@ -51,7 +65,7 @@ template <class T, class F, class... Scores>
 auto with_gradients(const subject<F, Scores...>& of, const problem& p, const auto& loss, auto&&... first) {
     return with_inputs<T>(
         of, p, loss, first...,
-        xl::grad(xl::node<Scores>{}) = matrix<T>(p, p.gradients[score_index<Scores, Scores...>])...);
+        xl::grad(xl::node<Scores>{}) = shaped<T, Scores>(p, p.gradients[score_index<Scores, Scores...>])...);
 }
 
 namespace modes {
@@ -78,7 +92,7 @@ template <class T>
 double none(const auto& of, problem& p) {
     const auto loss = xl::make_loss<xl::reduction::NONE>(of.formula);
     return time_calls(p, [&] {
-        with_gradients<T>(of, p, loss, xl::out = column(p, p.row_values));
+        with_gradients<T>(of, p, loss, xl::out = by_row(p, p.row_values));
         return 0.0;
     });
 }
@@ -87,8 +101,8 @@ template <class T>
 double weighted(const auto& of, problem& p) {
     const auto loss = xl::make_loss(of.formula);
     return time_calls(p, [&] {
-        return with_gradients<T>(of, p, loss, xl::weight = column(p, p.weights),
-                                 xl::mask = column(p, p.mask));
+        return with_gradients<T>(of, p, loss, xl::weight = by_row(p, p.weights),
+                                 xl::mask = by_row(p, p.mask));
     });
 }
 

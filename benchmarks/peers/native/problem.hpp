@@ -8,10 +8,11 @@ namespace peers {
 
 /// The arrays of one case, laid out as `Problem` in library.py. Those that the case lacks are null.
 struct problem {
-    std::size_t rows, width, element_size, threads;
+    std::size_t rows, groups, width, element_size, threads;
     std::size_t repeats;  ///< how many calls one reading of the clock covers
     void* target;
     std::int64_t* labels;
+    void* extras[7];  ///< as `subjects::extras`; the first four have a number a row
     void* scores[3];
     void* gradients[3];  ///< of `scores`
     float* weights;

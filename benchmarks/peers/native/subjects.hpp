@@ -9,7 +9,7 @@ namespace peers {
 namespace xl = xloss;
 
 /// A formula, and the inputs whose gradients are wanted, in the order of `problem::scores`. Any other
-/// input is the label or the target.
+/// input is the label, the target or one of the extras.
 template <class Formula, class... Scores>
 struct subject {
     constexpr subject(const Formula& row_loss, xl::node<Scores>... /*scores*/) : formula(row_loss) {}
@@ -23,6 +23,20 @@ using xl::truth, xl::pred, xl::label, xl::logits, xl::probs;
 constexpr xl::input<"second"> second;
 constexpr xl::input<"third"> third;
 constexpr xl::input<"teacher", xl::kind::logits> teacher;
+constexpr xl::input<"logp", xl::kind::row> logp;
+constexpr xl::input<"log_scale", xl::kind::scalar> log_scale;
+
+constexpr xl::input<"chosen", xl::kind::row> chosen;
+constexpr xl::input<"old", xl::kind::row> old;
+constexpr xl::input<"reference", xl::kind::row> reference;
+constexpr xl::input<"observed", xl::kind::row> observed;
+constexpr xl::input<"advantage", xl::kind::group> advantage;
+constexpr xl::input<"quantile", xl::kind::column> quantile;
+constexpr xl::input<"delta", xl::kind::scalar> delta;
+
+/// The inputs of `problem::extras`, in its order.
+using extras =
+    xl::detail::inputs_of<decltype(chosen + old + reference + observed + advantage + quantile + delta)>;
 
 constexpr subject mean_squared_error{xl::mean_squared_error(truth, pred), pred};
 constexpr subject mean_absolute_error{xl::mean_absolute_error(truth, pred), pred};
@@ -69,6 +83,26 @@ constexpr subject capped_z_loss{let(30 * tanh(logits / 30), label,
                                                1e-4 * square(logsumexp(z));
                                     }),
                                 logits};
+
+constexpr auto grpo_of(auto log_prob) {
+    return group_mean(xl::ppo_clip(advantage, log_prob, old, 0.2, 0.2) +
+                      0.04 * xl::kl_estimate(log_prob, reference));
+}
+
+constexpr subject dpo{xl::dpo(chosen, xl::log_prob(label, logits), reference, 0.1), logits};
+constexpr subject grpo{grpo_of(xl::log_prob(label, logits)), logits};
+constexpr subject grpo_of_log_probs{grpo_of(logp), logp};
+constexpr subject crossentropy_and_batch_dice{
+    sparse_categorical_crossentropy.formula + xl::batch_dice(one_hot(label), softmax(logits)), logits};
+constexpr subject load_balance{xl::load_balance(truth, logits), logits};
+constexpr subject learned_temperature{xl::sparse_categorical_crossentropy(label, logits* exp(log_scale)),
+                                      logits, log_scale};
+constexpr subject giou{xl::giou_loss(truth, pred), pred};
+constexpr subject multi_quantile{xl::pinball(observed, pred, quantile), pred};
+
+constexpr subject group_mean_of_crossentropy{group_mean(sparse_categorical_crossentropy.formula), logits};
+constexpr subject huber_of_scalar{xl::huber(truth, pred, delta), pred};
+constexpr subject pinball_of_column{xl::pinball(truth, pred, quantile), pred};
 
 }  // namespace subjects
 }  // namespace peers
