@@ -167,7 +167,7 @@ public:
         const std::size_t period = rows_ * width_, terms = sets_in(rows), stride = size();
         const int levels = high_ - low_ + 1;
         double* const bins = bins_;
-        if (terms > 1 && bits.high - bits.low + std::bit_width(terms - 1) < 53) {
+        if (terms > 1 && bits.high - bits.low + static_cast<int>(std::bit_width(terms - 1)) < 53) {
             for (std::size_t i = 0; i < period; i += strip::size) {
                 strip total(0);
                 for (std::size_t k = 0; k < terms; ++k)
