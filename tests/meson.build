@@ -27,6 +27,7 @@ groups = {
     'loss/arrays.cpp',
     'loss/check_gradient.cpp',
     'call/geometry.cpp',
+    'cpu/sweeps.cpp',
     'cpu/weigh.cpp',
     'reduction/rules.cpp',
     'strategy/fork.cpp',
@@ -51,6 +52,7 @@ groups = {
     'kernel/runtime.cpp',
   ],
   'simd': [
+    'reduction/column_totals.cpp',
     'reduction/exact_sum.cpp',
     'simd/columns.cpp',
     'simd/convert.cpp',
@@ -72,10 +74,12 @@ groups = {
     'batch/plan.cpp',
     'batch/sampler.cpp',
     'batch/shard.cpp',
+    'call/statistics.cpp',
     'formula/beside_xtensor.cpp',
     'formula/kind.cpp',
     'formula/print.cpp',
     'program/program.cpp',
+    'program/sweeps.cpp',
   ],
   'mdspan': ['array/from_mdspan.cpp'],
   # The estimator that its tests drive, behind an interface that needs no optimisation of its callers.
@@ -85,19 +89,20 @@ groups = {
     'estimator/checkpoints.cpp',
     'estimator/hooks.cpp',
     'estimator/parts.cpp',
+    'estimator/shared_inputs.cpp',
     'storage/checkpoint_folder.cpp',
     'storage/event_writer.cpp',
     'storage/safetensors.cpp',
   ],
   'examples': ['examples/configured.cpp', 'examples/fashion_mnist.cpp', 'examples/models.cpp'],
   'mpi': ['mpi/loss.cpp', 'mpi/multi_worker.cpp'],
-  'mpi_estimator': ['mpi/estimator.cpp'],
+  'mpi_unoptimised': ['mpi/estimator.cpp', 'mpi/sweeps.cpp'],
 }
 
 # With sanitizers the catalogue takes minutes to compile, and it differs from the other formulas in arithmetic alone.
 left_out = sanitized ? ['catalogue', 'axes'] : []
 left_out += sanitized or not get_option('examples') ? ['examples'] : []
-left_out += sanitized or not mpi_dep.found() ? ['mpi', 'mpi_estimator'] : []
+left_out += sanitized or not mpi_dep.found() ? ['mpi', 'mpi_unoptimised'] : []
 chosen = get_option('test_sources')
 foreach name, all : groups
   sources = []
@@ -136,12 +141,12 @@ tests_dep = declare_dependency(
 training_deps = [
   xloss_estimator_dep,
   groups['examples'] == [] ? [] : [fashion_mnist_dep, layers_dep, declare_dependency(link_with: [configured_losses, gan])],
-  groups['mpi'] + groups['mpi_estimator'] == [] ? [] : mpi_dep,
+  groups['mpi'] + groups['mpi_unoptimised'] == [] ? [] : mpi_dep,
 ]
 
 # Each program's units, with their groups and options. The linker keeps the first copy of a template, so the
 # optimised units come first.
-estimator_groups = ['training', 'estimator', 'examples', 'mpi_estimator']
+estimator_groups = ['training', 'estimator', 'examples', 'mpi_unoptimised']
 programs = {
   'unit_tests': {
     'catalogue': [['catalogue'], []],

@@ -37,6 +37,10 @@ TEST_CASE("a formula prints as it was written", "[formula]") {
                             min(pred) / width(pred));
     CHECK_PRINTS_AS_WRITTEN(at(softmax(as_logits(pred)), label) *
                             logsumexp(log_softmax(as_probs(one_hot(label)))));
+    CHECK_PRINTS_AS_WRITTEN(group_sum(column<2>(pred)) / group_mean(sum(column_index * pred)) -
+                            group_max(label) * group_logsumexp(label));
+    CHECK_PRINTS_AS_WRITTEN(batch_sum(pred) + batch_mean(group_sum(pred)) * batch_max(pred) -
+                            batch_logsumexp(pred));
     CHECK_PRINTS_AS_WRITTEN(let(2 * pred, [](auto t0) { return mean(t0) + 3; }));
     CHECK_PRINTS_AS_WRITTEN(primitive<printing::twice>{}(pred));
 }

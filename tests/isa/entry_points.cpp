@@ -23,6 +23,15 @@ bool call_everything(xl::strategy::mirrored& replicas, xl::view<const int> y, xl
     return check_gradient(formula, label = y, logits = x).passed();
 }
 
+double call_across_rows(xl::strategy::mirrored& replicas, xl::view<const int> starts, xl::view<double> x) {
+    constexpr xl::input<"scale", xl::kind::scalar> scale;
+    constexpr auto loss = xl::make_loss<xl::reduction::SUM_OVER_GLOBAL_BATCH, xl::strategy::mirrored>(
+        sum(group_sum(scale * logits) * batch_max(logits)));
+    double slope = 0;
+    const auto step = loss.count(replicas, logits = x, scale = 2.0, xl::offsets = starts);
+    return step.reduce(loss(step, logits = x, scale = 2.0, xl::offsets = starts, grad(scale) = slope));
+}
+
 double call_any(const xl::any_loss<>& loss, xl::view<const int> y, xl::view<double> x) {
     return loss.count(label = y).divisor() + xl::any_loss(loss)(label = y, logits = x, grad(logits) = x);
 }

@@ -9,7 +9,7 @@ job = scripted + {'depends': [built['training_tests'], failures], 'suite': 'mpi'
 busy_job = job + {'is_parallel': false, 'priority': -2}
 
 selections = []
-foreach source : groups['mpi'] + groups['mpi_estimator']
+foreach source : groups['mpi'] + groups['mpi_unoptimised']
   selections += '[#@0@]~[.]'.format(fs.stem(source))
 endforeach
 mpi_tests = [tests_path, by_file, ','.join(selections)]

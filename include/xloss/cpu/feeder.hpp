@@ -73,9 +73,12 @@ public:
     ///  - `before(first, most, weights, operands)` fills in the weights, the labels and any sources that are
     ///    not arrays, and returns the number of rows;
     ///  - `after(first, chunk, found)` takes the values, and any targets that are not arrays.
+    ///
+    /// The buffers lie in a `Memory`, which is constructed from their size.
+    template <class Memory = work_space<T>>
     XLOSS_INLINE void run(kernel_function<T> kernel, chunk<T> next, std::size_t begin, std::size_t end,
                           auto before, auto after) const {
-        work_space<T> space(size_);
+        Memory space(size_);
         T *const memory = space.data(), *const weights = memory + row_size;
         operand operands[2 * max_inputs];
         for (std::size_t port = 0; port < ports_; ++port) operands[port] = operands[port + target] = {};

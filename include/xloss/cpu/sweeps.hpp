@@ -256,7 +256,8 @@ private:
             }
             if (s.has_value) arrays.take_values(first, done, *into.loss);
         };
-        arrays.run(
+        // The runner takes much of the stack that a call may use, so the buffers come from the pool.
+        arrays.template run<simd::scratch<T>>(
             next.kernel,
             {0, s.has_columns ? batch_.width : 1, parameters_.data(), {}, {}, {}, unweighted, scale_, {}},
             first_of(s.rows), first_of(s.rows) + count_of(s.rows), before, after);
@@ -430,9 +431,11 @@ struct sweep_kernels {
                 "its own, from the arrays that its calls get: loss.count(...)");
         }
 
-        for (int phase = 0; phase <= shared.phases; ++phase) {
-            const initialised<exact_accumulator> sums(is_counted ? 0 : runner.statistics_in(2 * phase));
-            const initialised<running_max> maxima(is_counted ? 0 : runner.statistics_in(2 * phase + 1));
+        // A call without gradients may end before the formula's last phase.
+        for (int phase = 0, last = sweeps.back().ports.phase; phase <= last; ++phase) {
+            const bool exchanges = !is_counted && phase != last;
+            const initialised<exact_accumulator> sums(exchanges ? runner.statistics_in(2 * phase) : 0);
+            const initialised<running_max> maxima(exchanges ? runner.statistics_in(2 * phase + 1) : 0);
             runner.run_phase(phase, found.data(), {sums.data(), maxima.data(), input_sums.data(), &loss});
             join_statistics(replica, sums.all, maxima.all,
                             found.data() + runner.statistics_before(2 * phase));
