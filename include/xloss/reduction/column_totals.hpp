@@ -169,10 +169,13 @@ public:
         double* const bins = bins_;
         if (terms > 1 && bits.high - bits.low + static_cast<int>(std::bit_width(terms - 1)) < 53) {
             for (std::size_t i = 0; i < period; i += strip::size) {
-                strip total(0);
-                for (std::size_t k = 0; k < terms; ++k)
-                    total = total + strip::load(elements + k * period + i);
-                deposit(total, bins + i, stride, levels);
+                // Subtracting by fused multiply-adds leaves the adders free for the conversions.
+                strip even = terms % 2 != 0 ? -strip::load(elements + i) : strip(0), odd(0);
+                for (std::size_t k = terms % 2; k < terms; k += 2) {
+                    even = simd::minus(even, strip::load(elements + k * period + i));
+                    odd = simd::minus(odd, strip::load(elements + (k + 1) * period + i));
+                }
+                deposit(-(even + odd), bins + i, stride, levels);
             }
             elements += terms * period;
             rows -= terms * rows_;
