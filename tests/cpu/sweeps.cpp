@@ -279,6 +279,23 @@ TEST_CASE("sweeps read 16-bit inputs, and add to gradients", "[cpu]") {
     CHECK(sums == expected);
 }
 
+TEST_CASE("spilling the exponentials to the gradient's buffer changes no bit", "[cpu]") {
+    constexpr auto formula = mean(square(batch_mean(softmax(logits)))) - at(log_softmax(logits), label);
+    const std::size_t width = GENERATE(5U, 21U, 70U, 2100U);
+    batch b({3, 2, 0, width < 100 ? 1100U : 9U}, width, false, true, 4);
+    const auto call = [&, loss = xl::make_loss(formula)](auto&& gradient) {
+        return loss(gradient, logits = b.matrix(b.values.elements), label = b.labels, mask = b.live);
+    };
+
+    // A buffer that is added to cannot take a spill.
+    std::vector<float> recomputed(b.values.elements.size()), spilled(recomputed.size(), 7);
+    const double value = call(add_grad(logits) = b.matrix(recomputed));
+    CHECK(call(grad(logits) = b.matrix(spilled)) == value);
+    CHECK(spilled == recomputed);
+    CHECK(call(grad(logits) = b.matrix(b.values.elements)) == value);
+    CHECK(b.values.elements == recomputed);
+}
+
 TEMPLATE_TEST_CASE("an empty batch may have width 0", "[cpu]", by_groups, by_statistics) {
     batch b({}, 0, TestType::per_group, false, 3);
     mirrored replicas{2};

@@ -364,7 +364,7 @@ private:
             const auto planner = std::make_unique<engine::sweep_planner>(
                 [](engine::lowering& state, engine::scope&) { return lower(state, *planned_root); }, whole,
                 roles::inputs, roles::input_count, 0, statistics_alone ? 0 : (1U << label_input) - 1,
-                statistics_alone);
+                statistics_alone, true);
             shared = planner->shared;
             for (int i = 0; i < planner->sweep_count; ++i) {
                 const auto kernel = interpreters.at(programs.size());

@@ -331,9 +331,12 @@ private:
     }
 
     void weigh_groups(std::size_t first, std::size_t count, T* weighed) const {
-        const T* const from =
-            (drops_groups() ? groups_.weights() : groups_.sizes()) + (first - rows_.first_group);
-        for (std::size_t i = 0; i < count; ++i) weighed[i] = drops_groups() ? from[i] : from[i] != 0;
+        using V = row_lanes<T>;
+        const bool drops = drops_groups();
+        const T* const from = (drops ? groups_.weights() : groups_.sizes()) + (first - rows_.first_group);
+        each_block<T>(count, [=](std::size_t i) {
+            (drops ? V::load(from + i) : smaller(V::load(from + i), V(1))).store(weighed + i);
+        });
     }
 
     /// Takes what a kernel has written to a port's buffer. It has given the dead rows 0.

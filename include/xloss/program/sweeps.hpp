@@ -43,8 +43,7 @@ public:
     /// Plans the value and the gradients of the inputs in the set `wanted`; or else only the batch's
     /// statistics, for any gradients. With `spills`, sweeps may use the gradients' buffers as scratch.
     constexpr sweep_planner(lowering_function lower, form formula, const input_role* inputs, int count,
-                            std::size_t numbers, std::uint64_t wanted, bool statistics_alone,
-                            bool spills = false) {
+                            std::size_t numbers, std::uint64_t wanted, bool statistics_alone, bool spills) {
         differentiate(whole, lower, formula, inputs, count, false);
         shared.numbers = numbers;
         lay_out_statistics(statistics_alone);
