@@ -445,7 +445,8 @@ struct sweep_kernels {
         }
 
         // A call that shards has one buffer for all its replicas, so that gets the whole gradient.
-        if (where.strategy != nullptr && !input_sums.all.empty()) replica.sum_exactly(input_sums.all);
+        if (input_sums.all.empty()) return;
+        if (where.strategy != nullptr) replica.sum_exactly(input_sums.all);
         if (where.strategy == nullptr || replica.local_index() == 0)
             runner.write_input_sums(input_sums.data());
     }

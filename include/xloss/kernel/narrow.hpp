@@ -274,8 +274,10 @@ template <bool Transposed, class S, class T>
     T numbers[simd::max_columns + V::size];
     simd::load_rows<V>(row, 1, width, 1, numbers);
     for (std::size_t k = 0; k < (Transposed ? width : V::size); ++k) {
-        Transposed ? V(numbers[k]).store(block + k * V::size)
-                   : static_cast<void>(std::copy_n(numbers, width, block + k * width));
+        if constexpr (Transposed) V(numbers[k]).store(block + k * V::size);
+        // What runs past a flat row is overwritten by the next.
+        for (std::size_t i = 0; !Transposed && i < width; i += V::size)
+            V::load(numbers + i).store(block + k * width + i);
     }
     for (std::size_t i = V::size * width; i < rows * width; i += V::size)
         V::load(block + i - V::size * width).store(block + i);
