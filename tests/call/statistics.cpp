@@ -152,6 +152,8 @@ TEST_CASE("bad offsets, shapes and widths are refused by name", "[call]") {
     CHECK_THROWS_WITH(with({0, -1, 6}), Contains("offsets[1] is -1"));
     CHECK_THROWS_WITH(with({0, 7, 6}), Contains("offsets[1] is 7"));
     CHECK_THROWS_WITH(with({0, 2, 5}), Contains("offsets[2] is 5") && Contains("which is 6"));
+    CHECK_THROWS_WITH(loss(of_row = numbers),
+                      Contains("6 rows lie along one axis") && Contains("add offsets"));
     CHECK_THROWS_WITH(with({0}), Contains("offsets[0] is 0"));
     CHECK_THROWS_WITH(with({}), Contains("offsets has the shape [0]"));
     CHECK_THROWS_WITH(loss(of_row = numbers, offsets = starts, weight = numbers),
@@ -229,7 +231,7 @@ TEST_CASE("check_gradient and any_loss take formulas that span rows", "[call]") 
     CHECK(loss(of_row = numbers, of_call = 0.5, offsets = starts, mask = live, grad(of_call) = slope) ==
           17.0 * 17 / 16);
     CHECK(slope == 17.0 * 17 / 8);
-    CHECK_THROWS_WITH(loss(of_row = numbers, of_call = 0.5, weight = numbers),
+    CHECK_THROWS_WITH(loss(of_row = numbers, of_call = 0.5, offsets = starts, weight = numbers),
                       Contains("SUM_OVER_GLOBAL_WEIGHT"));
     CHECK_THROWS_WITH(loss.count(of_row = numbers), Contains("missing argument: the formula reads of_call"));
 }

@@ -328,7 +328,7 @@ public:
     explicit planned_formula(const term& root) {
         engine::form whole{
             .rows = root.rows,
-            .reduces_groups = works_along(root, axis::group) || works_along(root, axis::groups),
+            .reduces_groups = works_along(root, axis::group),
             .reduces_batch = works_along(root, axis::batch) || works_along(root, axis::groups)};
         signature_ = {engine::names_of<inputs>, whole};
         planned_root = &root;

@@ -12,6 +12,7 @@
 #include <xloss/array/layout.hpp>
 #include <xloss/array/source.hpp>
 #include <xloss/array/view.hpp>
+#include <xloss/support/isa.hpp>
 
 namespace xloss::detail {
 
@@ -65,7 +66,7 @@ struct source<A> {
     static constexpr bool borrowed = std::ranges::enable_borrowed_range<std::remove_const_t<A>>;
 
     static element* origin(A& a) { return std::to_address(a.begin()); }
-    static layout layout_of(A& a) { return {{a.size()}, {1}}; }
+    XLOSS_PER_ISA static layout layout_of(A& a) { return {{a.size()}, {1}}; }
 };
 
 /// `std::vector<bool>` and `std::deque`.

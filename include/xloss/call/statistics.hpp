@@ -20,7 +20,9 @@ namespace xloss::detail {
 
 /// The largest of some numbers, or NaN if one is. Its bits do not depend on their order.
 struct running_max {
-    double value = -std::numeric_limits<double>::infinity();
+    double value;
+
+    XLOSS_PER_ISA explicit running_max(double x = -std::numeric_limits<double>::infinity()) : value(x) {}
 
     XLOSS_PER_ISA void operator+=(const running_max& other) {
         value = std::isunordered(value, other.value) ? std::numeric_limits<double>::quiet_NaN()

@@ -267,7 +267,8 @@ private:
             r.exact.flush();
             if (ports[i].target.use != port_use::batch_max || into.maxima == nullptr) continue;
             running_max* const maxima = into.maxima + place_in(2 * s.phase + 1, ports[i].target.index);
-            r.rounded.take(count_of(s.rows), [&](std::size_t column, double x) { maxima[column] += {x}; });
+            r.rounded.take(count_of(s.rows),
+                           [&](std::size_t column, double x) { maxima[column] += running_max(x); });
         }
     }
 
@@ -419,6 +420,13 @@ struct sweep_kernels {
             fail<std::logic_error>(
                 "a one_device loss with a batch_ reduction was called inside run, where it would see this "
                 "replica's rows alone. Name the strategy in make_loss, and pass the replica");
+        }
+        if (formula.whole.reduces_groups && batch.offsets == nullptr && batch.leading.rank() == 1 &&
+            batch.rows > 1) {
+            fail("this formula has a group_ reduction, but the call's ", batch.rows,
+                 " rows lie along one axis, so each would be a group of its own. For packed rows add offsets "
+                 "= "
+                 "starts. For padded ones, give the arrays an axis of groups and then one of rows");
         }
         sweep_runner<T> runner(*this, batch, convert, numbers, rows, static_cast<T>(by.multiplier),
                                by.divisor != 0.0);

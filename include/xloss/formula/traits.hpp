@@ -71,7 +71,7 @@ constexpr form result_form(mp::mp_list<Slots...> /*slots*/) {
         if constexpr (has_code<Op>) {
             result.varies = varies_along_row(Op::code, result.per_element()) ? level::element : level::row;
             result.rows = grain_after(Op::code, result.rows);
-            result.reduces_groups = reduces_group(Op::code) || grain_before(Op::code) == grain::group;
+            result.reduces_groups = reduces_group(Op::code);
             result.reduces_batch = reduces_batch(Op::code);
         } else if constexpr (has_formula<Op, Slots...>) {
             constexpr form body = form_of<decltype(Op::value(Slots{}...))>;

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include <xloss/program/graph.hpp>
+#include <xloss/support/isa.hpp>
 
 // What a kernel is called with. None of it depends on the formula, so the code that feeds kernels is
 // compiled once.
@@ -65,9 +66,13 @@ struct chunk {
 
 /// An element outside [0, 1].
 struct bad_element {
-    int input = none;
-    std::size_t row = 0;
-    double value = 0;
+    int input;
+    std::size_t row;
+    double value;
+
+    // NOLINTNEXTLINE(google-explicit-constructor): it is written as an aggregate would be
+    XLOSS_PER_ISA bad_element(int of_input = none, std::size_t in_row = 0, double found = 0)
+        : input(of_input), row(in_row), value(found) {}
 };
 
 template <class T>

@@ -162,11 +162,11 @@ private:
                is_reduction(inst.code);
     }
 
-    /// Whether the sweep at this time reads an instruction's result from memory, and does not compute it.
     constexpr bool gathers_from(int input, int id) const {
         return code()[id].code == op::gather && source_of_gather(id) == input;
     }
 
+    /// Whether the sweep at this time reads an instruction's result from memory, and does not compute it.
     constexpr bool is_read(int id, int time) const {
         if (time > spill_.time && (id == spill_.id || gathers_from(spill_.input, id))) return true;
         const bool was_kept = first_reader_[id] != never && first_reader_[id] < time &&
