@@ -98,6 +98,30 @@ TEST_CASE("without a reduction across rows, a row of weight 0 reaches no shared 
     CHECK(by_scalar == 48);
 }
 
+TEST_CASE("a branch not taken leaks no NaN through a reduction across rows", "[call]") {
+    const auto loss = xl::make_loss<SUM>(where(of_group > 0, group_sum(log(of_row)), of_call) +
+                                         where(of_call > 0, sqrt(batch_sum(of_row)), 0));
+    reals slopes(6);
+    double by_scalar = 0;
+    CHECK(loss(of_row = reals{1, 1, 0, -2, -5, -1}, of_group = reals{1, nan, -1, -1}, of_call = -3,
+               offsets = starts, grad(of_row) = slopes, grad(of_call) = by_scalar) == -6);
+    CHECK(slopes == reals{1, 1, 0, 0, 0, 0});
+    CHECK(by_scalar == 2);
+}
+
+TEST_CASE("a maximum across rows shares its gradient between ties, and keeps a NaN", "[call]") {
+    constexpr double infinity = std::numeric_limits<double>::infinity();
+    const auto loss = xl::make_loss<NONE, mirrored>(group_logsumexp(of_row) + batch_max(of_row));
+    mirrored replicas{3};
+    reals slopes(6);
+    const auto values_of = [&](const reals& x) {
+        return flat(loss(replicas, of_row = x, offsets = starts, grad(of_row) = slopes));
+    };
+    CHECK(values_of({1000, -infinity, -1000, -infinity, 0, 1000}) == reals{2000, 0, 0, 2000});
+    CHECK(slopes == reals{2.5, 0, 1, 0, 0, 2.5});
+    CHECK(std::isnan(values_of({1, 2, 3, nan, 5, 6})[0]));
+}
+
 TEST_CASE("under once, the replicas take the groups of one batch in parts", "[call]") {
     const auto loss = xl::make_loss<SUM, mirrored>(group_means);
     std::vector<reals> slopes(3, reals(6));
@@ -161,6 +185,9 @@ TEST_CASE("bad offsets, shapes and widths are refused by name", "[call]") {
     CHECK_THROWS_WITH(loss(of_row = numbers, offsets = starts, weight = reals{1, nan, 1, -1}),
                       Contains("weight is -1 in group 3"));
 
+    CHECK_THROWS_WITH(xl::make_loss(group_sum(as_probs(of_row)))(of_row = numbers, offsets = starts),
+                      Contains("of_row holds 3 in row 1"));
+
     const auto shaped = xl::make_loss(of_call * of_group * xl::column<2>(of_column * logits));
     const auto at_width = [&](std::size_t width, std::size_t groups, std::size_t columns,
                               std::size_t scalars) {
@@ -182,7 +209,7 @@ TEST_CASE("a phase takes one exact sum, however many statistics it has", "[call]
         framework.launch([&](auto& replica) {
             reals slopes(6);
             static_cast<void>(xl::make_loss<SUM_OVER_GLOBAL_BATCH, external>(formula)(
-                replica, of_row = numbers, (gradient = slopes)...));
+                replica, of_row = numbers, offsets = starts, (gradient = slopes)...));
         });
         return framework.callbacks();
     };
