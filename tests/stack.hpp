@@ -10,7 +10,7 @@
 #include "catch.hpp"
 
 /// The bytes of stack that `work` touches on a new thread.
-inline std::size_t stack_of(const std::function<void()>& work) {
+inline std::size_t stack_used_by(const std::function<void()>& work) {
     constexpr char paint = 0x5a;
     std::vector<char> stack(std::size_t{1} << 20, paint);
     const char* top = nullptr;

@@ -319,7 +319,7 @@ TEMPLATE_TEST_CASE("steady sweeps allocate nothing, and run in 64 KB of stack", 
     call(three);
     CHECK(allocations() == before);
 #if !defined(XLOSS_SANITIZED)  // a sanitizer pads every frame
-    CHECK(stack_of([&] { call(one); }) < 60'000);
+    CHECK(stack_used_by([&] { call(one); }) < 60'000);
 #endif
 }
 

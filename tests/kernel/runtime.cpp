@@ -48,7 +48,7 @@ TEMPLATE_TEST_CASE("every formula runs in 64 KB of stack", "[kernel]", float, do
     each_subject({1, 10, 41}, [](const subject& s, std::size_t width, engine& random) {
         auto b = draw<TestType>(s, lane_rows, width, random);
         draw_weights(b, random);
-        CHECK(stack_of([&] { run(s, b, {.how = reduce::global_weight}); }) < 60'000);
+        CHECK(stack_used_by([&] { run(s, b, {.how = reduce::global_weight}); }) < 60'000);
     });
 }
 #endif
