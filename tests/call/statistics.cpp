@@ -148,6 +148,15 @@ TEST_CASE("a planned call must hold its whole step if the formula has statistics
         Contains("covers 4 of the 6"));
 }
 
+TEST_CASE("replicas that share statistics must ask for the same gradients", "[call]") {
+    const auto step = [loss = xl::make_loss<SUM, mirrored>(shares)](auto& replica) {
+        reals g = numbers;
+        static_cast<void>(replica.index() == 0 ? loss(replica, of_row = numbers, grad(of_row) = g)
+                                               : loss(replica, of_row = numbers));
+    };
+    CHECK_THROWS_WITH(mirrored{2}.run(step), Contains("different gradients"));
+}
+
 TEST_CASE("statistics come from the loss's own count of the whole step", "[call]") {
     const auto loss = xl::make_loss(of_row - batch_mean(of_row));
     const auto other = xl::make_loss(batch_mean(of_row) - of_row);

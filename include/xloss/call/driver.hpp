@@ -72,6 +72,11 @@ inline normaliser counted_normaliser(const call& c, const row_count& all) {
             " entries of its step, whose masks, weights or lengths bear on the divisor, or whose "
             "statistics the formula needs. Write step = loss.count(replica, ...) over all the micro-batches");
     }
+    if (all.gradients_differ) {
+        fail<std::logic_error>(
+            "the replicas ask for different gradients of a formula with a batch_ reduction. A row's gradient "
+            "depends on the other replicas' rows, so each must ask for the same ones");
+    }
     return normaliser::of(all, c.by);
 }
 
@@ -81,6 +86,9 @@ inline void run_replica(const checked_call& batch, const back_end& kernels, cons
     const call& c = batch.described;
     row_count local = kernels.count(rows);
     local.groups = rows.groups();
+    if (batch.formula.whole.reduces_batch) {
+        for (const array_argument& a : c.arrays) local.gradients += a.is_gradient() ? a.input : 0;
+    }
 
     std::optional<normaliser> step = known_normaliser(batch);
     const bool deferred = !step && kernels.on_device && !batch.rows_count_once();

@@ -18,12 +18,17 @@ struct row_count {
     bool has_weights = false;
     exact_accumulator weights{};  ///< of the others
 
+    /// A hash of the gradients that the call asks for, if the batch's statistics depend on that.
+    std::uint64_t gradients = 0;
+    bool gradients_differ = false;
+
     row_count& operator+=(const row_count& other) {
         groups += other.groups;
         rows += other.rows;
         examples += other.examples;
         has_weights |= other.has_weights;
         weights += other.weights;
+        gradients_differ |= other.gradients_differ || gradients != other.gradients;
         return *this;
     }
 
