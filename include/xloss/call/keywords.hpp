@@ -88,10 +88,14 @@ struct add_grad : spelled<"add_grad", role::add_grad> {
 /// kind of its input.
 struct parameter_name {
     std::string_view name;
-    role is = role::input;
-    kind holds = kind::row;
-    std::uint64_t input = 0;  ///< for an input or its gradient, a hash of the name and the kind
-    extent spans = extent_of(is, holds);
+    role is;
+    kind holds;
+    extent spans;
+    std::uint64_t input;  ///< for an input or its gradient, a hash of the name and the kind
+
+    constexpr parameter_name(std::string_view text, role part, kind values = kind::row,
+                             std::uint64_t hash = 0)
+        : name(text), is(part), holds(values), spans(extent_of(part, values)), input(hash) {}
 
     constexpr bool is_gradient() const { return is == role::grad || is == role::add_grad; }
     constexpr bool is_output() const { return is >= role::grad && is <= role::out; }

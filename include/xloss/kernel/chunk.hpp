@@ -27,9 +27,9 @@ struct alignas(64) row_buffer {
 /// goes to a `simd::scratch`.
 namespace stack_bytes {
 
-constexpr std::size_t row_buffers = 14 << 10;
+constexpr std::size_t row_buffers = 3 * sizeof(row_buffer<float>);
 #if defined(__OPTIMIZE__)
-constexpr std::size_t blocks_and_spills = 32 << 10;
+constexpr std::size_t blocks_and_spills = 28 << 10;
 constexpr std::size_t registers = SIZE_MAX;  // only those that spill take any
 #else
 constexpr std::size_t blocks_and_spills = 8 << 10;
