@@ -50,7 +50,7 @@ struct kernel_of<F, T, mp::mp_list<Ports...>, Wanted, Spills> {
 /// The type that one side of a sweep's port has: that of an input's array, or else `T`.
 template <class T, port_use Use, int Index, class... Types>
 using type_at_port = mp::mp_at_c<mp::mp_list<void, T, Types...>,
-                                 Use == port_use::array ? Index + 2 : int{Use != port_use::none}>;
+                                 Use == port_use::array ? Index + 2 : int{Use != port_use::unused}>;
 
 template <class Sweep, class T, class... Ports>
 struct kernel_of_sweep {

@@ -180,7 +180,7 @@ private:
 
     static bool is_skipped(port_use use, const totals& into) {
         const bool is_statistic = use == port_use::batch_sum || use == port_use::batch_max;
-        return use == port_use::none || (is_statistic && into.sums == nullptr && into.maxima == nullptr);
+        return use == port_use::unused || (is_statistic && into.sums == nullptr && into.maxima == nullptr);
     }
 
     static bool has_effect(const sweep& s, const totals& into) {
@@ -281,7 +281,7 @@ private:
                            link.use == port_use::spill);
         } else if (link.use == port_use::temporary
                        ? needs_buffer(plan_.temporaries[link.index], per_element, rows)
-                       : link.use != port_use::none) {
+                       : link.use != port_use::unused) {
             arrays.add_buffer(port, which, per_element);
         }
     }

@@ -37,7 +37,7 @@ struct temporary {
 /// What a kernel reads or writes. The reductions fill a temporary, but for `input_sum`, which adds up the
 /// gradient of a scalar or a column input.
 enum class port_use : std::uint8_t {
-    none,
+    unused,
     array,
     spill,  ///< the buffer of an input's gradient, while it holds a value for a later sweep
     temporary,
@@ -52,7 +52,7 @@ enum class port_use : std::uint8_t {
 constexpr bool is_callers_memory(port_use use) { return use == port_use::array || use == port_use::spill; }
 
 struct port_link {
-    port_use use = port_use::none;
+    port_use use = port_use::unused;
     int index = 0;  ///< of the input, or of the temporary
 
     constexpr bool operator==(const port_link&) const = default;

@@ -123,7 +123,7 @@ inline std::string text_of(const program& p, std::span<const input_role> inputs,
 inline std::string text_of(const sweep_program& extracted, const plan& shared,
                            std::span<const input_role> inputs, std::span<const double> numbers) {
     const auto name_of = [&](port_link link) -> std::string {
-        if (link.use == port_use::none) return {};
+        if (link.use == port_use::unused) return {};
         if (link.use == port_use::spill) return "spill";
         const bool is_input = link.use == port_use::array || link.use == port_use::input_sum;
         const temporary& t = shared.temporaries[is_input ? 0 : link.index];

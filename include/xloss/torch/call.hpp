@@ -55,8 +55,9 @@ public:
 
         at::Tensor value;
         const auto make = [&](const shape& leading) {
-            value = allocate(c10::SmallVector<std::int64_t, shape::max_rank>(leading.begin(), leading.end()),
-                             real);
+            std::int64_t sizes[shape::max_rank]{};
+            std::copy(leading.begin(), leading.end(), sizes);
+            value = allocate({sizes, leading.rank()}, real);
             return value.mutable_data_ptr();
         };
         if (per_row) make_values = make;
