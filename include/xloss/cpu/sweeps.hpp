@@ -424,9 +424,8 @@ struct sweep_kernels {
         if (formula.whole.reduces_groups && batch.offsets == nullptr && batch.leading.rank() == 1 &&
             batch.rows > 1) {
             fail("this formula has a group_ reduction, but the call's ", batch.rows,
-                 " rows lie along one axis, so each would be a group of its own. For packed rows add offsets "
-                 "= "
-                 "starts. For padded ones, give the arrays an axis of groups and then one of rows");
+                 " rows lie along one axis, so each would be a group of its own. For packed rows add "
+                 "offsets = starts. For padded ones, give the arrays an axis of groups and then one of rows");
         }
         sweep_runner<T> runner(*this, batch, convert, numbers, rows, static_cast<T>(by.multiplier),
                                by.divisor != 0.0);

@@ -66,9 +66,9 @@ constexpr bool suits_device() {
     } else if constexpr (is_once<Context> || given<key::running, Args...> || (shards && !in_one_process)) {
         static_assert(
             never<Context>,
-            "on a GPU there is no once, no running, and only strategy::mirrored shards for you. Call the "
-            "loss "
-            "on each replica's own rows, and write replica.reduce(result.get(), mean) for a running mean");
+            "on a GPU there is no once, no running, and only strategy::mirrored shards for you. Call "
+            "the loss on each replica's own rows, and write replica.reduce(result.get(), mean) for a running "
+            "mean");
     } else if constexpr (device_divides && (!in_one_process || given<key::planned, Args...>)) {
         static_assert(
             never<Context>,
