@@ -15,6 +15,14 @@ if xloss_estimator_dep.found()
   executable('checkpoint', 'checkpoint.cpp', dependencies: checkpoint_deps)
 endif
 
+if libtorch != '' and xloss_estimator_dep.found()
+  executable(
+    'random_sweep',
+    ['sweep/sweep_main.cpp', 'sweep/sweep_estimator.cpp', 'sweep/sweep_torch.cpp'],
+    dependencies: [torch_dep, xloss_estimator_dep, dependency('CLI11', include_type: 'system')],
+  )
+endif
+
 if get_option('examples')
   executable('estimator', 'estimator.cpp', dependencies: [fashion_mnist_dep, layers_dep])
 endif

@@ -2,30 +2,25 @@
 # Sourced by the scripts that need PyTorch or LibTorch. They share one installation, under the build folder.
 #   XLOSS_LIBTORCH  a LibTorch of your own, as the folder that holds its include/ and lib/
 
-torch_version=2.14.1
+torch_version=2.16.0
 torch_env=$(realpath "$build")/peers/env
 
-# Makes $torch_env, a Python environment with PyTorch in it.
+# Makes $torch_env, a Python environment with PyPI's PyTorch in it. That brings gigabytes of CUDA libraries.
+# The benchmarks' JAX needs Python 3.12 or later, which conda-forge has if the system does not.
 install_torch() {
     local conda
     if conda=$(command -v micromamba || command -v mamba || command -v conda); then
-        "$conda" create --quiet --yes --prefix "$torch_env" --override-channels --channel conda-forge \
-            python=3.13 pip "pytorch-cpu=$torch_version"
+        "$conda" create --quiet --yes --prefix "$torch_env" --override-channels --channel conda-forge python=3.13 pip
     else
-        echo "No micromamba, mamba or conda: taking PyPI's PyTorch, with its gigabytes of CUDA libraries"
         scripts/install-packages python3-venv python3-dev
         python3 -m venv "$torch_env"
-        "$torch_env/bin/python" -m pip --quiet install "torch==$torch_version"
     fi
+    "$torch_env/bin/python" -m pip --quiet install "torch==$torch_version" numpy
 }
 
-# conda puts LibTorch at the top of an environment, and pip inside the Python package.
 installed_libtorch() {
-    local folder
-    compgen -G "$torch_env/lib/python*/site-packages/torch-$torch_version*" >/dev/null || return
-    for folder in "$torch_env" "$torch_env"/lib/python*/site-packages/torch; do
-        [[ -f $folder/lib/libtorch_cpu.so ]] && echo "$folder" && return
-    done
+    compgen -G "$torch_env/lib/python*/site-packages/torch-$torch_version*" >/dev/null &&
+        compgen -G "$torch_env/lib/python3.??/site-packages/torch"
 }
 
 # Installs PyTorch in $torch_env, unless it is there.

@@ -27,6 +27,7 @@ groups = {
     'loss/arrays.cpp',
     'loss/check_gradient.cpp',
     'call/geometry.cpp',
+    'cpu/feeder.cpp',
     'cpu/sweeps.cpp',
     'cpu/weigh.cpp',
     'reduction/rules.cpp',

@@ -7,7 +7,7 @@ from typing import Any
 
 import ml_dtypes
 import numpy as np
-from cases import Case
+from cases import CUT, Case
 from definitions import LOSSES, Array
 
 DTYPES = {"float32": np.float32, "float64": np.float64, "bfloat16": ml_dtypes.bfloat16}
@@ -73,6 +73,16 @@ def aligned(shape: tuple[int, ...], dtype: Any, values: Array) -> Array:
     return array
 
 
+def stored(case: Case, matrix: Array) -> Array:
+    """A copy of some rows in the case's layout, with the shape [groups, length, width]."""
+    values = matrix.reshape(*case.leading, case.width)
+    if case.layout == CUT:  # as `logits[:, :-1]`
+        longer = np.concatenate([values, values[:, :1]], axis=1)
+        return aligned(longer.shape, longer.dtype, longer)[:, :-1]
+    planes = values.swapaxes(1, 2)
+    return aligned(planes.shape, planes.dtype, planes).swapaxes(1, 2)
+
+
 @dataclass
 class Batch:
     """What a case lacks is None."""
@@ -95,6 +105,11 @@ class Batch:
         scores = [x.reshape(*case.leading, -1).swapaxes(1, 2) for x in self.scores]
         labels = self.labels.reshape(case.leading)
         return replace(self, labels=labels, scores=[aligned(x.shape, x.dtype, x) for x in scores])
+
+    def in_layout(self, case: Case) -> "Batch":
+        scores, gradients = ([stored(case, x) for x in arrays] for arrays in (self.scores, self.gradients))
+        target = None if self.target is None else stored(case, self.target)
+        return replace(self, target=target, scores=scores, gradients=gradients)
 
 
 def draw(case: Case) -> Batch:

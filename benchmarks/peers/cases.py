@@ -26,6 +26,7 @@ class Case:
     dtype: str = "float32"
     threads: int = 1
     groups: int = 0  # if there are any, they share the rows equally
+    layout: str = ""  # of xloss's arrays, if it is not row-major; see `arrays.stored`
 
     def __str__(self) -> str:
         return f"{self.loss} {self.shape}"
@@ -36,7 +37,7 @@ class Case:
         dtype = self.dtype if self.dtype != "float32" else ""
         threads = f"{self.threads} threads" if self.threads > 1 else ""
         sizes = "x".join(map(str, (*self.leading, self.width)))
-        return " ".join(filter(None, (sizes, MODES[self.mode], dtype, threads)))
+        return " ".join(filter(None, (sizes, MODES[self.mode], dtype, threads, self.layout)))
 
     @property
     def leading(self) -> tuple[int, ...]:
@@ -114,8 +115,8 @@ MEMORY = [
 ]
 
 
-def grouped(loss: str, groups: int, length: int, width: int) -> Case:
-    return Case(loss, groups * length, width, groups=groups)
+def grouped(loss: str, groups: int, length: int, width: int, layout: str = "") -> Case:
+    return Case(loss, groups * length, width, groups=groups, layout=layout)
 
 
 ACROSS_ROWS = [
@@ -131,6 +132,21 @@ ACROSS_ROWS = [
     Case("giou", 65536, 4),
     Case("multi_quantile", 32768, 9),
 ]
+
+COLUMN_MAJOR, CHANNELS_FIRST, CUT = "column-major", "channels first", "cut"
+LAYOUTS = [
+    *(grouped("crossentropy", 1, *sizes, COLUMN_MAJOR) for sizes in ((3000, 37), (4096, 64), (256, 1000))),
+    *(
+        grouped("crossentropy", *sizes, CHANNELS_FIRST)
+        for sizes in ((4, 128 * 128, 21), (2, 256 * 512, 19), (4, 64 * 64, 150))
+    ),
+    *(grouped("crossentropy", *sizes, CUT) for sizes in ((8, 127, 1000), (4, 31, 50257))),
+    grouped("crossentropy_and_batch_dice", 4, 128 * 128, 21, CHANNELS_FIRST),
+    *(grouped(loss, 1, 4096, 64, COLUMN_MAJOR) for loss in (MSE, RELATIVE, BINARY)),
+]
+
+# The class counts of Cityscapes and Pascal VOC, and their neighbours.
+MORE_WIDTHS = [Case(loss, 8192, width) for loss in (SPARSE, BINARY) for width in (15, 16, 19, 21, 27, 33)]
 
 # Each has a twin, the loss of one row that does the same arithmetic.
 TWIN_OF = {"group_mean_of_crossentropy": SPARSE, "huber_of_scalar": "huber", "pinball_of_column": "pinball"}

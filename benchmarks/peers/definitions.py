@@ -220,6 +220,7 @@ LOSSES = ROW_LOSSES | {
     "dpo": over_classes(dpo, labels=True, extras=("chosen", "reference")),
     "grpo": over_classes(lambda m, *arrays: grpo(m, *arrays).mean(-1), labels=True, extras=GRPO_EXTRAS),
     "grpo_of_log_probs": Loss(grpo_of_log_probs, None, ("log_prob",), extras=GRPO_EXTRAS),
+    "crossentropy": over_classes(sparse, labels=True, channels_first=True),
     "crossentropy_and_batch_dice": over_classes(
         crossentropy_and_batch_dice, labels=True, channels_first=True
     ),

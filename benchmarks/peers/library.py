@@ -1,7 +1,7 @@
 """The contenders that run, and time themselves, in C++."""
 
 import ctypes
-from ctypes import c_double, c_size_t, c_void_p
+from ctypes import c_double, c_size_t, c_ssize_t, c_void_p
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,6 +17,7 @@ class Problem(ctypes.Structure):
 
     _fields_ = (
         *((name, c_size_t) for name in ("rows", "groups", "width", "element_size", "threads", "repeats")),
+        ("strides", c_ssize_t * 3),
         *((name, c_void_p) for name in ("target", "labels")),
         ("extras", c_void_p * len(EXTRAS)),
         *((name, c_void_p * 3) for name in ("scores", "gradients")),
@@ -36,8 +37,10 @@ def address(array: Array) -> int | None:
 
 
 def problem_of(case: Case, batch: Batch, repeats: int) -> Problem:
+    scores = batch.scores[0]
     return Problem(
-        *(case.rows, case.groups, case.width, batch.scores[0].itemsize, case.threads, repeats),
+        *(case.rows, case.groups, case.width, scores.itemsize, case.threads, repeats),
+        (c_ssize_t * 3)(*(step // scores.itemsize for step in scores.strides if scores.ndim == 3)),
         *map(address, (batch.target, batch.labels)),
         (c_void_p * len(EXTRAS))(*(address(batch.extras.get(name)) for name in EXTRAS)),
         *((c_void_p * 3)(*map(address, arrays)) for arrays in (batch.scores, batch.gradients)),

@@ -16,7 +16,9 @@ from build_time import compile_seconds
 from cases import (
     ACROSS_ROWS,
     FULL,
+    LAYOUTS,
     MEMORY,
+    MORE_WIDTHS,
     OVERHEADS,
     QUICK,
     SMALL_CALL,
@@ -27,14 +29,14 @@ from cases import (
 )
 from machine import CORES, description
 from measure import Times, worker
-from page import CHART, write_sections
+from page import CHART, write_data, write_sections
 from tables import Table
 from targets import Row
 from toolchain import FOLDER, JOBS, build_libtorch, build_xloss
 
 Result = TypeVar("Result")
 
-COMMANDS = ("quick", "tune", "axes", "builds", "compile-time")
+COMMANDS = ("quick", "tune", "axes", "layouts", "builds", "compile-time")
 BUILDS = ["g++ -O2", "g++ -O3", "clang++ -O2", "clang++ -O3"]
 STORE = FOLDER / "times.json"
 
@@ -111,6 +113,15 @@ def across_rows(words: list[str], tune: bool) -> dict[str, Table]:
     }
 
 
+def other_layouts(words: list[str], tune: bool) -> dict[str, Table]:
+    stored, narrow = matching(LAYOUTS, words), matching(MORE_WIDTHS, words)
+    library = build_xloss([*stored, *narrow])
+    return {
+        "layouts": tables.layouts(compare(stored, library, tune)),
+        "widths": tables.widths(compare(narrow, library, tune)),
+    }
+
+
 def compare_builds(cases: list[Case]) -> Table:
     paths = {build: build_xloss(cases, build) for build in BUILDS}
     return tables.builds(dict(each(partial(measure.against_builds, paths=paths), cases)), BUILDS)
@@ -132,6 +143,8 @@ def main(arguments: list[str]) -> None:
     candidates = QUICK if commands & {"quick", "builds"} else FULL
     if "axes" in commands:
         candidates = ACROSS_ROWS + TWINS
+    if "layouts" in commands:
+        candidates = LAYOUTS + MORE_WIDTHS
     cases = [case for case in matching(candidates, words) if case.threads <= len(CORES)]
     if not cases:
         sys.exit(f"No case matches {' or '.join(words)}. Their names are like '{candidates[0]}'")
@@ -140,21 +153,25 @@ def main(arguments: list[str]) -> None:
         sections = {"builds": compare_builds(cases)}
     elif "axes" in commands:
         sections = across_rows(words, "tune" in commands)
+    elif "layouts" in commands:
+        sections = other_layouts(words, "tune" in commands)
     elif "compile-time" in commands:
         sections = {"compile time": tables.compile_time(compile_seconds())}
     else:
         rows, sections = suite(cases, words, "tune" in commands)
     if not arguments:
-        sections |= across_rows([], tune=False)
+        sections |= across_rows([], tune=False) | other_layouts([], tune=False)
         sections["compile time"] = tables.compile_time(compile_seconds())
     report(sections)
 
     if not arguments:
         from chart import draw_chart
 
-        write_sections({"machine": description(), **sections})
+        every_row = sections.pop("comparison")
+        write_data(every_row.heads, every_row.lines)
+        write_sections({"machine": description(), "highlights": tables.highlights(rows), **sections})
         draw_chart(rows, CHART)
-    elif arguments in (["axes"], ["builds"], ["compile-time"]):
+    elif arguments in (["axes"], ["layouts"], ["builds"], ["compile-time"]):
         write_sections(sections)
 
 

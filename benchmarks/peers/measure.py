@@ -7,8 +7,9 @@ from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 from arrays import Batch, draw
-from cases import LARGE_CALL, SMALL_CALL, TWIN_OF, Case
+from cases import CUT, LARGE_CALL, SMALL_CALL, TWIN_OF, Case
 from definitions import LOSSES
 from library import Library
 from timing import ROUNDS, Contender, check_agreement, race
@@ -31,7 +32,8 @@ def python_peers(case: Case, batch: Batch) -> list[Contender]:
     if not gc.get_freeze_count():
         gc.freeze()
     gc.collect()
-    layouts = [batch, batch.channels_first(case)] if LOSSES[case.loss].channels_first else [batch]
+    has_planes = LOSSES[case.loss].channels_first and case.layout != CUT
+    layouts = [batch, batch.channels_first(case)] if has_planes else [batch]
     return [form for peer in (with_torch, with_jax) for x in layouts for form in peer.contenders(case, x)]
 
 
@@ -40,18 +42,28 @@ def fill_caches(case: Case) -> None:
         peer.seconds()
 
 
+def own_forms(case: Case, library: Library, batch: Batch) -> list[Contender]:
+    """xloss on row-major arrays, and then on the case's layout if that is another."""
+    if not case.layout:
+        return [library.xloss(case, batch)]
+    forms = [library.xloss(case, batch, "row-major"), library.xloss(case, batch.in_layout(case))]
+    if not all(np.array_equal(np.ravel(a), np.ravel(b)) for a, b in zip(*(form.results() for form in forms))):
+        raise AssertionError("xloss's results depend on the layout")
+    return forms
+
+
 def against_peers(case: Case, path: Path, libtorch: Path | None) -> Times:
     batch, library = draw(case), Library(path)
-    ours, peers = library.xloss(case, batch), python_peers(case, batch)
+    ours, peers = own_forms(case, library, batch), python_peers(case, batch)
     if libtorch and case.small:
         peers.append(Library(libtorch).contender("libtorch", case.loss, case, batch))
-    check_agreement(case, ours, peers)
-    return race([ours, *library.floors(case, batch), *peers], case.threads)
+    check_agreement(case, ours[0], peers)
+    return race([*ours, *library.floors(case, batch), *peers], case.threads)
 
 
 def against_floor(case: Case, path: Path) -> Times:
     batch, library = draw(case), Library(path)
-    return race([library.xloss(case, batch), *library.floors(case, batch)], case.threads)
+    return race([*own_forms(case, library, batch), *library.floors(case, batch)], case.threads)
 
 
 def against_kernel(case: Case, path: Path) -> Times:

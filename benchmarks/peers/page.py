@@ -1,11 +1,12 @@
 """Writes the generated parts of docs/performance.md."""
 
+import csv
 import re
 from collections.abc import Mapping
 from pathlib import Path
 
 PAGE = Path(__file__).resolve().parents[2] / "docs/performance.md"
-CHART = PAGE.with_suffix(".svg")
+CHART, DATA = PAGE.with_suffix(".svg"), PAGE.with_suffix(".csv")
 
 
 def figure(x: float) -> str:
@@ -17,6 +18,13 @@ def markdown(heads: list[str], lines: list[list[str]], labels: int) -> str:
     """A table whose columns after the first `labels` are aligned right."""
     rule = ["---"] * labels + ["--:"] * (len(heads) - labels)
     return "\n".join(f"| {' | '.join(line)} |" for line in (heads, rule, *lines))
+
+
+def write_data(heads: list[str], lines: list[list[str]]) -> None:
+    """Writes a table beside the page. Its numbers lose their thousands separators."""
+    with DATA.open("w", newline="") as file:
+        cells = ([cell.replace(",", "") for cell in line[: len(heads)]] for line in lines)
+        csv.writer(file, lineterminator="\n").writerows([heads, *cells])
 
 
 def write_sections(sections: Mapping[str, object]) -> None:

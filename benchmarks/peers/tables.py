@@ -2,10 +2,19 @@
 
 from dataclasses import dataclass, field
 
-from cases import LARGE_CALL, SMALL_CALL, Case
+from cases import CORE, LARGE_CALL, ROWS, SMALL_CALL, Case, at_width
 from measure import MORE_ROWS, Times
 from page import figure, markdown
-from targets import MEAN_SPEEDUP, PEERS, ROW_ALLOWANCE, Row, in_mean, mean_speedup
+from targets import (
+    MEAN_SPEEDUP,
+    NEAR_ROW_MAJOR,
+    PEERS,
+    ROW_ALLOWANCE,
+    SPEEDUP,
+    Row,
+    in_mean,
+    mean_speedup,
+)
 
 
 @dataclass
@@ -40,16 +49,45 @@ def comparison(rows: list[Row]) -> Table:
     return table
 
 
+def highlights(rows: list[Row]) -> Table:
+    """The speed-ups of the core losses in a plain call, by width."""
+    table = Table(["Loss", *(f"{count}x{width}" for width, count in ROWS.items())])
+    speedups = {row.case: f"{row.speedup:.1f}" + "*" * row.at_floor for row in rows}
+    for loss in CORE:
+        table.lines.append([loss, *(speedups.get(at_width(loss, width), "") for width in ROWS), ""])
+    return table
+
+
+def layouts(rows: list[Row]) -> Table:
+    table = Table(["Loss", "Batch", "xloss", "row-major", "Ratio", "Fastest peer", "Speed-up"], labels=2)
+    for row in rows:
+        ours, dense, peer = (row.times[name] for name in ("xloss", "row-major", row.fastest_peer))
+        numbers = [figure(ours), figure(dense), f"{ours / dense:.2f}", figure(peer), f"{row.speedup:.2f}"]
+        miss = f"{row}, {ours / dense:.2f}x row-major"
+        table.add(
+            [row.case.loss, row.case.shape, *numbers], max(row.shortfall, ours / dense / NEAR_ROW_MAJOR), miss
+        )
+    return table
+
+
+def widths(rows: list[Row]) -> Table:
+    """Nanoseconds an element, and the speed-up."""
+    table = Table(["Loss", *(str(width) for width in dict.fromkeys(row.case.width for row in rows))])
+    for loss in dict.fromkeys(row.case.loss for row in rows):
+        own = [row for row in rows if row.case.loss == loss]
+        cells = [f"{1e3 * row.times['xloss'] / row.case.elements:.2f} ({row.speedup:.1f}x)" for row in own]
+        worst = max(own, key=lambda row: row.shortfall)
+        table.add([loss, *cells], worst.shortfall, str(worst))
+    return table
+
+
 def summary(rows: list[Row]) -> Table:
     table = Table(["Against the fastest peer", "Result"])
-    met = sum(row.shortfall <= 1 for row in rows)
-    table.lines.append(
-        [
-            "Rows twice as fast, or at the floor",
-            f"{met} of {len(rows)}",
-            "met" if met == len(rows) else "**missed**",
-        ]
-    )
+    for name, met in (
+        ("Rows twice as fast, or at the floor", sum(row.speedup >= SPEEDUP or row.at_floor for row in rows)),
+        ("Rows that are faster at all", sum(row.speedup >= 1 for row in rows)),
+    ):
+        table.lines.append([name, f"{met} of {len(rows)}", "met" if met == len(rows) else "**missed**"])
     if counted := in_mean(rows):
         mean = mean_speedup(counted)
         name = f"Geometric mean speed-up of the {len(counted)} rows that are neither small nor at the floor"

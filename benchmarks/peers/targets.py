@@ -3,12 +3,13 @@
 import statistics
 from dataclasses import dataclass
 
-from cases import Case
+from cases import SPARSE, Case
 
 PEERS = ("eager", "compiled", "JAX", "libtorch")
 
 SPEEDUP, MEAN_SPEEDUP = 2, 4
-NEAR_FLOOR = 1.15
+NEAR_FLOOR, NEAR_ROW_MAJOR = 1.15, 1.2
+CROSSENTROPY_SPEEDUP = 2.5
 ROW_ALLOWANCE = 0.5e-3  # microseconds a row, for weights, masks, checks and the exact sum
 
 
@@ -40,8 +41,10 @@ class Row:
 
     @property
     def shortfall(self) -> float:
-        """How many times faster xloss must become to meet the nearer target. Above 1 is a miss."""
-        return min(SPEEDUP / self.speedup, self.over_floor / NEAR_FLOOR)
+        """How many times faster xloss must become to meet its targets. Above 1 is a miss."""
+        if self.case.loss == SPARSE:
+            return CROSSENTROPY_SPEEDUP / self.speedup
+        return max(1 / self.speedup, min(SPEEDUP / self.speedup, self.over_floor / NEAR_FLOOR))
 
     def __str__(self) -> str:
         peer = self.fastest_peer

@@ -59,7 +59,13 @@ def widened(terms: Function) -> Function:
     return lambda *arrays: terms(*(x.astype(jnp.float32) if x.dtype == jnp.bfloat16 else x for x in arrays))
 
 
-def contender(case: Case, terms: Function, scores: list[Array], constants: list[Array]) -> Contender:
+# XLA hands reductions to YNNPACK by default. That halves the time of some rows, and doubles that of others.
+SETTINGS: list[dict[str, str]] = [{}, {"xla_cpu_experimental_ynn_fusion_type": ""}]
+
+
+def contender(
+    case: Case, terms: Function, settings: dict[str, str], scores: list[Array], constants: list[Array]
+) -> Contender:
     form = objective(case, widened(terms))
 
     def step(_donated: list[Array], scores: list[Array], constants: list[Array]) -> list[Array]:
@@ -71,7 +77,7 @@ def contender(case: Case, terms: Function, scores: list[Array], constants: list[
     # Each call writes over the last one's results, as xloss does.
     shapes = jax.eval_shape(step, [], scores, constants)
     results: list[Array] = [jnp.zeros(x.shape, x.dtype) for x in shapes]
-    jitted = jax.jit(step, donate_argnums=0, keep_unused=True)
+    jitted = jax.jit(step, donate_argnums=0, keep_unused=True, compiler_options=settings)
 
     def call() -> list[Array]:
         nonlocal results
@@ -89,4 +95,4 @@ def contenders(case: Case, batch: Batch) -> list[Contender]:
     forms = [partial(LOSSES[case.loss].formula, MATHS), OPTAX.get(case.loss)]
     if case.loss not in ROW_LOSSES and LOSSES[case.loss].labels:
         forms.append(partial(LOSSES[case.loss].formula, WITH_BUILT_INS))
-    return [contender(case, terms, scores, constants) for terms in forms if terms]
+    return [contender(case, terms, way, scores, constants) for terms in forms if terms for way in SETTINGS]

@@ -68,14 +68,13 @@ TEST_CASE("the advice for one axis or one class can be followed") {
 TEST_CASE("channels-first scores are told where the classes belong") {
     const auto classify = xl::make_loss(entropy);
     const floats images = xt::zeros<float>({2, 3, 4, 5});
-    CHECK_THROWS_WITH(
-        classify(label = ints(xt::zeros<int>({2, 4, 5})), logits = images),
-        Contains("logits has them on axis 1") && Contains("[0, 2, 3, 1]") && Contains("[2, 4, 5, 3]"));
+    CHECK_THROWS_WITH(classify(label = ints(xt::zeros<int>({2, 4, 5})), logits = images),
+                      Contains("logits has its classes on axis 1, add class_axis = 1"));
     CHECK_THROWS_WITH(classify(label = ints{0, 0, 0, 0}, logits = floats(xt::zeros<float>({3, 4}))),
-                      Contains("on axis 0") && Contains("[1, 0]"));
+                      Contains("add class_axis = 0"));
     const floats channels_last = xt::zeros<float>({2, 4, 5, 3});
     CHECK_THROWS_WITH(xl::make_loss(squares)(truth = channels_last, pred = images),
-                      Contains("pred has them on axis 1"));
+                      Contains("pred has its classes on axis 1") && Contains("[0, 2, 3, 1]"));
     CHECK_THROWS_WITH(classify(label = ints(xt::zeros<int>({2, 4, 4})), logits = images), !Contains("axis"));
 }
 

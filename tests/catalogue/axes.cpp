@@ -137,11 +137,16 @@ std::vector<named_call> parameter_calls() {
     };
 }
 
+std::vector<named_call> channel_calls() {
+    return {{averaged, FORMULA(sparse_categorical_crossentropy(label, logits, label_smoothing = 0.15)),
+             ignore_label, class_axis, grad(logits)}};
+}
+
 const named_call& call_of(const json& described) {
     static const std::vector<named_call> all = [] {
         std::vector<named_call> joined;
         for (const auto& some : {broadcast_calls(), box_calls(), group_calls(), element_calls(),
-                                 batch_calls(), parameter_calls()})
+                                 batch_calls(), parameter_calls(), channel_calls()})
             joined.insert(joined.end(), some.begin(), some.end());
         return joined;
     }();
@@ -184,6 +189,10 @@ TEMPLATE_TEST_CASE("the cases of groups pass", "[catalogue]", float, double) {
 
 TEMPLATE_TEST_CASE("the cases of batch reductions pass", "[catalogue]", float, double) {
     check_file<TestType>("batch.json", 16);
+}
+
+TEMPLATE_TEST_CASE("the cases of channels-first scores pass", "[catalogue]", float, double) {
+    check_file<TestType>("class_axis.json", 2);
 }
 
 TEMPLATE_TEST_CASE("the box losses agree with torchvision", "[catalogue]", float, double) {

@@ -57,6 +57,7 @@ struct packed_batch {
     real_inputs<T> values;
     std::vector<T> weights;
     std::vector<int> labels, live;
+    bool is_column_major = false;
 
     /// If it is `masked`, its second group and a quarter of the other rows are dead, and hold NaN and bad
     /// labels. A quarter of its weights are then 0. The last row always counts.
@@ -113,7 +114,10 @@ struct packed_batch {
         return result;
     }
 
-    xl::view<T> matrix(std::vector<T>& elements) const { return {elements.data(), {rows(), width}}; }
+    xl::view<T> matrix(std::vector<T>& elements) const {
+        if (is_column_major) return {elements.data(), {rows(), width}, {1, rows()}};
+        return {elements.data(), {rows(), width}};
+    }
 
     /// `f(first..., arguments)`, for a loss or for what `loss.count` passes its function.
     auto pass_to(const auto& f, auto&&... first) {

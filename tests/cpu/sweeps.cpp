@@ -257,6 +257,27 @@ TEMPLATE_TEST_CASE("padded rows give the bits of packed ones", "[cpu]", by_group
     CHECK(padded == packed);
 }
 
+TEMPLATE_TEST_CASE("sweeps give the same bits on columns", "[cpu]", by_groups, by_statistics) {
+    const std::size_t width = GENERATE(3U, 70U);
+    batch b({40, 3, 0, 300, 77}, width, TestType::per_group, GENERATE(false, true), 1);
+    mirrored replicas{3};
+    gradients expected = b.values;
+    const double value = b.differentiate(loss_of<TestType>, replicas, expected);
+
+    const auto transpose = [&](std::vector<float>& elements) {
+        const std::vector<float> by_row = elements;
+        for (std::size_t i = 0; i < by_row.size(); ++i)
+            elements[i % width * b.rows() + i / width] = by_row[i];
+    };
+    transpose(b.values.elements);
+    transpose(expected.elements);
+    b.is_column_major = true;
+    gradients apart = b.values;
+    gradients& found = GENERATE(false, true) ? b.values : apart;
+    CHECK(b.differentiate(loss_of<TestType>, replicas, found) == value);
+    CHECK(found == expected);
+}
+
 TEST_CASE("sweeps read 16-bit inputs, and add to gradients", "[cpu]") {
     batch b({3, 2, 0, 1100, 2}, GENERATE(3U, 70U), true, true, 2);
     std::vector<xl::bfloat16> halves;

@@ -60,4 +60,20 @@ TEST_CASE("an estimator trains on groups, with a learned scalar and a constant c
                       Catch::Contains("Give it a mask with a number for each row"));
 }
 
+TEST_CASE("a batch may name its class axis") {
+    // Two images of two pixels, whose three channels have the means 3, 5 and 7.
+    const xt::xarray<double> x{{{1, 2}, {3, 4}, {5, 6}}, {{4, 5}, {6, 7}, {8, 9}}};
+    const xt::xarray<int> pixels = xt::ones<int>({2, 2});
+    const temporary_folder folder;
+    xl::strategy::mirrored replicas{2};
+    const xl::estimator trainer(
+        replicas, line{}, {.model_dir = folder.path()},
+        xl::phase(xl::sgd{.learning_rate = 0.25},
+                  xl::head("pixels", scale * sum(emphasis * pred), emphasis = std::vector<double>{1, 2, 3})));
+    trainer.train(
+        xl::in_memory(xl::global_batch_size{2}, features = x, xl::mask = pixels, xl::class_axis = 1),
+        {.steps = 1});
+    CHECK(trainer.trained_model().slope[0] == Approx(0.5 - 0.25 * 2 * (3 + 2 * 5 + 3 * 7)));
+}
+
 }  // namespace

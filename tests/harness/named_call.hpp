@@ -38,7 +38,7 @@ public:
             }
         } else if constexpr (key.holds == xloss::kind::scalar) {
             return name = static_cast<T>(entry(Key::text));
-        } else if constexpr (one_of<Key, key::ignore_label, key::example_axes>) {
+        } else if constexpr (one_of<Key, key::ignore_label, key::example_axes, key::class_axis>) {
             return name = static_cast<int>(entry(Key::text));
         } else if constexpr (key.is_label() || one_of<Key, key::mask, key::offsets>) {
             return name = input(integers_, Key::text);

@@ -11,6 +11,13 @@
 
 namespace harness {
 
+/// How an array of rows lies in memory.
+enum class storage {
+    row_major,
+    column_major,
+    spaced,  ///< with a gap after each element
+};
+
 /// How to run a batch. Only `how` may change a result.
 struct plan {
     reduce how = reduce::none;
@@ -19,6 +26,7 @@ struct plan {
     std::vector<std::size_t> cuts{};  ///< where each replica's rows begin, and the end; even by default
     std::size_t misalignment = 0;     ///< in elements
     bool in_place = false;            ///< whether each gradient is written over its input
+    storage inputs = storage::row_major, gradients = storage::row_major;  ///< those with two axes
 };
 
 template <class T>

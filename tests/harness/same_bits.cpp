@@ -44,7 +44,7 @@ TEMPLATE_TEST_CASE("every formula has the same bits however the batch is split",
 }
 
 TEMPLATE_TEST_CASE("a row has the same bits in every position", "[harness]", float, double) {
-    each_subject({1, 3, 8, 15, 16, 41}, [](const subject& s, std::size_t width, engine& random) {
+    each_subject({1, 3, 8, 15, 16, 31, 41}, [](const subject& s, std::size_t width, engine& random) {
         auto b = draw<TestType>(s, lane_rows, width, random);
         const auto before = run(s, b);
         for (std::size_t shift = 1; shift < (thorough ? 17 : 2); ++shift) {
@@ -61,8 +61,34 @@ TEMPLATE_TEST_CASE("a row has the same bits in every position", "[harness]", flo
     });
 }
 
+TEMPLATE_TEST_CASE("a row has the same bits in every layout", "[harness]", float, double) {
+    // These cover each order of a row's sum: with and without a tail, in several windows, and in several
+    // runs.
+    const auto widths = thorough ? std::vector<std::size_t>{2, 3, 4, 7, 16, 21, 32, 43, 150, 3100}
+                                 : std::vector<std::size_t>{7, 43};
+    constexpr storage by_row = storage::row_major, by_column = storage::column_major;
+    xloss::strategy::mirrored team{3};
+    each_subject(widths, [&](const subject& s, std::size_t width, engine& random) {
+        const std::size_t rows = thorough && width < 200 ? 293 : 35;
+        auto b = draw<TestType>(s, rows, width, random);
+        draw_weights(b, random);
+        const auto expected = run(s, b);
+        CHECK(same_outcome(run(s, b, {.inputs = by_column, .gradients = by_column}), expected));
+        if (width > 100) return;
+        CHECK(same_outcome(run(s, b, {.in_place = true, .gradients = by_column}), expected));
+        CHECK(same_outcome(run(s, b, {.inputs = by_row, .gradients = by_column}), expected));
+        CHECK(same_outcome(run(s, b, {.inputs = by_column, .gradients = storage::spaced}), expected));
+        const plan split{
+            .replicas = &team, .cuts = {0, 1, 19, rows}, .inputs = by_column, .gradients = by_column};
+        CHECK(same_outcome(run(s, b, split), expected));
+
+        const auto extreme = extreme_rows<TestType>(s, width, false, random);
+        CHECK(same_outcome(run(s, extreme, {.inputs = by_column, .gradients = by_column}), run(s, extreme)));
+    });
+}
+
 TEMPLATE_TEST_CASE("a gradient may be written over its own input", "[harness]", float, double) {
-    each_subject({1, 7, 16, 19, 77}, [](const subject& s, std::size_t width, engine& random) {
+    each_subject({1, 7, 16, 19, 37, 77}, [](const subject& s, std::size_t width, engine& random) {
         auto b = draw<TestType>(s, lane_rows, width, random);
         draw_weights(b, random);
         CHECK(same_outcome(run(s, b, {.in_place = true}), run(s, b)));
@@ -70,7 +96,7 @@ TEMPLATE_TEST_CASE("a gradient may be written over its own input", "[harness]", 
 }
 
 TEMPLATE_TEST_CASE("asking for fewer gradients changes no bit", "[harness]", float, double) {
-    each_subject({1, 7, 16, 19, 77}, [](const subject& s, std::size_t width, engine& random) {
+    each_subject({1, 7, 16, 19, 37, 77}, [](const subject& s, std::size_t width, engine& random) {
         for (const kernel& fewer : s.fewer) {
             const auto b = draw<TestType>(s, lane_rows, width, random);
             auto expected = run(s, b);

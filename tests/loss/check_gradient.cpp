@@ -23,6 +23,9 @@ TEST_CASE("check_gradient finds the element whose derivative is wrong") {
     CHECK(check_gradient(formula, truth = y, pred = p).passed());
 
     p(1, 0, 2) = 5;
+    const xl::gradient_report across = check_gradient(formula, truth = y, pred = p, xl::class_axis = 1);
+    CHECK(std::pair(across.row, across.column) == std::pair<std::size_t, std::size_t>(6, 0));
+    CHECK(across.analytic == Approx(50.0 / 3));
     const xl::gradient_report report = check_gradient(formula, truth = y, pred = p);
     CHECK_FALSE(report.passed());
     CHECK(report.analytic == 12.5);

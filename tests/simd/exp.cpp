@@ -24,6 +24,17 @@ TEMPLATE_TEST_CASE("exp is within its bound everywhere", "[simd]", float, double
     CHECK(identical(unpack(exp(lanes<T>(-limits::infinity())))[0], T(0)));
 }
 
+TEMPLATE_TEST_CASE("exp has the same bits beside a lane that overflows", "[simd]", float, double) {
+    using V = lanes<TestType>;
+    const TestType least = std::log(std::numeric_limits<TestType>::min());
+    std::size_t changed = 0;
+    for (const TestType x : samples(least, -least)) {
+        const V beside = select(V::iota() == V(0), V(x), V(1000));
+        changed += identical(unpack(exp(beside))[0], unpack(exp(V(x)))[0]) ? 0U : 1U;
+    }
+    CHECK(changed == 0);
+}
+
 TEMPLATE_TEST_CASE("exp_nonpositive is within its bound, and 0 below it", "[simd]", float, double) {
     using T = TestType;
     using limits = std::numeric_limits<T>;

@@ -51,11 +51,15 @@ TEMPLATE_TEST_CASE("a value spreads over its row, and a row adds up", "[simd]", 
         CAPTURE(width);
         CHECK(packed == expected);
 
-        // Each element has a bit of its own, so a sum shows exactly which it took.
-        for (std::size_t i = 0; i < packed.size(); ++i) packed[i] *= static_cast<T>(1U << i % width);
-        for (T& value : values) value *= static_cast<T>((1U << width) - 1);
-        xloss::simd::sum_rows<V>(packed.data(), rows, width, sums.data());
-        CHECK(sums == values);
+        // Each of 16 elements has a bit of its own, so a sum shows exactly which it took.
+        for (std::size_t first = 0; first < width; first += 16) {
+            for (std::size_t i = 0; i < packed.size(); ++i)
+                packed[i] =
+                    i % width - first < 16 ? expected[i] * static_cast<T>(1U << (i % width - first)) : 0;
+            xloss::simd::sum_rows<V>(packed.data(), rows, width, sums.data());
+            for (T& sum : sums) sum /= static_cast<T>((1U << std::min<std::size_t>(width - first, 16)) - 1);
+            CHECK(sums == values);
+        }
     }
 }
 

@@ -97,7 +97,7 @@ TEST_CASE("tensors are read in place, and the gradient is handed over") {
         mutable const void* read = nullptr;
         xl::detail::signature rules;
         const xl::detail::signature& formula() const override { return rules; }
-        void run(xl::detail::call& c) const override { read = c.arrays[0].rows_or_copy(1).data; }
+        void run(xl::detail::call& c) const override { read = c.arrays[0].footprint().origin; }
         xl::detail::row_count count(xl::detail::call& /*c*/) const override { return {}; }
     } spy;
     xl::detail::libtorch::tensor_call({}, {}, logits = columns)
@@ -120,6 +120,23 @@ TEST_CASE("tensors may have any strides") {
         const Tensor expected = F::cross_entropy(x.flatten(0, 1), y.flatten());
         CHECK(agree(value, expected));
         CHECK(agree(gradient_of(value, base), gradient_of(expected, base)));
+    }
+}
+
+TEST_CASE("class_axis is PyTorch's, and a gradient lies as its input does") {
+    const Tensor planes = torch::randn({3, 5, 6, 7}), y = torch::randint(5, {3, 6, 7}),
+                 upstream = torch::rand({3, 6, 7});
+    for (const Tensor& x : {leaf(planes), leaf(planes.contiguous(torch::MemoryFormat::ChannelsLast))}) {
+        const Tensor value = crossentropy(label = y, logits = x, xl::class_axis = 1);
+        const Tensor gradient = gradient_of(value, x);
+        CHECK(agree(value, F::cross_entropy(x, y)));
+        CHECK(agree(gradient, gradient_of(F::cross_entropy(x, y), x)));
+        CHECK(gradient.strides() == x.strides());
+
+        const Tensor values = each_row(label = y, logits = x, xl::class_axis = -3);
+        const Tensor expected = F::cross_entropy(x, y, F::CrossEntropyFuncOptions().reduction(torch::kNone));
+        CHECK(agree(values, expected));
+        CHECK(agree(gradient_of(values, x, upstream), gradient_of(expected, x, upstream)));
     }
 }
 
@@ -150,6 +167,9 @@ TEST_CASE("inputs of different dtypes are promoted") {
     const Tensor value = squared(truth = torch::tensor({257, 4}), pred = p);  // no bfloat16 is 257
     CHECK(value.item<float>() == 0.5);
     CHECK(gradient_of(value, p).equal(torch::tensor({-1, 0}, torch::kBFloat16)));
+    const auto in_halves =
+        xl::for_torch<torch::kBFloat16>(xl::make_loss(xl::mean_squared_error(truth, pred)));
+    CHECK(in_halves(truth = torch::tensor({false, true}), pred = p).item<float>() == (256 * 256 + 9) / 2.0F);
     CHECK(squared(truth = torch::ones(2, torch::kDouble), pred = p).scalar_type() == torch::kDouble);
 }
 

@@ -29,6 +29,6 @@ foreach header : run_command('ls', meson.project_source_root() / 'include/xloss/
   arguments = [compiler, '-include', 'xloss/torch' / header, '-fsyntax-only', '-xc++', '/dev/null']
   test(f'xloss/torch/@header@ alone', env, args: arguments, kwargs: settings)
 endforeach
-foreach source : ['tests/torch/loss.cpp', 'tests/torch/replicas.cpp', 'tests/torch/ranks.cpp', 'examples/torch/main.cpp', 'benchmarks/torch.cpp']
+foreach source : ['tests/torch/loss.cpp', 'tests/torch/replicas.cpp', 'tests/torch/ranks.cpp', 'examples/torch/main.cpp', 'benchmarks/torch.cpp', 'benchmarks/sweep/sweep_torch.cpp']
   test('clang-tidy on ' + source, lint, args: ['tidy', source, flags], kwargs: settings)
 endforeach

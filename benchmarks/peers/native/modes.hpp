@@ -36,7 +36,8 @@ decltype(auto) shaped(const problem& p, void* data) {
     } else if constexpr (Input::holds == xl::kind::row) {
         return by_row(p, numbers);
     } else {
-        return by_row(p, numbers, p.width);
+        const xl::view<T> dense = by_row(p, numbers, p.width);
+        return p.strides[2] == 0 ? dense : xl::view<T>{numbers, dense.shape(), p.strides};
     }
 }
 

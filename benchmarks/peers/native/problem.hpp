@@ -9,7 +9,8 @@ namespace peers {
 /// The arrays of one case, laid out as `Problem` in library.py. Those that the case lacks are null.
 struct problem {
     std::size_t rows, groups, width, element_size, threads;
-    std::size_t repeats;  ///< how many calls one reading of the clock covers
+    std::size_t repeats;        ///< how many calls one reading of the clock covers
+    std::ptrdiff_t strides[3];  ///< of the per-element arrays in their groups, or 0s for row-major ones
     void* target;
     std::int64_t* labels;
     void* extras[7];  ///< as `subjects::extras`; the first four have a number a row

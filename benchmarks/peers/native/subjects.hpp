@@ -92,6 +92,7 @@ constexpr auto grpo_of(auto log_prob) {
 constexpr subject dpo{xl::dpo(chosen, xl::log_prob(label, logits), reference, 0.1), logits};
 constexpr subject grpo{grpo_of(xl::log_prob(label, logits)), logits};
 constexpr subject grpo_of_log_probs{grpo_of(logp), logp};
+constexpr subject crossentropy = sparse_categorical_crossentropy;
 constexpr subject crossentropy_and_batch_dice{
     sparse_categorical_crossentropy.formula + xl::batch_dice(one_hot(label), softmax(logits)), logits};
 constexpr subject load_balance{xl::load_balance(truth, logits), logits};

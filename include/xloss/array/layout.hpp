@@ -3,12 +3,37 @@
 #include <algorithm>
 #include <array>
 #include <cstddef>
-#include <optional>
+#include <cstdint>
+#include <utility>
 
 #include <xloss/array/shape.hpp>
 #include <xloss/support/isa.hpp>
 
 namespace xloss::detail {
+
+/// A bit for each axis.
+using axis_set = unsigned;
+
+constexpr axis_set axes_from(std::size_t first) { return ~axis_set{0} << first; }
+
+/// Which of some axes varies fastest as their entries are numbered.
+enum class fastest : bool { last, first };
+
+/// Some axes of a layout, whose entries are numbered as one. Those come in runs that are evenly spaced: `x[:,
+/// :-1]` has one for each entry of its first axis.
+struct merged_axes {
+    std::ptrdiff_t stride = 1;   ///< within a run
+    std::size_t run = SIZE_MAX;  ///< its length, if there are several
+    axis_set outer = 0;          ///< the axes that number the runs
+    fastest order = fastest::last;
+
+    constexpr bool is_even() const { return outer == 0; }
+
+    /// How many of `most` entries from `first` on lie in one run.
+    constexpr std::size_t in_run(std::size_t first, std::size_t most) const {
+        return is_even() ? most : std::min(most, run - first % run);
+    }
+};
 
 /// Where an array's elements lie relative to its first. Strides count elements and have any sign; that of
 /// an axis of length 1 means nothing.
@@ -32,18 +57,72 @@ struct layout {
         return static_cast<std::ptrdiff_t>(shape[axis]);
     }
 
-    /// The stride of the axes [first, last) taken as one, if they have one; `lone` if they hold one entry.
-    constexpr std::optional<std::ptrdiff_t> merged_stride(std::size_t first, std::size_t last,
-                                                          std::ptrdiff_t lone) const {
-        std::ptrdiff_t stride = lone;
+    /// Some axes taken as one. If they hold one entry, their stride is `lone`.
+    constexpr merged_axes merge(axis_set axes, std::ptrdiff_t lone, fastest order = fastest::last) const {
+        merged_axes merged{lone};
         std::ptrdiff_t entries = 1;
-        for (std::size_t axis = last; axis-- > first;) {
-            if (shape[axis] == 1) continue;
-            if (entries == 1) stride = strides[axis];
-            if (strides[axis] != stride * entries) return std::nullopt;
+        for (std::size_t k = 0; k < shape.rank(); ++k) {
+            const std::size_t axis = kth_fastest(k, order);
+            if ((axes >> axis & 1U) == 0 || shape[axis] == 1) continue;
+            if (entries == 1) merged.stride = strides[axis];
+            if (strides[axis] != merged.stride * entries)
+                return {merged.stride, static_cast<std::size_t>(entries), axes, order};
             entries *= extent(axis);
+            axes &= ~(axis_set{1} << axis);
         }
-        return stride;
+        return merged;
+    }
+
+    constexpr std::ptrdiff_t offset_of(const merged_axes& axes, std::size_t index) const {
+        if (axes.is_even()) [[likely]]
+            return static_cast<std::ptrdiff_t>(index) * axes.stride;
+        std::ptrdiff_t offset = static_cast<std::ptrdiff_t>(index % axes.run) * axes.stride;
+        for (std::size_t k = 0, rest = index / axes.run; rest != 0 && k < shape.rank(); ++k) {
+            const std::size_t axis = kth_fastest(k, axes.order);
+            if ((axes.outer >> axis & 1U) == 0) continue;
+            offset += static_cast<std::ptrdiff_t>(rest % shape[axis]) * strides[axis];
+            rest /= shape[axis];
+        }
+        return offset;
+    }
+
+    /// Gives the offsets of consecutive entries. It divides only where two axes start again.
+    class cursor {
+    public:
+        constexpr cursor(const layout& of, const merged_axes& axes, std::size_t first)
+            : of_(of), axes_(axes), index_(first) {}
+
+        constexpr std::ptrdiff_t operator()() {
+            if (left_in_run_ == 0) next_run();
+            --left_in_run_;
+            ++index_;
+            return std::exchange(offset_, offset_ + axes_.stride);
+        }
+
+    private:
+        constexpr void next_run() {
+            if (runs_left_ != 0) {
+                --runs_left_;
+                offset_ += skip_;
+                left_in_run_ = axes_.run;
+                return;
+            }
+            offset_ = of_.offset_of(axes_, index_);
+            left_in_run_ = axes_.in_run(index_, SIZE_MAX);
+            if (axes_.is_even()) return;
+            const merged_axes runs = of_.merge(axes_.outer, 0, axes_.order);
+            runs_left_ = runs.in_run(index_ / axes_.run, SIZE_MAX) - 1;
+            skip_ = runs.stride - static_cast<std::ptrdiff_t>(axes_.run) * axes_.stride;
+        }
+
+        const layout& of_;
+        merged_axes axes_;
+        std::size_t index_, left_in_run_ = 0, runs_left_ = 0;
+        std::ptrdiff_t offset_ = 0, skip_ = 0;
+    };
+
+    constexpr std::size_t kth_fastest(std::size_t k, fastest order) const {
+        return order == fastest::first ? k : shape.rank() - 1 - k;
     }
 
     /// The same elements, without the axes of length 1.

@@ -5,29 +5,19 @@
 #include <cstring>
 #include <memory>
 #include <new>
-#include <optional>
 #include <type_traits>
 
 #include <xloss/array/footprint.hpp>
-#include <xloss/array/matrix.hpp>
 #include <xloss/array/source.hpp>
+#include <xloss/array/strided_rows.hpp>
 #include <xloss/support/fail.hpp>
+#include <xloss/support/inline.hpp>
 #include <xloss/support/isa.hpp>
 
 namespace xloss::detail {
 
-/// Copies `count` elements of `size` bytes, whose strides count elements.
-XLOSS_PER_ISA inline void copy_strided(const std::byte* from, std::ptrdiff_t from_stride, std::byte* to,
-                                       std::ptrdiff_t to_stride, std::ptrdiff_t count, std::ptrdiff_t size) {
-    with_constant_size(size, [&](auto bytes) {
-        for (std::ptrdiff_t i = 0; i < count; ++i)
-            std::memcpy(to + i * to_stride * bytes, from + i * from_stride * bytes,
-                        static_cast<std::size_t>(bytes));
-    });
-}
-
-/// An array with its types erased: the caller's memory, and a row-major copy if rows cannot be reached in
-/// place. The array's elements must outlive it; a view of them need not.
+/// An array with its types erased: the caller's memory, or a row-major copy of an array that is
+/// evaluated. The array's elements must outlive it; a view of them need not.
 class staged_bytes {
 public:
     /// Refers to the elements at `origin`.
@@ -47,7 +37,8 @@ public:
 
     /// Evaluates `a`.
     template <array A>
-    explicit staged_bytes(A& a) : footprint_{{source<A>::shape_of(a)}, nullptr, sizeof(element_t<A>)} {
+    explicit staged_bytes(A& a)
+        : footprint_{row_major(source<A>::shape_of(a)), nullptr, sizeof(element_t<A>)} {
         if (shape().count() == 0) return;
         source<A>::for_each(a, [next = allocate()](typename source<A>::element value) mutable {
             std::memcpy(next, &value, sizeof value);
@@ -60,40 +51,20 @@ public:
     /// The caller's memory, whether or not it has been copied.
     const detail::footprint& footprint() const { return footprint_; }
 
-    /// The array as rows that its `leading` axes count, if each is contiguous and they are evenly spaced.
-    std::optional<matrix<void>> rows_in_place(std::size_t leading) const {
-        const std::ptrdiff_t width = width_after(leading);
-        void* const origin = const_cast<void*>(footprint_.origin);
-        if (copy_ || footprint_.empty()) return matrix<void>{copy_.get(), width};
-        const auto stride = footprint_.layout.merged_stride(0, leading, width);
-        if (!stride || footprint_.layout.merged_stride(leading, shape().rank(), 1) != 1) return std::nullopt;
-        return matrix<void>{origin, *stride};
+    /// The array as rows of `width` elements, which lie along the axes `columns`.
+    XLOSS_INLINE strided_rows as_rows(axis_set columns, std::size_t width,
+                                      fastest order = fastest::last) const {
+        const layout& where = footprint_.layout;
+        void* const data = footprint_.empty() ? copy_.get() : const_cast<void*>(footprint_.origin);
+        strided_rows rows{
+            {static_cast<std::ptrdiff_t>(width)}, data, footprint_.element_size, &where, {}, width};
+        const bool are_trailing = (~columns & (~columns + 1)) == 0;
+        if (!(footprint_.dense && are_trailing && order == fastest::last) && data != nullptr)
+            merge_axes(rows, columns, order);
+        return rows;
     }
 
-    /// The same, from a copy if they are not. An output is copied too.
-    matrix<void> rows_or_copy(std::size_t leading) {
-        if (footprint_.dense) return {const_cast<void*>(footprint_.origin), width_after(leading)};
-        return irregular_rows(leading);
-    }
-
-    /// Writes an output's copy, if it has one, back to the caller's memory.
-    void commit() const {
-        if (copy_) copy_in_order(copy_.get(), true);
-    }
-
-private:
-    [[gnu::noinline]] matrix<void> irregular_rows(std::size_t leading) {
-        if (const auto found = rows_in_place(leading)) return *found;
-        copy_in_order(allocate(), false);
-        return {copy_.get(), width_after(leading)};
-    }
-
-    std::ptrdiff_t width_after(std::size_t leading) const {
-        std::size_t width = 1;
-        for (std::size_t axis = leading; axis < shape().rank(); ++axis) width *= shape()[axis];
-        return static_cast<std::ptrdiff_t>(width);
-    }
-
+protected:
     std::byte* allocate() {
         const auto size = static_cast<std::size_t>(footprint_.element_size);
         if (shape().count() > PTRDIFF_MAX / size) throw std::bad_array_new_length();
@@ -101,17 +72,12 @@ private:
         return copy_.get();
     }
 
-    /// Copies the elements, in row-major order, to consecutive places, or `back` from them.
-    XLOSS_PER_ISA [[gnu::noinline]] void copy_in_order(std::byte* next, bool back) const {
-        auto* const origin = static_cast<std::byte*>(const_cast<void*>(footprint_.origin));
-        const std::ptrdiff_t size = footprint_.element_size;
-        footprint_.layout.for_each_run(
-            [&](std::ptrdiff_t offset, std::ptrdiff_t stride, std::ptrdiff_t count) {
-                std::byte* const first = origin + offset * size;
-                copy_strided(back ? next : first, back ? 1 : stride, back ? first : next, back ? stride : 1,
-                             count, size);
-                next += count * size;
-            });
+    std::byte* copy() const { return copy_.get(); }
+
+private:
+    [[gnu::noinline]] static void merge_axes(strided_rows& rows, axis_set columns, fastest order) {
+        static_cast<merged_axes&>(rows) = rows.where->merge(~columns, rows.stride, order);
+        rows.columns = rows.where->merge(columns, 1);
     }
 
     detail::footprint footprint_;
@@ -123,13 +89,30 @@ template <class T>
 struct staged : staged_bytes {
     using staged_bytes::staged_bytes;
 
-    /// The array as rows, each made of the trailing `row_axes` axes; with 0, each element is a row.
+    /// The array as rows, each made of the trailing `row_axes` axes; with 0, each element is a row. They are
+    /// those of a row-major copy unless they are contiguous and evenly spaced. An output is copied too.
     matrix<T> as_matrix(std::size_t row_axes) {
         if (row_axes > shape().rank())
             fail("an array of shape ", shape(), " has no row of ", row_axes, " axes");
-        const auto [data, stride] = rows_or_copy(shape().rank() - row_axes);
-        return {static_cast<T*>(data), stride};
+        const std::size_t leading = shape().rank() - row_axes;
+        std::size_t width = 1;
+        for (std::size_t axis = leading; axis < shape().rank(); ++axis) width *= shape()[axis];
+        if (copy() == nullptr) {
+            const strided_rows rows = as_rows(axes_from(leading), width);
+            if (rows.is_matrix()) return {static_cast<T*>(rows.data), rows.stride};
+            along_last_axis().pack(0, shape().count() / last_length(), allocate());
+        }
+        return {reinterpret_cast<T*>(copy()), static_cast<std::ptrdiff_t>(width)};
     }
+
+    /// Writes an output's copy, if it has one, back to the caller's memory.
+    void commit() const {
+        if (copy() != nullptr) along_last_axis().unpack(0, shape().count() / last_length(), copy());
+    }
+
+private:
+    std::size_t last_length() const { return shape()[shape().rank() - 1]; }
+    strided_rows along_last_axis() const { return as_rows(axes_from(shape().rank() - 1), last_length()); }
 };
 
 template <array A>

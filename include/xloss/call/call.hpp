@@ -24,13 +24,8 @@ struct array_argument : typed_name, staged_bytes {
         : typed_name(key), staged_bytes(source...) {}
 
     // The driver sets these.
-    matrix<void> rows{};     ///< with a stride in elements
+    strided_rows rows{};
     std::size_t repeat = 1;  ///< how many consecutive rows of the batch each of them serves
-
-    void* row(std::size_t index) const {
-        return static_cast<std::byte*>(rows.data) +
-               static_cast<std::ptrdiff_t>(index) * rows.stride * footprint().element_size;
-    }
 };
 
 using replica_function = function_ref<void(const communicator&)>;
@@ -59,7 +54,7 @@ struct call {
     execution_context where;
     std::span<array_argument> arrays;
 
-    std::optional<std::int64_t> ignore_label, global_batch, example_axes;
+    std::optional<std::int64_t> ignore_label, global_batch, example_axes, class_axis;
     std::optional<std::size_t> planned;  ///< the first-axis entries of the whole step
     double grad_scale = 1;
     running_mean* running = nullptr;

@@ -35,7 +35,7 @@ inline bool has_value(dtype integer, std::int64_t value) {
     static_assert(std::endian::native == std::endian::little);
     std::uint64_t bits = 0;
     with_constant_size(static_cast<std::ptrdiff_t>(size_of(a.type)), [&](auto size) {
-        std::memcpy(&bits, a.row(row), std::min(static_cast<std::size_t>(size), sizeof bits));
+        std::memcpy(&bits, a.rows.row(row), std::min(static_cast<std::size_t>(size), sizeof bits));
     });
     const std::size_t unused = is_signed_integer(a.type) ? 64 - 8 * size_of(a.type) : 0;
     return static_cast<std::int64_t>(bits << unused) >> unused;
@@ -50,10 +50,11 @@ struct checked_call : geometry {
                          *offsets = nullptr, *out = nullptr;
     std::size_t labels = 0;
     std::size_t unpadded_rows;
-    bool masks;  ///< whether some rows may be masked, ignored or padding
+    bool masks;                 ///< whether some rows may be masked, ignored or padding
+    bool has_columnar = false;  ///< whether some array is
 
     checked_call(const call& c, const signature& rules, dtype computed_in)
-        : geometry(measure(c.arrays, rules, c.example_axes, computed_in)),
+        : geometry(measure(c, rules, computed_in)),
           described(c),
           formula(rules),
           precision(computed_in),
@@ -107,18 +108,18 @@ struct checked_call : geometry {
         return {first_row(first), first_row(end), first, end};
     }
 
-    /// Finds an array's rows, and notes what it is to the call. One on a device is never copied.
+    /// Finds an array's rows, and notes what it is to the call.
     XLOSS_INLINE void bind(array_argument& a, bool on_device = false) {
-        // [N] may stand for [N, 1], and so have fewer axes than count the rows.
-        const std::size_t axes =
-            a.per_element() ? std::min(a.shape().rank(), leading.rank()) : a.shape().rank();
-        if (on_device && !a.rows_in_place(axes)) {
+        a.rows = a.per_element() ? a.as_rows(columns, width, order)
+                                 : a.as_rows(axes_from(shape::max_rank), 1, order);
+        if (on_device && !a.rows.is_matrix()) {
             fail(a,
-                 " has gaps within its rows, or rows that are unevenly spaced. A GPU reads arrays in place: "
-                 "copy it first");
+                 " has gaps within its rows, or rows that are unevenly spaced. A GPU reads arrays in place, "
+                 "with the classes last: copy it first");
         }
-        a.rows = a.rows_or_copy(axes);
-        if (extent_of(a, formula.per_group()) == extent::prefix && axes != leading.rank() && rows != 0)
+        has_columnar |= a.rows.is_columnar();
+        if (extent_of(a, formula.per_group()) == extent::prefix && a.shape().rank() != leading.rank() &&
+            rows != 0)
             a.repeat = rows / a.shape().count();
 
         switch (a.is) {

@@ -40,6 +40,7 @@ XLOSS_PER_ISA void describe_option([[maybe_unused]] call& c,
     if constexpr (one_of<Key, key::ignore_label>) c.ignore_label = static_cast<std::int64_t>(arg.value);
     if constexpr (one_of<Key, key::global_batch>) c.global_batch = static_cast<std::int64_t>(arg.value);
     if constexpr (one_of<Key, key::example_axes>) c.example_axes = static_cast<std::int64_t>(arg.value);
+    if constexpr (one_of<Key, key::class_axis>) c.class_axis = static_cast<std::int64_t>(arg.value);
     if constexpr (one_of<Key, key::grad_scale>) c.grad_scale = static_cast<double>(arg.value);
     if constexpr (one_of<Key, key::planned>) c.planned = arg.value.entries();
     if constexpr (one_of<Key, key::padding_begins>) c.padding_begins = arg.value;

@@ -112,8 +112,7 @@ inline void run_replica(const checked_call& batch, const back_end& kernels, cons
     auto values = std::make_unique<array_argument>(typed_name{key_name<key::out>, batch.precision},
                                                    batch.described.make_values(examples), row_major(examples),
                                                    size_of(batch.precision));
-    values->rows = {const_cast<void*>(values->footprint().origin), 1};
-    batch.out = values.get();
+    batch.bind(*values);
     return values;
 }
 
@@ -141,9 +140,6 @@ inline void run_replica(const checked_call& batch, const back_end& kernels, cons
         });
     }
 
-    for (const array_argument& a : c.arrays) {
-        if (a.is_output()) a.commit();
-    }
     if (c.wants_loss) c.loss = c.result.part().value();
     if (c.running != nullptr) c.running->add(c.result.part());
 }

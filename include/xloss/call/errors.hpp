@@ -22,13 +22,18 @@ struct row_of {
     bool is_group = false;
 
     friend std::ostream& operator<<(std::ostream& stream, const row_of& r) {
-        stream << (r.is_group ? "group " : "row ") << r.row;
-        if (const shape& leading = r.batch.leading; leading.rank() > 1 && !r.is_group) {
-            shape position = leading;
-            for (std::size_t axis = leading.rank(), rest = r.row; axis-- > 0; rest /= leading[axis]) {
-                position[axis] = rest % leading[axis];
+        if (const layout leading = row_major(r.batch.leading); leading.shape.rank() > 1 && !r.is_group) {
+            shape position = leading.shape;
+            std::ptrdiff_t number = 0;
+            for (std::size_t k = 0, rest = r.row; k < position.rank(); ++k) {
+                const std::size_t axis = leading.kth_fastest(k, r.batch.order);
+                position[axis] = rest % leading.shape[axis];
+                rest /= leading.shape[axis];
+                number += static_cast<std::ptrdiff_t>(position[axis]) * leading.strides[axis];
             }
-            stream << " (at " << position << ')';
+            stream << "row " << number << " (at " << position << ')';
+        } else {
+            stream << (r.is_group ? "group " : "row ") << r.row;
         }
         if (r.batch.replica) stream << " of replica " << *r.batch.replica;
         return stream;

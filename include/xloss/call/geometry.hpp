@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <cstdlib>
+#include <numeric>
 #include <optional>
 #include <ostream>
 #include <span>
@@ -30,6 +32,8 @@ struct geometry {
     std::size_t groups = 0;  ///< the entries of the first axis, unless the call has offsets
     std::size_t width = 1;
     std::size_t classes = 0;               ///< the width, unless the call has no per-element array to tell it
+    axis_set columns = 0;                  ///< the axes of a per-element array that hold a row
+    fastest order = fastest::last;         ///< how the leading axes number the rows
     std::optional<std::size_t> replica{};  ///< whose shard the arrays are, if they are one
 
     /// The rows in one entry of the first axis.
@@ -82,6 +86,25 @@ inline std::size_t leading_rank(const array_argument& a, const signature& rules,
     return static_cast<std::size_t>(std::max<std::int64_t>(rank - axes.value_or(1), 1));
 }
 
+/// The axis of `a`, a per-element input, that a call's `class_axis` names.
+inline std::size_t class_axis_of(const parameter_name& a, const shape& whole, std::int64_t axis) {
+    const auto rank = static_cast<std::int64_t>(whole.rank());
+    if (rank < 2)
+        fail(a, " has the shape ", whole, ", but class_axis needs an axis of rows beside the classes");
+    if (axis < -rank || axis >= rank) {
+        fail("class_axis is ", axis, ", but ", a, " has the shape ", whole, ": it must be from ", -rank,
+             " to ", rank - 1);
+    }
+    return static_cast<std::size_t>(axis < 0 ? axis + rank : axis);
+}
+
+/// The axes of a shape, with one of them moved to the end.
+inline shape with_axis_last(const shape& whole, std::size_t axis) {
+    shape moved = whole;
+    std::rotate(&moved[axis], &moved[axis] + 1, &moved[0] + whole.rank());
+    return moved;
+}
+
 /// Whether two per-element shapes agree. [N] is [N, 1] if `plain`.
 inline bool shapes_agree(const shape& a, const shape& b, bool plain) {
     const auto is_column_of = [](const shape& column, const shape& flat) {
@@ -90,7 +113,7 @@ inline bool shapes_agree(const shape& a, const shape& b, bool plain) {
     return a == b || (plain && (is_column_of(a, b) || is_column_of(b, a)));
 }
 
-/// Advice for an argument that would fit if another axis of `model` were its last, as with channels-first
+/// Advice for an argument that would fit if another axis of `model` held its classes, as with channels-first
 /// scores.
 [[gnu::cold, gnu::noinline]] inline std::string class_axis_advice(const array_argument& a,
                                                                   const array_argument& model) {
@@ -99,20 +122,21 @@ inline bool shapes_agree(const shape& a, const shape& b, bool plain) {
     if (model.spans != extent::elements || (whole.rank() == 2 && a.spans != extent::rows)) return {};
     for (const std::size_t axis : {1U, 0U}) {
         if (axis + 1 >= whole.rank()) continue;
-        shape order, moved;
-        for (std::size_t other = 0; other < whole.rank(); ++other) {
-            if (other != axis) order.push_back(other);
-        }
-        order.push_back(axis);
-        for (const std::size_t from : order) moved.push_back(whole[from]);
-
+        const shape moved = with_axis_last(whole, axis);
         const shape fitting = a.spans == extent::elements  ? moved
                               : a.spans == extent::classes ? shape{whole[axis]}
                                                            : moved.first(whole.rank() - 1);
         if (found != fitting) continue;
         std::ostringstream advice;
-        advice << ". Classes lie on the last axis. If " << model << " has them on axis " << axis
-               << ", permute its axes to " << order << ", which gives the shape " << moved;
+        advice << ". If " << model << " has its classes on axis " << axis << ", ";
+        if (a.spans == extent::elements) {
+            shape order = whole;
+            std::iota(&order[0], &order[0] + whole.rank(), 0U);
+            advice << "permute its axes to " << with_axis_last(order, axis) << ", which gives the shape "
+                   << moved;
+        } else {
+            advice << "add class_axis = " << axis;
+        }
         return advice.str();
     }
     return {};
@@ -164,9 +188,38 @@ inline std::size_t max_classes(dtype precision) {
     return std::size_t{1} << (precision == dtype::f32 ? 24U : 31U);
 }
 
+[[gnu::noinline]] inline void move_class_axis(geometry& batch, const array_argument& model, const call& c) {
+    const shape& whole = model.shape();
+    const std::size_t axis = class_axis_of(model, whole, c.class_axis.value_or(-1));
+    if (axis + 1 == whole.rank()) return;
+    if (c.example_axes.value_or(1) != 1) {
+        fail("class_axis makes one axis a row, but example_axes is ", *c.example_axes,
+             ", which counts trailing axes. Give one of them");
+    }
+    batch.leading = with_axis_last(whole, axis).first(whole.rank() - 1);
+    batch.width = whole[axis];
+    batch.columns = axis_set{1} << axis;
+}
+
+/// Numbers the rows as they lie in `model`'s memory, if its first axis is the faster and nothing depends on
+/// their order. An exact sum does not.
+[[gnu::noinline]] inline void follow_memory(geometry& batch, const array_argument& model, const call& c,
+                                            const signature& rules) {
+    const auto ties_rows = [&](const array_argument& a) {
+        return a.spans == extent::prefix && a.shape().rank() != batch.leading.rank();
+    };
+    if (rules.has_groups() || rules.whole.reduces_batch || c.where.shared ||
+        c.padding_begins < batch.leading[0] || std::ranges::any_of(c.arrays, ties_rows))
+        return;
+    const layout& where = model.footprint().layout;
+    const std::ptrdiff_t by_first = std::abs(where.merge(~batch.columns, 0, fastest::first).stride);
+    if (by_first != 0 && by_first < std::abs(where.merge(~batch.columns, 0).stride))
+        batch.order = fastest::first;
+}
+
 /// The geometry of a call, which throws unless all its arrays agree with it.
-inline geometry measure(std::span<const array_argument> arrays, const signature& rules,
-                        std::optional<std::int64_t> axes, dtype precision) {
+inline geometry measure(const call& c, const signature& rules, dtype precision) {
+    const std::span<const array_argument> arrays = c.arrays;
     // The others must follow the input that tells the most.
     const auto rank_of = [&](const array_argument& a) {
         const extent spans = a.is_output() ? extent::offsets : extent_of(a, rules.per_group());
@@ -183,10 +236,12 @@ inline geometry measure(std::span<const array_argument> arrays, const signature&
     const bool per_element = model.per_element();
     if (whole.rank() == 0) fail(model, " has no axes, and a batch needs one for its rows");
 
-    geometry batch{whole.first(per_element ? leading_rank(model, rules, axes) : whole.rank())};
+    geometry batch{whole.first(per_element ? leading_rank(model, rules, c.example_axes) : whole.rank())};
+    for (std::size_t axis = batch.leading.rank(); axis < whole.rank(); ++axis) batch.width *= whole[axis];
+    batch.columns = axes_from(batch.leading.rank());
+    if (per_element && c.class_axis) move_class_axis(batch, model, c);
     batch.rows = batch.leading.count();
     batch.groups = batch.leading[0];
-    for (std::size_t axis = batch.leading.rank(); axis < whole.rank(); ++axis) batch.width *= whole[axis];
     batch.classes = per_element ? batch.width : max_classes(precision);
     bool knows_width = per_element;
     for (const array_argument& a : arrays) {
@@ -207,6 +262,8 @@ inline geometry measure(std::span<const array_argument> arrays, const signature&
     for (const array_argument& a : arrays) {
         if (!has_shape(a, model, batch, rules)) fail_on_shape(a, model, batch, rules.per_group());
     }
+    if (per_element && !model.footprint().dense && batch.leading.rank() > 1)
+        follow_memory(batch, model, c, rules);
     if (batch.rows == 0 && (batch.width != 0 || batch.groups == 0 || !rules.has_groups())) return batch;
     if (batch.width == 0) fail(model, " has the shape ", whole, ": its rows have width 0, and so no loss");
     if (knows_width && (batch.width < rules.least_width || batch.width > rules.most_width)) {

@@ -68,6 +68,7 @@ struct out : spelled<"out", role::out> {};
 struct ignore_label : spelled<"ignore_label"> {};
 struct global_batch : spelled<"global_batch"> {};
 struct example_axes : spelled<"example_axes"> {};
+struct class_axis : spelled<"class_axis"> {};
 struct grad_scale : spelled<"grad_scale"> {};
 struct planned : spelled<"planned"> {};
 struct running : spelled<"running"> {};
@@ -174,6 +175,9 @@ inline constexpr detail::keyword<detail::key::running> running{};
 
 /// How many trailing axes make one row; 1 by default.
 inline constexpr detail::keyword<detail::key::example_axes> example_axes{};
+
+/// The axis that holds a row, which labels, weights and masks lack; the last by default. It may be negative.
+inline constexpr detail::keyword<detail::key::class_axis> class_axis{};
 
 /// Multiplies the gradients and not the value.
 inline constexpr detail::keyword<detail::key::grad_scale> grad_scale{};

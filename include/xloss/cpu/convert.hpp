@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <utility>
 
 #include <xloss/call/call.hpp>
 #include <xloss/kernel/chunk.hpp>
@@ -41,13 +42,13 @@ public:
     /// Reads rows of one number, and adds zeros up to a whole `row_lanes`.
     void read(const array_argument& a, std::size_t first, std::size_t count, T* to) const {
         if (a.repeat != 1) return read_repeated(a, first, count, to);
-        of(a).load(a.row(first), a.rows.stride, count, to);
+        load_column(a, first, count, to);
     }
 
     /// The same numbers, where they lie if that is possible, and else read into `spare`.
     const T* view(const array_argument& a, std::size_t first, std::size_t count, T* spare) const {
-        if (a.type == dtype_of<T> && a.rows.stride == 1 && a.repeat == 1 && count % V::size == 0)
-            return static_cast<const T*>(a.row(first));
+        if (a.type == dtype_of<T> && is_contiguous(a) && a.repeat == 1 && count % V::size == 0)
+            return static_cast<const T*>(a.rows.row(first));
         read(a, first, count, spare);
         return spare;
     }
@@ -55,7 +56,7 @@ public:
     /// Whether each of some labels is below `classes`. It errs towards false unless they are contiguous.
     bool are_classes(const array_argument& a, std::size_t first, std::size_t count,
                      std::size_t classes) const {
-        return a.rows.stride == 1 && of(a).all_below(a.row(first), count, classes);
+        return is_contiguous(a) && of(a).all_below(a.rows.row(first), count, classes);
     }
 
     /// Reads the numbers that `indices` name.
@@ -74,18 +75,34 @@ public:
     /// Reads rows of any width, end to end.
     void read(const array_argument& a, std::size_t first, std::size_t count, std::size_t width, T* to) const {
         if (width == 1) return read(a, first, count, to);
+        if (needs_packing(a)) return load_packed(a, first, count, to);
         each_run(a, count, width, [&](std::size_t row, std::size_t size) {
-            of(a).load(a.row(first + row), 1, size, to + row * width);
+            of(a).load(a.rows.row(first + row), 1, size, to + row * width);
         });
     }
 
     /// The inverse, or for `add_grad` an addition.
     void write(const array_argument& a, std::size_t first, std::size_t count, std::size_t width,
                const T* from) const {
-        if (width == 1) return store(a, a.row(first), a.rows.stride, count, from);
+        if (needs_packing(a)) return store_packed(a, first, count, from);
+        if (width == 1) return store(a, a.rows.row(first), a.rows.stride, count, from);
         each_run(a, count, width, [&](std::size_t row, std::size_t size) {
-            store(a, a.row(first + row), 1, size, from + row * width);
+            store(a, a.rows.row(first + row), 1, size, from + row * width);
         });
+    }
+
+    /// Reads the columns of some rows in one run of a columnar array. They then start `pitch` apart.
+    [[gnu::noinline]] void read_columns(const array_argument& a, std::size_t first, std::size_t count, T* to,
+                                        std::size_t pitch) const {
+        each_column(a, first,
+                    [&](void* column) { of(a).load(column, 1, count, std::exchange(to, to + pitch)); });
+    }
+
+    /// The inverse, or for `add_grad` an addition.
+    [[gnu::noinline]] void write_columns(const array_argument& a, std::size_t first, std::size_t count,
+                                         const T* from, std::size_t pitch) const {
+        each_column(a, first,
+                    [&](void* column) { store(a, column, 1, count, std::exchange(from, from + pitch)); });
     }
 
 private:
@@ -116,6 +133,41 @@ private:
         return by_dtype_[static_cast<std::size_t>(a.type)];
     }
 
+    static bool is_contiguous(const array_argument& a) { return a.rows.is_even() && a.rows.stride == 1; }
+
+    /// Narrow rows with gaps are packed too, since a conversion of each would cost more.
+    static bool needs_packing(const array_argument& a) {
+        const strided_rows& rows = a.rows;
+        const bool has_gaps = rows.width > 1 && rows.stride != static_cast<std::ptrdiff_t>(rows.width);
+        return !rows.is_matrix() || (has_gaps && rows.width < 4 * V::size);
+    }
+
+    void load_column(const array_argument& a, std::size_t first, std::size_t count, T* to) const {
+        a.rows.is_even() ? of(a).load(a.rows.row(first), a.rows.stride, count, to)
+                         : load_packed(a, first, count, to);
+    }
+
+    [[gnu::noinline]] void load_packed(const array_argument& a, std::size_t first, std::size_t count,
+                                       T* to) const {
+        const simd::scratch<std::byte> packed(count * a.rows.width * size_of(a.type));
+        a.rows.pack(first, count, packed.data());
+        of(a).load(packed.data(), 1, count * a.rows.width, to);
+    }
+
+    [[gnu::noinline]] void store_packed(const array_argument& a, std::size_t first, std::size_t count,
+                                        const T* from) const {
+        const simd::scratch<std::byte> packed(count * a.rows.width * size_of(a.type));
+        if (a.is == role::add_grad) a.rows.pack(first, count, packed.data());
+        store(a, packed.data(), 1, count * a.rows.width, from);
+        a.rows.unpack(first, count, packed.data());
+    }
+
+    static void each_column(const array_argument& a, std::size_t first, auto f) {
+        auto* const start = static_cast<std::byte*>(a.rows.row(first));
+        for (std::ptrdiff_t column = 0; column < static_cast<std::ptrdiff_t>(a.rows.width); ++column)
+            f(start + column * a.rows.columns.stride * a.rows.element_size);
+    }
+
     /// Calls `f(row, elements)` for each run of consecutive elements.
     static void each_run(const array_argument& a, std::size_t count, std::size_t width, auto f) {
         const std::size_t rows = a.rows.stride == static_cast<std::ptrdiff_t>(width) ? count : 1;
@@ -126,7 +178,7 @@ private:
                                          T* to) const {
         row_buffer<T> distinct;
         const std::size_t repeat = a.repeat, begin = first / repeat, end = (first + count - 1) / repeat + 1;
-        of(a).load(a.row(begin), a.rows.stride, end - begin, distinct.data);
+        load_column(a, begin, end - begin, distinct.data);
         std::fill_n(to + count, max_block_rows, T{0});
         for (std::size_t i = begin; i < end; ++i) {
             std::fill(to + (std::max(i * repeat, first) - first),

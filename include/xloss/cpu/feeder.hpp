@@ -17,14 +17,15 @@ struct port_type {
     dtype gradient;
     role gradient_role;
 
-    bool takes_in_place(const array_argument& a) const {
+    /// Whether it reads or writes an array's elements without conversion.
+    bool takes_as_stored(const array_argument& a) const {
         return a.is == role::input ? a.type == element : a.type == gradient && a.is == gradient_role;
     }
 };
 
-/// Feeds a kernel with chunks of a call's arrays. A per-element array of the kernel's type stays where it is.
-/// Any other passes through a buffer of `T`, and so does a gradient that the kernel computes and the call
-/// does not want.
+/// Feeds a kernel with chunks of a call's arrays. A per-element array of the kernel's type stays where it is,
+/// if either its rows or its columns are contiguous, and a chunk then ends where a run of its rows does. Any
+/// other passes through a tile, and so does a gradient that the kernel computes and the call does not want.
 ///
 /// A replica's memory holds row buffers for the values, the weights and the labels, and then the other
 /// buffers.
@@ -44,28 +45,31 @@ public:
             std::size_t labels = 1;
             for (const array_argument* a = batch_.described.arrays.data(); a != array; ++a)
                 labels += a->is_label();
-            links_[link_count_++] = {nullptr, (1 + labels) * row_size, 0, port};
-        } else if (input.per_element() && array != nullptr && types.takes_in_place(*array)) {
-            links_[link_count_++] = {array, in_place, 0, port + which};
-            element_bytes_ += size_of(array->type);
-        } else {
+            links_[link_count_++] = {nullptr, route::converted, (1 + labels) * row_size, 0, port};
+        } else if (!input.per_element() || array == nullptr) {
             add_buffer(port, which, input.per_element());
             links_[link_count_ - 1].array = array;
+        } else if (types.takes_as_stored(*array) && array->rows.is_matrix()) [[likely]] {
+            links_[link_count_++] = {array, route::in_place, 0, 0, port + which};
+            element_bytes_ += size_of(array->type);
+        } else {
+            connect_irregular(port, which, *array, types.takes_as_stored(*array));
         }
     }
 
-    /// Gives a port a row buffer, which starts as ones, or a tile.
-    [[gnu::noinline]] void add_buffer(std::size_t port, side which, bool per_element) {
+    /// Gives a port a row buffer, which starts as ones, or a tile of elements that take `size` bytes.
+    [[gnu::noinline]] void add_buffer(std::size_t port, side which, bool per_element,
+                                      std::size_t size = sizeof(T)) {
         const std::size_t width = per_element ? batch_.width : 1;
         if (per_element) {
-            most_rows_ =
-                std::clamp<std::size_t>(tile_elements / std::max<std::size_t>(width, 1), 1, chunk_rows);
+            const std::size_t least = batch_.has_columnar ? max_block_rows : 1;
+            most_rows_ = std::clamp(tile_elements / std::max<std::size_t>(width, 1), least, chunk_rows);
             // A kernel is quickest on whole vectors of rows.
             if (most_rows_ > max_block_rows) most_rows_ -= most_rows_ % max_block_rows;
             has_tiles_ = true;
         }
-        const std::size_t elements = std::min(most_rows_, std::max(batch_.rows, batch_.groups)) * width;
-        links_[link_count_++] = {nullptr, size_, per_element ? width : 0, port + which};
+        const std::size_t elements = tile_rows() * width * std::max(size, sizeof(T)) / sizeof(T);
+        links_[link_count_++] = {nullptr, route::converted, size_, per_element ? width : 0, port + which};
         size_ += per_element ? (elements / max_block_rows + 2) * max_block_rows : row_size;
     }
 
@@ -81,45 +85,40 @@ public:
         Memory space(size_);
         T *const memory = space.data(), *const weights = memory + row_size;
         operand operands[2 * max_inputs];
-        for (std::size_t port = 0; port < ports_; ++port) operands[port] = operands[port + target] = {};
+        for (std::size_t port = 0; port < ports_; ++port)
+            operands[port] = operands[port + target] = {nullptr, 0};
         next.inputs = operands;
         next.gradients = operands + target;
         next.weights = weights;
         next.values = memory;
-        next.past_cache = !has_tiles_ && batch_.rows * batch_.width * element_bytes_ > cache_bytes;
+        next.batch_bytes = has_tiles_ ? 0 : batch_.rows * batch_.width * element_bytes_;
 
         // The kernel reads past a chunk's end, so those numbers must be numbers, and those labels classes.
         const std::size_t reach = std::min(most_rows_, end - begin) + max_block_rows;
         fill(weights, reach, 1);
         for (const link& l : links()) {
-            if (l.offset == in_place) continue;
+            if (l.by == route::in_place) continue;
             operands[l.operand] = {memory + l.offset, static_cast<std::ptrdiff_t>(l.columns())};
             if (l.width == 0 && l.operand < target)
                 fill(memory + l.offset, reach, l.offset >= (2 + batch_.labels) * row_size);
         }
 
+        next.columnar = columnar_;
         for (std::size_t first = begin; first < end; first += next.rows) {
-            next.rows = before(first, std::min(most_rows_, end - first), weights, operands);
+            const std::size_t most = std::min(most_rows_, end - first);
+            next.rows = before(first, has_runs_ ? in_runs(first, most) : most, weights, operands);
             for (const link& l : links()) {
-                if (l.offset == in_place) {
-                    operands[l.operand] = {l.array->row(first), l.array->rows.stride};
-                } else if (l.array != nullptr && l.operand < target) {
-                    T* const buffer = memory + l.offset;
-                    operands[l.operand].data = buffer;
-                    // Numbers of the kernel's type stay in place, if the rows that it reads past are there
-                    // too.
-                    if (l.width == 0 && first + next.rows + max_block_rows <= end) {
-                        operands[l.operand].data =
-                            const_cast<T*>(convert_.view(*l.array, first, next.rows, buffer));
-                    } else {
-                        convert_.read(*l.array, first, next.rows, l.columns(), buffer);
-                    }
+                if (l.by == route::in_place) {
+                    const strided_rows& rows = l.array->rows;
+                    operands[l.operand] = {rows.row(first), rows.stride, rows.columns.stride};
+                } else if (l.array != nullptr) {
+                    operands[l.operand] = load(l, first, next.rows, end, memory + l.offset);
                 }
             }
             after(first, next, kernel(next));
             for (const link& l : links()) {
-                if (l.offset != in_place && l.array != nullptr && l.operand >= target)
-                    convert_.write(*l.array, first, next.rows, l.columns(), memory + l.offset);
+                if (l.by != route::in_place && l.array != nullptr && l.operand >= target)
+                    store(l, first, next.rows, memory + l.offset);
             }
         }
     }
@@ -135,19 +134,28 @@ public:
     }
 
 private:
-    static constexpr std::size_t row_size = row_weights<T>::buffer_size, in_place = SIZE_MAX;
+    static constexpr std::size_t row_size = row_weights<T>::buffer_size;
 
     /// A tile holds whole rows, and at most this many elements if it can, so that a few stay in the cache.
     static constexpr std::size_t tile_elements = 4096;
 
-    /// A batch this large does not stay in the 32 MiB of last-level cache that a group of cores shares. A
-    /// system reports only the cache of the whole processor.
-    static constexpr std::size_t cache_bytes = std::size_t{20} << 20U;
+    /// A chunk costs as much as copying this many elements, and a columnar one wastes its lanes below this
+    /// many rows.
+    static constexpr std::size_t least_run_elements = 256, least_columnar_rows = 24;
+
+    /// How an array's elements reach the kernel.
+    enum class route : std::uint8_t {
+        in_place,
+        packed,     ///< copied to row-major order
+        converted,  ///< likewise, as `T`
+        converted_columns
+    };
 
     /// Where the kernel finds an input or a gradient.
     struct link {
         const array_argument* array;
-        std::size_t offset;   ///< of its buffer in a replica's memory, or `in_place`
+        route by;
+        std::size_t offset;   ///< of its buffer in a replica's memory
         std::size_t width;    ///< of a tile; 0 for a row buffer
         std::size_t operand;  ///< its port plus its side
 
@@ -156,12 +164,73 @@ private:
 
     std::span<const link> links() const { return {links_, link_count_}; }
 
+    /// The rows that a tile has room for. A column of one is read in whole vectors.
+    std::size_t tile_rows() const {
+        const std::size_t rows = std::max(batch_.rows, batch_.groups);
+        return std::min(most_rows_,
+                        batch_.has_columnar ? (rows / max_block_rows + 1) * max_block_rows : rows);
+    }
+
+    [[gnu::noinline]] void connect_irregular(std::size_t port, side which, const array_argument& a,
+                                             bool as_stored) {
+        const std::size_t run = a.rows.in_run(0, batch_.rows);
+        const bool long_runs = a.rows.is_even() || run * batch_.width >= least_run_elements;
+        const bool columnar = a.rows.is_columnar() && long_runs && run >= least_columnar_rows;
+        columnar_ |= columnar;
+        if (as_stored && (columnar || (long_runs && a.rows.has_contiguous_rows()))) {
+            links_[link_count_++] = {&a, route::in_place, 0, 0, port + which};
+            element_bytes_ += size_of(a.type);
+        } else {
+            add_buffer(port, which, true, as_stored ? size_of(a.type) : sizeof(T));
+            links_[link_count_ - 1].array = &a;
+            links_[link_count_ - 1].by = as_stored  ? route::packed
+                                         : columnar ? route::converted_columns
+                                                    : route::converted;
+        }
+        has_runs_ |= !a.rows.is_even();
+    }
+
+    /// How many of `most` rows from `first` on are evenly spaced in each array that needs them to be.
+    [[gnu::noinline]] std::size_t in_runs(std::size_t first, std::size_t most) const {
+        for (const link& l : links()) {
+            if (l.by == route::in_place || l.by == route::converted_columns)
+                most = l.array->rows.in_run(first, most);
+        }
+        return most;
+    }
+
+    /// Readies the buffer of an array for `count` of the rows [first, end).
+    [[gnu::noinline]] operand load(const link& l, std::size_t first, std::size_t count, std::size_t end,
+                                   T* buffer) const {
+        const array_argument& a = *l.array;
+        const bool is_source = l.operand < target;
+        if (l.by == route::converted_columns) {
+            if (is_source) convert_.read_columns(a, first, count, buffer, tile_rows());
+            return {buffer, 1, static_cast<std::ptrdiff_t>(tile_rows())};
+        }
+        if (l.by == route::packed) {
+            if (is_source || a.is == role::add_grad) a.rows.pack(first, count, buffer);
+        } else if (is_source && l.width == 0 && first + count + max_block_rows <= end) {
+            // Numbers of the kernel's type stay in place, since the rows that it reads past are there too.
+            return {const_cast<T*>(convert_.view(a, first, count, buffer)), 1};
+        } else if (is_source) {
+            convert_.read(a, first, count, l.columns(), buffer);
+        }
+        return {buffer, static_cast<std::ptrdiff_t>(l.columns())};
+    }
+
+    [[gnu::noinline]] void store(const link& l, std::size_t first, std::size_t count, const T* buffer) const {
+        if (l.by == route::packed) return l.array->rows.unpack(first, count, buffer);
+        if (l.by == route::converted) return convert_.write(*l.array, first, count, l.columns(), buffer);
+        convert_.write_columns(*l.array, first, count, buffer, tile_rows());
+    }
+
     const checked_call& batch_;
     const converter<T>& convert_;
     std::size_t ports_, size_;
     std::size_t element_bytes_ = 0;  // of one element in all the per-element arrays
     std::size_t most_rows_ = chunk_rows;
-    bool has_tiles_ = false;
+    bool has_tiles_ = false, has_runs_ = false, columnar_ = false;
     std::size_t link_count_ = 0;
     link links_[2 * max_inputs];
 };

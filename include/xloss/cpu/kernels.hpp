@@ -137,7 +137,7 @@ inline void check_names(const call& c, const signature& formula, bool counts) {
 }
 
 /// Whether a kernel computes each gradient that a call wants. Unless it computes in its own element type, so
-/// that arrays can be converted to that, it must also take each per-element array in place.
+/// that arrays can be converted to that, it must also take each per-element array as it is stored.
 template <class Kernel, class T = typename Kernel::real>
 bool serves(const Kernel& kernel, const call& c) {
     for (const array_argument& a : c.arrays) {
@@ -145,7 +145,7 @@ bool serves(const Kernel& kernel, const call& c) {
             if (!a.belongs_to(kernel.formula.inputs[i])) continue;
             const port_type& port = kernel.ports[i];
             if (a.is_gradient() && !port.has_gradient) return false;
-            if (port.element != dtype_of<T> && !port.takes_in_place(a)) return false;
+            if (port.element != dtype_of<T> && !port.takes_as_stored(a)) return false;
         }
     }
     return true;

@@ -24,7 +24,10 @@ struct named_tensor {
     std::size_t count() const { return where.shape.count(); }
     std::span<std::byte> bytes() const { return {data, count() * size_of(type)}; }
     tensor_header header() const { return {name, type, {where.shape.begin(), where.shape.end()}}; }
-    bool is_row_major() const { return count() == 0 || where.merged_stride(0, where.shape.rank(), 1) == 1; }
+    bool is_row_major() const {
+        const merged_axes all = where.merge(axes_from(0), 1);
+        return count() == 0 || (all.is_even() && all.stride == 1);
+    }
 
     template <storable T>
     T& scalar() const {

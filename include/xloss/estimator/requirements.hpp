@@ -67,8 +67,8 @@ constexpr bool passes(check_result<Found, About> /*found*/) {
         "outputs, const auto& output_gradients, Model& gradient) const");
     static_assert(
         Found != usage_error::stray_keyword,
-        "a batch holds named inputs, weight, mask, ignore_label and example_axes. Give other arguments "
-        "to the loss: xl::head(name, loss, xl::class_weight = w)");
+        "a batch holds named inputs, weight, mask, ignore_label, example_axes and class_axis. Give other "
+        "arguments to the loss: xl::head(name, loss, xl::class_weight = w)");
     static_assert(Found != usage_error::missing_input,
                   "a loss or metric reads an input that neither forward returns nor the batch holds (the "
                   "notes name it). Labels, masks and weights belong in the batch");

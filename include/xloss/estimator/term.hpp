@@ -49,7 +49,7 @@ struct alias<Options, Key> : std::type_identity<mp::mp_first<held<Options, Key>>
 };
 
 /// The keywords that a batch may hold. They apply to each loss and metric that has a use for them.
-using row_keys = mp::mp_list<key::weight, key::mask, key::ignore_label, key::example_axes>;
+using row_keys = mp::mp_list<key::weight, key::mask, key::ignore_label, key::example_axes, key::class_axis>;
 
 template <class Key>
 using is_batch_key = mp::mp_bool<input_key<Key> || listed_in<Key, row_keys>>;

@@ -18,7 +18,7 @@ template <class T, class S>
                                                std::size_t rows, std::size_t width, const T* weights) {
     const bool gapless = stride == static_cast<std::ptrdiff_t>(width);
     const auto all_in_range = [](const S* elements, std::size_t count) {
-        return count >= narrow_limit && simd::all_between_0_and(T{1}, elements, count);
+        return count >= simd::lanes<T>::size && simd::all_between_0_and(T{1}, elements, count);
     };
     if (gapless && all_in_range(first, rows * width)) return {};
     for (std::size_t row = 0, end = 1; row < rows; row = end++) {

@@ -29,7 +29,7 @@ namespace stack_bytes {
 
 constexpr std::size_t row_buffers = 3 * sizeof(row_buffer<float>);
 #if defined(__OPTIMIZE__)
-constexpr std::size_t blocks_and_spills = 28 << 10;
+constexpr std::size_t blocks_and_spills = 25 << 10;
 constexpr std::size_t registers = SIZE_MAX;  // only those that spill take any
 #else
 constexpr std::size_t blocks_and_spills = 8 << 10;
@@ -38,14 +38,22 @@ constexpr std::size_t registers = 2 << 10;
 
 }  // namespace stack_bytes
 
-/// Rows that lie `stride` elements apart. The kernel knows their element type.
+/// Rows that lie `stride` elements apart. One of the two strides is 1. The kernel knows the element type.
 struct operand {
     void* data;
     std::ptrdiff_t stride;
+    std::ptrdiff_t column_stride;
+
+    // It has no initialisers, so that a table of them costs nothing until it is filled.
+    operand() = default;
+    XLOSS_PER_ISA operand(void* first, std::ptrdiff_t between_rows, std::ptrdiff_t between_columns = 1)
+        : data(first), stride(between_rows), column_stride(between_columns) {}
+
+    bool is_columnar() const { return column_stride != 1; }
 
     operand from_row(std::size_t row, std::size_t element_size) const {
         return {static_cast<std::byte*>(data) + static_cast<std::ptrdiff_t>(row * element_size) * stride,
-                stride};
+                stride, column_stride};
     }
 };
 
@@ -55,13 +63,18 @@ struct chunk {
     std::size_t rows;
     std::size_t width;
     const double* parameters;
-    const operand* inputs;     ///< by input
-    const operand* gradients;  ///< by input
-    const T* weights;          ///< 0 for a row that does not count
-    bool unweighted;           ///< whether every weight is 1
-    T scale;                   ///< multiplies the gradients
-    T* values;                 ///< receives each row's weighted loss
-    bool past_cache = false;   ///< whether the batch is too large for its gradients to stay in a cache
+    const operand* inputs;        ///< by input
+    const operand* gradients;     ///< by input
+    const T* weights;             ///< 0 for a row that does not count
+    bool unweighted;              ///< whether every weight is 1
+    T scale;                      ///< multiplies the gradients
+    T* values;                    ///< receives each row's weighted loss
+    std::size_t batch_bytes = 0;  ///< of the whole batch's arrays, if they all lie in place
+    bool columnar = false;        ///< whether an operand may be
+
+    /// Whether the batch is too large for the 32 MiB of last-level cache that a group of cores shares. A
+    /// system reports only the cache of the whole processor.
+    bool is_past_cache() const { return batch_bytes > std::size_t{20} << 20U; }
 };
 
 /// An element outside [0, 1].

@@ -84,8 +84,9 @@ private:
     XLOSS_INLINE frame(const chunk<T>& rows, std::index_sequence<Input...> /*all*/)
         : width(rows.width),
           weights(rows.weights),
-          inputs{{rows.inputs[Input].data, rows.inputs[Input].stride}...},
-          gradients{{rows.gradients[Input].data, rows.gradients[Input].stride}...} {}
+          inputs{{rows.inputs[Input].data, rows.inputs[Input].stride, rows.inputs[Input].column_stride}...},
+          gradients{{rows.gradients[Input].data, rows.gradients[Input].stride,
+                     rows.gradients[Input].column_stride}...} {}
 
     template <class Element>
     static XLOSS_INLINE Element* row_of(operand rows, std::size_t row) {

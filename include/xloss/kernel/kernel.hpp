@@ -5,12 +5,13 @@
 #include <type_traits>
 #include <utility>
 
-#include <xloss/kernel/narrow.hpp>
+#include <xloss/kernel/columnar.hpp>
+#include <xloss/kernel/flat.hpp>
 #include <xloss/kernel/wide.hpp>
 
-// A kernel picks a layout by the width, and takes a chunk through the program's steps, a block of rows at a
-// time. Each step covers the whole block before the next begins, so the processor always has independent rows
-// to overlap. Only the functions of this file name the formula.
+// A kernel picks a layout by the width and the strides, and takes a chunk through the program's steps, a
+// block of rows at a time. Each step covers the whole block before the next begins, so the processor always
+// has independent rows to overlap. Only the functions of this file name the formula.
 
 namespace xloss::detail::XLOSS_ISA {
 
@@ -47,8 +48,12 @@ template <class P, class T, class Layout, class... Gathers, int... Stages, class
 struct block_loop<P, T, Layout, mp::mp_list<Gathers...>, indices<Stages...>, mp::mp_list<Passes...>> {
     [[gnu::noinline]] static bad_element run(const chunk<T>& rows) {
         constexpr const program& p = P::value;
-        static constexpr kernel_shape shape{p.schedule.stages, p.schedule.passes,
-                                            std::size_t{p.schedule.scratch_size}};
+        static constexpr kernel_shape shape{p.schedule.stages,
+                                            p.schedule.passes,
+                                            std::size_t{p.schedule.scratch_size},
+                                            std::size_t{p.schedule.reduction_places},
+                                            narrow_limit(p),
+                                            p.flat};
         using row_spills = row_spill<T>[std::max(p.schedule.row_places, 1)];
         constexpr std::size_t budget = stack_budget(p),
                               left = sizeof(row_spills) <= budget ? budget - sizeof(row_spills) : budget;
@@ -71,7 +76,7 @@ struct block_loop<P, T, Layout, mp::mp_list<Gathers...>, indices<Stages...>, mp:
             (run_stage<Stages>(layout, rows, first, size, spills), ...);
             layout.close();
         }
-        if (rows.past_cache) simd::non_temporal_fence();
+        if (rows.is_past_cache()) simd::non_temporal_fence();
         return layout.found;
     }
 
@@ -117,7 +122,7 @@ auto frame_for(indices<Input...>)
     -> frame<T, std::conditional_t<P::value.per_element[Input], Ports, port<void>>...>;
 
 /// The fused kernel of a program. The formula and the width alone decide the order of a row's sums, so its
-/// result depends neither on the rows around it nor on which gradients are wanted.
+/// result depends neither on the rows around it, nor on the strides, nor on which gradients are wanted.
 template <class Program, class T, class... Ports>
 bad_element run_kernel(const chunk<T>& rows) {
 #if defined(__CUDA_ARCH__)  // nvcc's pass for the device refuses the host's vector types
@@ -138,15 +143,18 @@ bad_element run_kernel(const chunk<T>& rows) {
     if constexpr (!p.needs.two_classes && !(p.flat && p.schedule.passes > 1)) {
         using V = simd::lanes<T, (p.schedule.passes > 1 ? 2 : unroll_of<Program, T, 0>)>;
         if (!p.has_columns || rows.width == 1) {
-            return width_1_loop<narrow_layout<arrays, checked, false>>(
+            return width_1_loop<flat_layout<arrays, checked>>(
                 rows,
                 run_width_1<statements<Program, section::width_1>, V, Program::parameter_count, arrays, T>);
         }
     }
     if constexpr (p.has_columns) {
         using wide = wide_layout<arrays, checked, p.schedule.cross_stage, p.schedule.costly_passes == 0>;
-        if (rows.width >= narrow_limit) return block_loop<Program, T, wide>::run(rows);
-        return block_loop<Program, T, narrow_layout<arrays, checked, !p.flat>>::run(rows);
+        if (!rows.columnar && rows.width >= narrow_limit(p)) return block_loop<Program, T, wide>::run(rows);
+        if constexpr (p.flat) {
+            if (!rows.columnar) return block_loop<Program, T, flat_layout<arrays, checked>>::run(rows);
+        }
+        return block_loop<Program, T, columnar_layout<arrays, checked, p.schedule.cross_stage>>::run(rows);
     }
     __builtin_unreachable();
 #endif

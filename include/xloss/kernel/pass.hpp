@@ -16,8 +16,35 @@
 
 namespace xloss::detail::XLOSS_ISA {
 
-/// Rows narrower than this get no loop of their own. No register has more lanes.
-inline constexpr std::size_t narrow_limit = simd::max_columns + 1;
+/// The rows that the flat and the columnar layouts move together.
+template <class T>
+using row_tile = simd::lanes<T, 4>;
+
+/// A number for each element of a block of such tiles. This size stays in the first-level cache from one pass
+/// to the next, and the odd tile keeps two buffers out of the same sets.
+template <class T>
+struct alignas(64) block_buffer {
+    static constexpr std::size_t tiles = std::max(4096 / sizeof(row_tile<T>) + 1, simd::max_columns + 2);
+    T data[tiles * row_tile<T>::size];
+};
+
+/// Contiguous rows that are narrower than this get no loop of their own. No register has more than 16 lanes,
+/// and a row's tail would repeat long instructions.
+constexpr std::size_t narrow_limit(const program& p) {
+    return p.flat || p.compute_bound ? simd::max_columns + 1 : 16;
+}
+
+/// A reduction's total as a kernel stores it. The layouts meet the zeros of a maximum in different orders, so
+/// that is never -0.
+template <op Code, class V>
+XLOSS_INLINE V settled(const V& total) {
+    return Code == op::sum ? total : total + V(0);
+}
+
+template <bool Adds, class V, class Element>
+XLOSS_INLINE void store_gradient(const V& gradient, Element* target) {
+    (Adds ? V::load(target) + gradient : gradient).store(target);
+}
 
 /// Holds the vector variables of a loop, reached with `*`. Only an unoptimised build moves them off the
 /// stack.
@@ -80,7 +107,9 @@ XLOSS_INLINE void prefetch_lines(const Element* address) {
 /// What a layout needs to know of a program to size its blocks.
 struct kernel_shape {
     int stages, passes;
-    std::size_t scratch_size;
+    std::size_t scratch_size, reductions;
+    std::size_t narrow_limit;
+    bool flat;
 };
 
 /// A pass as a type that names no formula.

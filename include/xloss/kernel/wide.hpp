@@ -8,31 +8,24 @@
 #include <cstdint>
 #include <cstring>
 #include <type_traits>
+#include <utility>
 
 #include <xloss/kernel/check.hpp>
 #include <xloss/kernel/row_step.hpp>
+#include <xloss/kernel/sum_order.hpp>
 
 // The layout for rows that fill a register. A pass runs along each row of a block in turn, with the row's
 // values broadcast to every lane. Here a row has 23 columns, and a register 4 lanes:
 //
 //     [0 1 2 3] [4 5 6 7] [8 9 10 11] [12 13 14 15]   [16 17 18 19]
-//     the unrolled loop, in groups of four registers  single ones
+//     the unrolled loop                               single ones
 //                                                              [19 20 21 22]  the tail, which overlaps
 //
-// Each lane has a running total, and the lanes are added at the end. A long row is a block of its own and is
-// cut into runs, whose totals are added pairwise. So the width alone decides the order of a row's sums.
+// A reduction has two registers of running totals, which take turns, and their lanes are added at the end. A
+// long row is a block of its own and is cut into runs, whose totals are added pairwise. `chain_walker` spells
+// out the same order.
 
 namespace xloss::detail::XLOSS_ISA {
-
-/// The columns of a run.
-template <class T>
-inline constexpr std::size_t run_length = 128 * simd::lanes<T>::size;
-
-/// Whether these columns make more than one run. The last run takes up to twice the length.
-template <class T>
-constexpr bool comes_in_runs(std::size_t columns) {
-    return columns >= 2 * run_length<T>;
-}
 
 /// A number for each element of a block. The excess keeps two buffers out of the same cache sets.
 template <class T>
@@ -57,30 +50,33 @@ struct partial_totals {
     [[gnu::noinline]] void take(std::size_t run, bool is_last, std::size_t rows, T* totals) {
         if (run == 0 && is_last) [[likely]]
             return fold<Code>(rows, totals);
-        part total{by_row->reg[0]};
+        part total(simd::fold_lanes(*by_row, combine<Code>));
         std::size_t level = 0;
         for (; is_last ? run != 0 : run % 2 != 0; run /= 2, ++level) {
             if (run % 2 != 0) total = execute<Code>(total, pending_[level]);
         }
-        (is_last ? *by_row : pending_[level]).reg[0] = total.reg[0];
-        if (is_last) fold<Code>(rows, totals);
+        pending_[level].reg[0] = total.reg[0];
+        if (is_last) row_vector<T>::repeat(settled<Code>(total)).store(totals);
     }
 
 private:
     template <op Code>
+    static constexpr auto combine = [](const part& a, const part& b)
+                                        XLOSS_INLINE_LAMBDA { return execute<Code>(a, b); };
+
+    template <op Code>
     [[gnu::noinline]] void fold(std::size_t rows, T* totals) {
-        const auto combine = [](const part& a, const part& b)
-                                 XLOSS_INLINE_LAMBDA { return execute<Code>(a, b); };
         part folded(0);
         std::size_t first = 0;
         for (; first < rows; first += part::size) {
             if (rows - first == 1) {
-                folded = part(simd::fold_lanes(by_row[first], combine));
+                folded = part(simd::fold_lanes(by_row[first], combine<Code>));
             } else {
                 for (std::size_t row = rows; row < first + part::size; ++row)
                     by_row[row].reg[0] = by_row[first].reg[0];
-                folded = simd::fold_rows(by_row + first, combine);
+                folded = simd::fold_rows(by_row + first, combine<Code>);
             }
+            folded = settled<Code>(folded);
             folded.store(totals + first);
         }
         if (first % row_vector<T>::size != 0) folded.store(totals + first);
@@ -117,6 +113,7 @@ struct wide_row {
 
     wide_block<Frame, CrossStage> block;  ///< a copy, whose arrays start at this row
     part* values;                         ///< by place: the broadcast row values and the running totals
+    part* waiting;                        ///< by place: the totals whose turn comes after theirs
     std::size_t number = 0;               ///< in the block
     part tails[Frame::size]{};            ///< by input: the gradient of the tail
     simd::non_temporal_writer<T> writers[NonTemporal ? Frame::size : 1]{};
@@ -159,17 +156,14 @@ struct wide_io {
         }
     }
 
-    /// Registers are combined in pairs before they join the total, so four give the same bits as two and two.
-    /// If the terms are products, the second of a pair is not rounded.
     template <op Code>
-    XLOSS_INLINE void reduce(int place, const V& terms, const auto&... factors) const {
-        auto& total = row.values[place];
-        if constexpr (V::parts == 1) {
-            total = execute<Code>(total, Code == op::sum && is_tail ? keep(is_new, terms) : terms);
-        } else {
-            total = execute<Code>(total, pair<Code, 0>(terms, factors...));
-            if constexpr (V::parts == 4) total = execute<Code>(total, pair<Code, 2>(terms, factors...));
-        }
+    XLOSS_INLINE void reduce(int place, const V& terms) const {
+        const V counted = Code == op::sum && V::parts == 1 && is_tail ? keep(is_new, terms) : terms;
+        each(std::make_integer_sequence<int, V::parts>{}, [&](std::size_t k) XLOSS_INLINE_LAMBDA {
+            const auto total = execute<Code>(row.values[place], counted.part(k));
+            row.values[place].reg[0] = row.waiting[place].reg[0];
+            row.waiting[place].reg[0] = total.reg[0];
+        });
     }
 
     template <int Input>
@@ -200,16 +194,6 @@ struct wide_io {
             }
         });
     }
-
-private:
-    template <op Code, std::size_t First>
-    static XLOSS_INLINE auto pair(const V& terms, const auto&... factors) {
-        if constexpr (sizeof...(factors) == 0) {
-            return execute<Code>(terms.part(First), terms.part(First + 1));
-        } else {
-            return fma(factors.part(First + 1)..., terms.part(First));
-        }
-    }
 };
 
 template <class Pass, class = broadcasts_in<typename Pass::body>, class = typename Pass::reductions,
@@ -229,16 +213,18 @@ struct wide_pass<Pass, mp::mp_list<Broadcasts...>, mp::mp_list<Reductions...>, m
         using single_io = wide_io<part, Frame, CrossStage, NonTemporal>;
 
         const std::size_t count = block.columns, tail = count - part::size;
-        const std::size_t groups_end = count - count % (4 * part::size),
+        const std::size_t groups_end = count - count % unrolled::size,
                           singles_end = count - count % part::size;
         const auto is_new = part::iota() >= count_in<part>(singles_end - tail);
         const part first_columns = part::iota() + count_in<part>(block.first_column);
         const part tail_columns = part::iota() + count_in<part>(block.first_column + tail);
 
-        local_vectors<part[places_in<Broadcasts..., Reductions...>]> values;
-        for (wide_row<Frame, CrossStage, NonTemporal> row{block, *values}; row.number < row.block.rows;
-             ++row.number, row.block.arrays.advance(1)) {
-            ((row.values[Reductions::index] = part(identity_of<Reductions::code, T>)), ...);
+        local_vectors<part[places_in<Broadcasts..., Reductions...>]> values, waiting;
+        for (wide_row<Frame, CrossStage, NonTemporal> row{block, *values, *waiting};
+             row.number < row.block.rows; ++row.number, row.block.arrays.advance(1)) {
+            ((row.values[Reductions::index] = row.waiting[Reductions::index] =
+                  part(identity_of<Reductions::code, T>)),
+             ...);
             if (*row.block.arrays.weights > 0) [[likely]] {
                 ((row.values[Broadcasts::index] = part(row.spilled(Broadcasts::index))), ...);
                 // Only a row with finite shifts takes the unrolled loop, which then need not test for
@@ -267,12 +253,6 @@ struct wide_pass<Pass, mp::mp_list<Broadcasts...>, mp::mp_list<Reductions...>, m
                                              Pass::writes_gradients>();
                     run_statements<unrolled, local_vectors, true>(body{}, &io);
                 }
-                if constexpr (Pass::compute_bound) {
-                    if (groups_end == 0)  // the row is too short for the loop that prefetches
-                        wide_io<simd::lanes<T, 4>, Frame, CrossStage, NonTemporal>{row, 0, {}}
-                            .template prefetch<Pass::prefetched_inputs, Pass::prefetched_gradients,
-                                               Pass::writes_gradients>();
-                }
                 for (; column != singles_end; column += part::size, columns = columns + part(part::size)) {
                     single_io io{row, column, columns};
                     run_statements<part, local_vectors>(body{}, &io);
@@ -287,7 +267,9 @@ struct wide_pass<Pass, mp::mp_list<Broadcasts...>, mp::mp_list<Reductions...>, m
                 }
             }
             [[maybe_unused]] partial_totals<T>* totals = row.block.totals;
-            ((totals++->by_row[row.number] = row.values[Reductions::index]), ...);
+            ((totals++->by_row[row.number] =
+                  execute<Reductions::code>(row.values[Reductions::index], row.waiting[Reductions::index])),
+             ...);
         }
     }
 
@@ -410,7 +392,7 @@ private:
                                   partial_totals<T>* totals, row_spill<T>* spills)
         : rows_(rows),
           block_(rows),
-          non_temporal_(may_bypass_cache && rows.past_cache && are_separate(gradients{}) &&
+          non_temporal_(may_bypass_cache && rows.is_past_cache() && are_separate(gradients{}) &&
                         are_aligned(gradients{})),
           borrows_(may_borrow && !non_temporal_ && are_separate(gradients{})),
           most_rows_(rows_in_block(shape)),
@@ -419,11 +401,12 @@ private:
         block_.spills = spills;
         block_.totals = totals;
         // Prefetches reach into the next block, except that a single stage goes on with the next run of a
-        // long row. A single memory-bound pass over shorter rows is quicker without them.
+        // long row. A single memory-bound pass needs only a short lead.
         const bool by_runs = shape.stages == 1 && comes_in_runs<T>(block_.pitch);
-        const auto ahead = static_cast<std::ptrdiff_t>(MemoryBound && shape.passes == 1 ? 0 : most_rows_);
         const auto distance = [&](operand array) {
-            return by_runs ? std::ptrdiff_t{run_length<T>} : ahead * array.stride;
+            if (by_runs) return std::ptrdiff_t{run_length<T>};
+            if (MemoryBound && shape.passes == 1) return std::ptrdiff_t{run_length<T> / 4};
+            return static_cast<std::ptrdiff_t>(most_rows_) * array.stride;
         };
         each(typename Frame::dense_inputs{}, [&]<int Input>(index<Input>) XLOSS_INLINE_LAMBDA {
             block_.input_distance[Input] = distance(rows.inputs[Input]);

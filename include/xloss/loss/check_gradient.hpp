@@ -4,7 +4,9 @@
 #include <cmath>
 #include <concepts>
 #include <cstddef>
-#include <cstring>
+#include <cstdint>
+#include <memory>
+#include <optional>
 #include <tuple>
 #include <type_traits>
 
@@ -14,23 +16,28 @@
 
 namespace xloss::detail::XLOSS_ISA {
 
-/// An argument of `check_gradient` as a call takes it, in a tuple: a real input becomes a copy in double.
+/// An argument of `check_gradient` as a call takes it, in a tuple. A real input becomes a copy in double,
+/// with its classes last.
 template <class Arg>
-auto in_double(Arg& arg) {
+auto in_double(Arg& arg, [[maybe_unused]] std::optional<std::int64_t> class_axis) {
     using Key = key_of<Arg>;
-    if constexpr (formula<Arg>) {
+    if constexpr (formula<Arg> || one_of<Key, key::class_axis>) {
         return std::tuple<>{};
     } else if constexpr (requires {
                              requires input_key<Key> && !label_key<Key> && array<typename Arg::value_type>;
                          }) {
-        auto source = stage_input(arg.value);
-        tensor<double> copy = make_tensor<double>(source.shape());
-        const auto elements = source.as_matrix(0);
-        for (std::size_t i = 0; i < copy.size(); ++i) {
-            element_t<typename Arg::value_type> element;
-            std::memcpy(&element, elements.row(i), sizeof element);
-            copy.data()[i] = static_cast<double>(element);
-        }
+        const auto source = stage_input(arg.value);
+        const shape& whole = source.shape();
+        const bool moves = class_axis && key_name<Key>.per_element();
+        const std::size_t axis = moves ? class_axis_of(key_name<Key>, whole, *class_axis) : 0;
+        tensor<double> copy = make_tensor<double>(moves ? with_axis_last(whole, axis) : whole);
+
+        const std::size_t width = moves ? whole[axis] : 1;
+        const auto elements = std::make_unique<element_t<typename Arg::value_type>[]>(copy.size());
+        if (copy.size() != 0)
+            source.as_rows(moves ? axis_set{1} << axis : 0, width)
+                .pack(0, copy.size() / width, elements.get());
+        for (std::size_t i = 0; i < copy.size(); ++i) copy.data()[i] = static_cast<double>(elements[i]);
         return std::tuple(argument<Key, tensor<double>>{std::move(copy)});
     } else {
         return std::tuple<Arg&>(arg);
@@ -97,7 +104,10 @@ template <formula F, class... Args>
 
     const default_environment environment;
     gradient_report worst{};
-    auto copies = std::tuple_cat(in_double(args)...);
+    std::optional<std::int64_t> axis;
+    if constexpr (given<key::class_axis, std::remove_cvref_t<Args>...>)
+        axis = value_of<key::class_axis>(args...);
+    auto copies = std::tuple_cat(in_double(args, axis)...);
     std::apply(
         [&]<class... Copies>(Copies&... copy) {
             if constexpr (arguments_are_right<reduction::SUM_OVER_GLOBAL_WEIGHT, F, inputs_of<F>,

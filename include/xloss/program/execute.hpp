@@ -98,9 +98,8 @@ struct arithmetic_statement {
 template <action Does, op Code, int Index>
 struct io_statement {
     template <class V, class Result, class A, class Io>
-    static XLOSS_PORTABLE void run([[maybe_unused]] Result& result, [[maybe_unused]] A& a,
-                                   [[maybe_unused]] A& b, [[maybe_unused]] A& c, [[maybe_unused]] int index,
-                                   Io* io) {
+    static XLOSS_PORTABLE void run([[maybe_unused]] Result& result, [[maybe_unused]] A& a, A& /*b*/, A& /*c*/,
+                                   [[maybe_unused]] int index, Io* io) {
         // clang-format off
         if constexpr (Code == op::parameter) result = io->parameter(index);
         else if constexpr (Code == op::width) result = io->width();
@@ -115,7 +114,6 @@ struct io_statement {
         else if constexpr (Does == action::spill_row_value) io->spill(index, as_numbers<V>(a));
         else if constexpr (Does == action::spill_to_scratch) as_numbers<V>(a).store(io->template scratch<Index>());
         else if constexpr (Does == action::reduce) io->template reduce<Code>(index, a);
-        else if constexpr (Does == action::reduce_product) io->template reduce<Code>(index, a, b, c);
         else if constexpr (Does == action::write_gradient) io->template write_gradient<Index>(a);
         else if constexpr (Does == action::write_row_gradient) io->template write_row_gradient<Index>(a);
         else if constexpr (Does == action::write_range_check) io->write_range_check(index, a);

@@ -20,7 +20,8 @@ struct program {
     bool plain = false;  ///< whether the value is a plain mean or sum of elements
 
     bool flat = false;  ///< whether it is plain and reads no number a row, so that rows may lie end to end
-    bool has_columns = true;  ///< if not, a kernel takes its rows to have width 1
+    bool compute_bound = false;  ///< whether the value takes an exponential or a logarithm of each element
+    bool has_columns = true;     ///< if not, a kernel takes its rows to have width 1
 
     int input_count = 0;
     bool per_element[max_inputs]{};  ///< by input
@@ -62,6 +63,19 @@ constexpr bool is_plain(const graph& code, int id) {
         case op::divide: return code[b].stage == 0 && is_plain(code, a);
         default: return false;
     }
+}
+
+/// Whether the instruction `id` depends on a long one that has a result for each element.
+constexpr bool needs_long_instruction(const graph& code, int id) {
+    bool needed[max_instructions]{};
+    for (needed[id] = true; id >= 0; --id) {
+        if (!needed[id]) continue;
+        if (is_long(code[id].code) && code[id].per_element) return true;
+        for (const int operand : code[id].operands) {
+            if (operand != none) needed[operand] = true;
+        }
+    }
+    return false;
 }
 
 /// 0 if the row of `x` lies in [0, 1], and otherwise an element that does not.
@@ -109,6 +123,7 @@ constexpr void differentiate(program& result, lowering_function lower, form whol
     result.assumed = state.assumed;
     result.value = code.number(root.value);
     result.flat = result.plain = !state.needs.classes && code.labels == 0 && is_plain(code, result.value);
+    result.compute_bound = needs_long_instruction(code, result.value);
     if (coupled)
         result.value =
             code.emit(op::select, seed, code.emit(op::multiply, seed, result.value), code.literal(0));

@@ -35,6 +35,7 @@ struct program_schedule {
     int scratch_size = 0;              ///< the places in the scratch
     int cross_stage = 0;               ///< how many of them, from the first, hold values that outlive a stage
     int row_places = 0;                ///< the spilled row values, of which the reductions are the first
+    int reduction_places = 0;          ///< how many those are
     std::uint64_t costly_passes = 0;   ///< a bit for each pass that computes a costly instruction
     bool has_scratch = true;  ///< without one, each stage is one pass, which computes all that it needs
 
@@ -75,6 +76,7 @@ struct program_schedule {
         cross_stage = scratch_size;
         allocate_scratch(code, false);
         spill_row_values(code, true);
+        reduction_places = row_places;
         spill_row_values(code, false);
     }
 
@@ -121,20 +123,15 @@ struct program_schedule {
         return uses[id].spilled && code[id].per_element && first_use(id) == pass;
     }
 
-    /// Whether a pass subtracts the maximum `id` by `max_shift`. A kernel adds in another order if that is
-    /// infinite. The order must not depend on which gradients are wanted, and those can bring an earlier
-    /// pass's instructions into this one, so a pass with reductions counts the earlier passes' shifts too.
+    /// Whether a pass subtracts the maximum `id` by `max_shift`.
     constexpr bool is_shift_for(const graph& code, int id, int pass) const {
-        bool here = false, earlier = false, has_reductions = false;
         for (int user = id + 1; user < code.size; ++user) {
-            if (code[user].code != op::max_shift || !code[user].per_element || code[user].operands[1] != id)
-                continue;
-            here |= in_pass(user, pass);
-            earlier |= seen_before(user, pass);
+            const instruction& inst = code[user];
+            if (inst.code == op::max_shift && inst.per_element && inst.operands[1] == id &&
+                in_pass(user, pass))
+                return true;
         }
-        for (int other = 0; other < code.size && earlier && !here; ++other)
-            has_reductions |= reduces(code, other, pass);
-        return here || has_reductions;
+        return false;
     }
 
 private:
@@ -162,11 +159,6 @@ private:
         list due;
         for (int id = 0; id < code.size; ++id) {
             if (!uses[id].needed || !is_reduction(code[id].code) || code[id].stage != stage + 1) continue;
-            const instruction& term = code[code[id].operands[0]];
-            if (code[id].code == op::sum && term.code == op::multiply) {  // the sum may fuse the factors
-                due.ids[due.size++] = term.operands[0];
-                due.ids[due.size++] = term.operands[1];
-            }
             due.ids[due.size++] = code[id].operands[0];
         }
         for (int i = 0; i < stored_.size && stage == stages - 1; ++i) due.ids[due.size++] = stored_.ids[i];

@@ -51,7 +51,6 @@ enum class action : std::uint8_t {
     spill_row_value,
     spill_to_scratch,
     reduce,
-    reduce_product,  ///< a sum of `a`, which is `b` times `c`
     write_gradient,
     write_row_gradient,
     write_range_check,
@@ -153,7 +152,9 @@ private:
             if (!schedule.uses[id].needed) continue;
             if (schedule.is_spilled_in(p.code, id, pass))
                 store(action::spill_to_scratch, schedule.uses[id].place, id);
-            if (schedule.reduces(p.code, id, pass)) reduce(p, id);
+            if (schedule.reduces(p.code, id, pass))
+                append(action::reduce, p.code[id].code, schedule.uses[id].place,
+                       register_of_[p.code[id].operands[0]]);
         }
         if (pass == schedule.passes - 1) write_gradients(p, true);
     }
@@ -238,18 +239,6 @@ private:
 
     constexpr void store(action how, int place, int id) { append(how, op::literal, place, register_of_[id]); }
 
-    constexpr void reduce(const program& p, int id) {
-        const op code = p.code[id].code;
-        const int term = p.code[id].operands[0], place = p.schedule.uses[id].place;
-        const int* const factors = p.code[term].operands;
-        if (code == op::sum && p.code[term].code == op::multiply) {
-            append(action::reduce_product, code, place, register_of_[term], register_of_[factors[0]],
-                   register_of_[factors[1]]);
-        } else {
-            append(action::reduce, code, place, register_of_[term]);
-        }
-    }
-
     constexpr void write_gradients(const program& p, bool per_element) {
         for (int input = 0; input < p.input_count; ++input) {
             if (p.gradients[input] != none && p.per_element[input] == per_element)
@@ -307,7 +296,7 @@ template <class Statements, action A, action B = A>
 using those_that = typename filter_by_action<Statements, A, B>::type;
 
 template <class Statements>
-using reductions_in = those_that<Statements, action::reduce, action::reduce_product>;
+using reductions_in = those_that<Statements, action::reduce>;
 
 template <class Statements>
 using broadcasts_in = those_that<Statements, action::read_row_value, action::read_uniform_value>;

@@ -17,15 +17,15 @@ template <real T, loadable S>
 [[gnu::noinline]] bool all_between_0_and(T most, const S* elements, std::size_t count) {
     using part = lanes<T>;
     using wide = lanes<T, 4>;
-    wide highs(0), lows(0);
+    // As unsigned integers, the numbers from +0 up come first, and in order.
+    wide highs(0);
     std::size_t done = 0;
-    for (; done + wide::size <= count; done += wide::size) {
-        const wide x = wide::load(elements + done);
-        highs = larger(x, highs);
-        lows = smaller(x, lows);
-    }
-    auto outside = (fold_parts(highs, [](part a, part b) { return larger(a, b); }) > part(most)) |
-                   (fold_parts(lows, [](part a, part b) { return smaller(a, b); }) < part(0));
+    for (; done + wide::size <= count; done += wide::size)
+        highs = highs.bits_larger(wide::load(elements + done));
+    const part highest = fold_parts(highs, [](part a, part b) { return a.bits_larger(b); });
+    if (!all(highest.bits_larger(part(most)) == part(most))) done = 0;  // -0 or NaN may be the cause
+
+    auto outside = part(0) < part(0);
     for (; done < count; done += part::size) {
         const part x = part::load(elements + std::min(done, count - part::size));
         outside = outside | (x > part(most)) | (x < part(0));

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <concepts>
 #include <cstddef>
+#include <cstring>
 
 #include <xloss/simd/lanes.hpp>
 #include <xloss/simd/rows.hpp>
@@ -11,7 +12,7 @@
 namespace xloss::simd::XLOSS_ISA {
 namespace detail {
 
-/// Transposes a block of narrow rows. Nothing here is inlined into a kernel: all formulas share one copy.
+/// Transposes a block of rows. Nothing here is inlined into a kernel: all formulas share one copy.
 template <any_lanes V>
 struct transposer {
     using T = typename V::value_type;
@@ -20,7 +21,6 @@ struct transposer {
 
     static constexpr std::size_t tile = moves::block;
     static constexpr auto lane_count = static_cast<std::ptrdiff_t>(moves::size);
-    static constexpr auto block_rows = static_cast<std::ptrdiff_t>(V::size);
 
     /// Whether rows of `S` need not be packed and converted first.
     template <class S>
@@ -28,138 +28,187 @@ struct transposer {
         return std::same_as<S, T> && (width >= tile || stride == static_cast<std::ptrdiff_t>(width));
     }
 
-    /// Loads a multiple of `V::size` rows of two elements or more.
+    /// Loads a multiple of `V::size` rows of two elements or more, to columns that start `pitch` apart.
     [[gnu::noinline]] static void load_full(const T* first, std::ptrdiff_t stride, std::size_t rows,
-                                            std::size_t width, V* columns) {
-        for (; rows != 0; rows -= V::size, first += block_rows * stride, columns += width)
-            load_block(first, stride, width, columns);
+                                            std::size_t width, T* columns, std::ptrdiff_t pitch) {
+        if constexpr (tile == 4) {
+            if (width == 2) return load_packed<2>(first, rows, columns, pitch);
+            if (width == 3) return load_packed<3>(first, rows, columns, pitch);
+        }
+        each_tile(first, stride, rows, 0, width, columns, pitch,
+                  [=](const T* from, T* to) XLOSS_INLINE_LAMBDA { transpose(from, stride, to, pitch); });
     }
 
-    [[gnu::noinline]] static void store_full(const V* columns, T* first, std::ptrdiff_t stride,
-                                             std::size_t rows, std::size_t width) {
-        for (; rows != 0; rows -= V::size, first += block_rows * stride, columns += width)
-            store_block(columns, first, stride, width);
+    [[gnu::noinline]] static void store_full(const T* columns, std::ptrdiff_t pitch, T* first,
+                                             std::ptrdiff_t stride, std::size_t rows, std::size_t width) {
+        if constexpr (tile == 4) {
+            if (width == 2) return store_packed<2>(columns, pitch, first, rows);
+            if (width == 3) return store_packed<3>(columns, pitch, first, rows);
+        }
+        // Stores are the bottleneck, so whole registers go first. The last may overlap the one before.
+        std::size_t done = 0;
+        for (; width >= part::size && done + tile < width; done += part::size) {
+            const auto c = static_cast<std::ptrdiff_t>(std::min(done, width - part::size));
+            for (std::ptrdiff_t row = 0; row < static_cast<std::ptrdiff_t>(rows); row += tile)
+                transpose(columns + c * pitch + row, pitch, first + c + row * stride, stride);
+        }
+        each_tile(first, stride, rows, done, width, columns, pitch,
+                  [=](T* to, const T* from) XLOSS_INLINE_LAMBDA {
+                      asm("" : "+r"(from), "+r"(to));
+                      type r[tile];
+                      load_each(from, pitch, r);
+                      moves::transpose_blocks(r);
+                      XLOSS_UNROLL_4
+                      for (std::ptrdiff_t k = 0; k < std::ptrdiff_t{tile}; ++k)
+                          moves::scatter_blocks(r[k], to + k * stride, std::ptrdiff_t{tile} * stride);
+                  });
     }
 
 private:
-    /// Calls `visit` with the first row of each register's rows, and the register's index.
-    template <class Element, std::invocable<Element*, std::size_t> Visit>
-    static XLOSS_INLINE void each_part(Element* rows, std::ptrdiff_t stride, Visit visit) {
-        XLOSS_UNROLL_4
-        for (std::size_t p = 0; p < V::parts; ++p) {
-            if (p != 0) rows += lane_count * stride;
-            asm("" : "+r"(rows));  // or the compiler keeps a pointer for every row, and spills them
-            visit(rows, p);
+    using part = typename V::part_type;
+
+    /// Calls `visit` with the corner of each tile of `lane_count` rows, among the rows and among the columns,
+    /// from the column `begin` on.
+    template <class InRows, class InColumns>
+    static XLOSS_INLINE void each_tile(InRows* first, std::ptrdiff_t stride, std::size_t rows,
+                                       std::size_t begin, std::size_t width, InColumns* columns,
+                                       std::ptrdiff_t pitch, std::invocable<InRows*, InColumns*> auto visit) {
+        for (std::ptrdiff_t row = 0; row < static_cast<std::ptrdiff_t>(rows); row += V::size) {
+            for (std::size_t done = begin; done < width; done += tile) {
+                // The last tile ends with the row, and so may overlap the one before.
+                const auto c = static_cast<std::ptrdiff_t>(std::min(done, width - tile));
+                InRows* in_rows = first + row * stride + c;
+                InColumns* const in_columns = columns + c * pitch + row;
+                XLOSS_UNROLL_4
+                for (std::size_t p = 0; p < V::parts; ++p) {
+                    if (p != 0) in_rows += lane_count * stride;
+                    visit(in_rows, in_columns + p * lane_count);
+                }
+            }
         }
     }
 
-    static XLOSS_INLINE void load_block(const T* first, std::ptrdiff_t stride, std::size_t width,
-                                        V* columns) {
-        if constexpr (tile == 4) {
-            if (width == 2) return load_packed<2>(first, columns);
-            if (width == 3) return load_packed<3>(first, columns);
-        }
-        for (std::size_t done = 0; done < width; done += tile) {
-            // The last tile ends with the row, and so may overlap the one before.
-            const std::size_t c = std::min(done, width - tile);
-            each_part(first + c, stride, [&](const T* rows, std::size_t p) XLOSS_INLINE_LAMBDA {
-                load_tile(rows, stride, columns + c, p);
-            });
-        }
-    }
-
-    static XLOSS_INLINE void load_tile(const T* first, std::ptrdiff_t stride, V* columns, std::size_t part) {
+    /// From `lane_count` lines of `tile` elements to `tile` lines of `lane_count`.
+    static XLOSS_INLINE void transpose(const T* from, std::ptrdiff_t from_stride, T* to,
+                                       std::ptrdiff_t to_stride) {
+        asm("" : "+r"(from), "+r"(to));  // or the compiler keeps a pointer for every line, and spills them
         type r[tile];
-        moves::gather_rows(first, stride, r);
+        moves::gather_rows(from, from_stride, r);
         moves::transpose_blocks(r);
-        XLOSS_UNROLL_4
-        for (std::size_t k = 0; k < tile; ++k) columns[k].reg[part] = r[k];
+        store_each(r, to, to_stride);
     }
 
-    static XLOSS_INLINE void store_block(const V* columns, T* first, std::ptrdiff_t stride,
-                                         std::size_t width) {
-        if constexpr (tile == 4) {
-            if (width == 2) return store_packed<2>(columns, first);
-            if (width == 3) return store_packed<3>(columns, first);
-        }
-        for (std::size_t done = 0; done < width; done += tile) {
-            const std::size_t c = std::min(done, width - tile);
-            each_part(first + c, stride, [&](T* rows, std::size_t p) XLOSS_INLINE_LAMBDA {
-                store_tile(columns + c, p, rows, stride);
-            });
-        }
+    template <std::size_t Count>
+    static XLOSS_INLINE void load_each(const T* columns, std::ptrdiff_t pitch, type (&r)[Count]) {
+        XLOSS_UNROLL_4
+        for (std::ptrdiff_t k = 0; k < std::ptrdiff_t{Count}; ++k)
+            r[k] = part::load(columns + k * pitch).reg[0];
     }
 
-    static XLOSS_INLINE void store_tile(const V* columns, std::size_t part, T* first, std::ptrdiff_t stride) {
-        const std::ptrdiff_t step = std::ptrdiff_t{tile} * stride;
-        type r[tile];
+    template <std::size_t Count>
+    static XLOSS_INLINE void store_each(const type (&r)[Count], T* columns, std::ptrdiff_t pitch) {
         XLOSS_UNROLL_4
-        for (std::size_t k = 0; k < tile; ++k) r[k] = columns[k].reg[part];
-        moves::transpose_blocks(r);
-        XLOSS_UNROLL_4
-        for (std::ptrdiff_t k = 0; k < std::ptrdiff_t{tile}; ++k)
-            moves::scatter_blocks(r[k], first + k * stride, step);
+        for (std::ptrdiff_t k = 0; k < std::ptrdiff_t{Count}; ++k) part{r[k]}.store(columns + k * pitch);
     }
 
     template <std::size_t Width>
-    static XLOSS_INLINE void load_packed(const T* first, V* columns) {
-        each_part(first, Width, [&](const T* rows, std::size_t p) XLOSS_INLINE_LAMBDA {
+    static XLOSS_INLINE void load_packed(const T* first, std::size_t rows, T* columns, std::ptrdiff_t pitch) {
+        XLOSS_UNROLL_4
+        for (std::size_t row = 0; row < rows; row += part::size) {
             type r[Width];
-            moves::gather_rows(rows, tile, r);
+            moves::gather_rows(first + row * Width, tile, r);
             moves::to_columns(r);
-            XLOSS_UNROLL_4
-            for (std::size_t k = 0; k < Width; ++k) columns[k].reg[p] = r[k];
-        });
+            store_each(r, columns + row, pitch);
+        }
     }
 
     template <std::size_t Width>
-    static XLOSS_INLINE void store_packed(const V* columns, T* first) {
-        each_part(first, Width, [&](T* rows, std::size_t p) XLOSS_INLINE_LAMBDA {
+    static XLOSS_INLINE void store_packed(const T* columns, std::ptrdiff_t pitch, T* first,
+                                          std::size_t rows) {
+        XLOSS_UNROLL_4
+        for (std::size_t row = 0; row < rows; row += part::size) {
             type r[Width];
-            XLOSS_UNROLL_4
-            for (std::size_t k = 0; k < Width; ++k) r[k] = columns[k].reg[p];
+            load_each(columns + row, pitch, r);
             moves::to_rows(r);
             XLOSS_UNROLL_4
             for (std::size_t k = 0; k < Width; ++k)
-                moves::scatter_blocks(r[k], rows + k * tile, Width * tile);
-        });
+                moves::scatter_blocks(r[k], first + row * Width + k * tile, Width * tile);
+        }
     }
 };
 
-}  // namespace detail
-
-/// Sets lane r of `columns[c]` to `first[r * stride + c]`, for c < `width` <= `max_columns`. Each further
-/// `V::size` rows fill the next `width` columns. Lanes past `rows` become 0. No other element is read.
-template <loadable S, any_lanes V>
-[[gnu::noinline]] void load_columns(const S* first, std::ptrdiff_t stride, std::size_t rows,
-                                    std::size_t width, V* columns) {
-    using T = typename V::value_type;
-    using moves = detail::transposer<V>;
-    std::size_t done = moves::template takes<S>(stride, width) ? rows - rows % V::size : 0;
-    if constexpr (std::same_as<S, T>) moves::load_full(first, stride, done, width, columns);
-    for (; done < rows; done += V::size) {
-        alignas(64) T packed[max_columns * V::size];
-        load_rows<V>(first + static_cast<std::ptrdiff_t>(done) * stride, stride,
-                     std::min(V::size, rows - done), width, packed);
-        moves::load_full(packed, static_cast<std::ptrdiff_t>(width), V::size, width,
-                         columns + done / V::size * width);
+/// Converts `count` elements, and touches no others. The last register steps back to end with them.
+template <any_lanes V, loadable From, storable To>
+XLOSS_INLINE void convert_exactly(const From* from, std::size_t count, To* to) {
+    if (count >= V::size) {
+        for (std::size_t i = 0; i + V::size < count; i += V::size) V::load(from + i).store(to + i);
+        return V::load(from + count - V::size).store(to + count - V::size);
+    }
+    for (std::size_t i = 0; i < count; ++i) {
+        From element;
+        std::memcpy(static_cast<void*>(&element), from + i, sizeof element);
+        const auto converted = static_cast<To>(element);
+        std::memcpy(static_cast<void*>(to + i), &converted, sizeof converted);
     }
 }
 
-/// The inverse of `load_columns`. Lanes past `rows` are dropped, and no other element is read or written.
-template <storable S, any_lanes V>
-[[gnu::noinline]] void store_columns(const V* columns, S* first, std::ptrdiff_t stride, std::size_t rows,
-                                     std::size_t width) {
-    using T = typename V::value_type;
+/// Calls `move(first, count)` for slices of up to `max_columns` columns. The last may overlap the one before.
+XLOSS_INLINE void each_slice(std::size_t width, std::invocable<std::ptrdiff_t, std::size_t> auto move) {
+    const std::size_t count = std::min(width, max_columns);
+    for (std::size_t done = 0; done < width; done += count)
+        move(static_cast<std::ptrdiff_t>(std::min(done, width - count)), count);
+}
+
+}  // namespace detail
+
+/// Sets `columns[c * pitch + r]` to `first[r * stride + c * column_stride]`, where one of the strides is 1,
+/// and adds rows of zeros up to a multiple of `V::size`. No other element is read.
+template <any_lanes V, loadable S, class T = typename V::value_type>
+[[gnu::noinline]] void load_columns(const S* first, std::ptrdiff_t stride, std::ptrdiff_t column_stride,
+                                    std::size_t rows, std::size_t width, T* columns, std::ptrdiff_t pitch) {
     using moves = detail::transposer<V>;
+    if (column_stride != 1) {
+        for (std::ptrdiff_t c = 0; c < static_cast<std::ptrdiff_t>(width); ++c) {
+            if (rows % V::size != 0) V(0).store(columns + c * pitch + (rows - rows % V::size));
+            detail::convert_exactly<typename V::part_type>(first + c * column_stride, rows,
+                                                           columns + c * pitch);
+        }
+        return;
+    }
     std::size_t done = moves::template takes<S>(stride, width) ? rows - rows % V::size : 0;
-    if constexpr (std::same_as<S, T>) moves::store_full(columns, first, stride, done, width);
+    if constexpr (std::same_as<S, T>) moves::load_full(first, stride, done, width, columns, pitch);
     for (; done < rows; done += V::size) {
-        alignas(64) T packed[max_columns * V::size];
-        moves::store_full(columns + done / V::size * width, packed, static_cast<std::ptrdiff_t>(width),
-                          V::size, width);
-        store_rows<V>(packed, first + static_cast<std::ptrdiff_t>(done) * stride, stride,
-                      std::min(V::size, rows - done), width);
+        detail::each_slice(width, [&](std::ptrdiff_t c, std::size_t count) XLOSS_INLINE_LAMBDA {
+            alignas(64) T packed[max_columns * V::size];
+            load_rows<V>(first + static_cast<std::ptrdiff_t>(done) * stride + c, stride,
+                         std::min(V::size, rows - done), count, packed);
+            moves::load_full(packed, static_cast<std::ptrdiff_t>(count), V::size, count,
+                             columns + c * pitch + done, pitch);
+        });
+    }
+}
+
+/// The inverse of `load_columns`. No other element is read or written.
+template <any_lanes V, storable S, class T = typename V::value_type>
+[[gnu::noinline]] void store_columns(const T* columns, std::ptrdiff_t pitch, S* first, std::ptrdiff_t stride,
+                                     std::ptrdiff_t column_stride, std::size_t rows, std::size_t width) {
+    using moves = detail::transposer<V>;
+    if (column_stride != 1) {
+        for (std::ptrdiff_t c = 0; c < static_cast<std::ptrdiff_t>(width); ++c)
+            detail::convert_exactly<typename V::part_type>(columns + c * pitch, rows,
+                                                           first + c * column_stride);
+        return;
+    }
+    std::size_t done = moves::template takes<S>(stride, width) ? rows - rows % V::size : 0;
+    if constexpr (std::same_as<S, T>) moves::store_full(columns, pitch, first, stride, done, width);
+    for (; done < rows; done += V::size) {
+        detail::each_slice(width, [&](std::ptrdiff_t c, std::size_t count) XLOSS_INLINE_LAMBDA {
+            alignas(64) T packed[max_columns * V::size];
+            moves::store_full(columns + c * pitch + done, pitch, packed, static_cast<std::ptrdiff_t>(count),
+                              V::size, count);
+            store_rows<V>(packed, first + static_cast<std::ptrdiff_t>(done) * stride + c, stride,
+                          std::min(V::size, rows - done), count);
+        });
     }
 }
 

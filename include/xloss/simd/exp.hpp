@@ -17,7 +17,7 @@ struct exp_fit<float> {
                                     0.166681111f, 0.0418991856f, 0.00826590788f};
     static constexpr float expm1[] = {0.5f, 0.166665435f, 0.0416662805f, 0.00836660154f, 0.00139464752f};
     static constexpr float zero_exponent = -88;
-    static constexpr float surely_zero = -105, surely_infinite = 89;
+    static constexpr float surely_zero = -105, surely_normal = 87, surely_infinite = 89;
 };
 
 template <>
@@ -46,7 +46,7 @@ struct exp_fit<double> {
                                        2.51090722173007e-08,
                                        2.0924417662668116e-09};
     static constexpr double zero_exponent = -709;
-    static constexpr double surely_zero = -746, surely_infinite = 710;
+    static constexpr double surely_zero = -746, surely_normal = 708, surely_infinite = 710;
 };
 
 /// Cody-Waite range reduction ("Software Manual for the Elementary Functions", 1980): x = n log 2 + r, with
@@ -74,8 +74,13 @@ template <any_lanes V>
 XLOSS_INLINE V exp(const V& x) {
     using T = typename V::value_type;
     using fit = detail::exp_fit<T>;
-    const V clamped = smaller(V(fit::surely_infinite), larger(V(fit::surely_zero), x));
     V exponent;
+    // Where 2^n is normal, both branches give the same bits.
+    if (all(abs(x) < V(fit::surely_normal))) [[likely]] {
+        const V r = detail::reduce_by_ln2(x, detail::format<T>::bias, exponent);
+        return detail::polynomial<fit::exp>(r) * detail::power_of_two(exponent);
+    }
+    const V clamped = smaller(V(fit::surely_infinite), larger(V(fit::surely_zero), x));
     const V r = detail::reduce_by_ln2(clamped, 2 * detail::format<T>::bias, exponent);
     // 2^n may be out of range when the result is not, so it is applied in two halves.
     const V half = exponent.template bits_right<1>();

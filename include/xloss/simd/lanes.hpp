@@ -169,6 +169,9 @@ struct lanes<T, U, Arch, std::index_sequence<I...>> {
     XLOSS_INLINE lanes bits_minus(const lanes& b) const {
         return {register_type(bits(reg[I]) - bits(b.reg[I]))...};
     }
+    XLOSS_INLINE lanes bits_larger(const lanes& b) const {
+        return {register_type(bits(reg[I]) > bits(b.reg[I]) ? bits(reg[I]) : bits(b.reg[I]))...};
+    }
     XLOSS_INLINE lanes bits_plus(word b) const { return {register_type(bits(reg[I]) + b)...}; }
     XLOSS_INLINE lanes bits_and(word b) const { return {register_type(bits(reg[I]) & b)...}; }
 };

@@ -14,7 +14,7 @@
 namespace xloss::simd::XLOSS_ISA {
 
 /// The widest rows that count as narrow.
-inline constexpr std::size_t max_columns = 15;
+inline constexpr std::size_t max_columns = 31;
 
 namespace detail {
 
@@ -182,7 +182,8 @@ struct row_adder {
 
 }  // namespace detail
 
-/// The sum of each row, for a multiple of `V::size` rows that lie end to end, of a width from 2 to 15.
+/// The sum of each row, for a multiple of `V::size` rows that lie end to end, of a width from 2 to
+/// `max_columns`.
 template <any_lanes V>
 [[gnu::noinline]] void sum_rows(const typename V::value_type* packed, std::size_t rows, std::size_t width,
                                 typename V::value_type* totals) {

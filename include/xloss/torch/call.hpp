@@ -43,12 +43,14 @@ public:
     /// Runs it, and returns its rows' values or its loss as a tensor in autograd's graph. That of a share
     /// holds 0. The kernels read inputs of the `listed` dtypes.
     at::Tensor forward(const erased_kernels& kernels, bool per_row, std::span<const at::ScalarType> listed) {
-        convert_inputs(listed);
+        settle_dtype(listed);
         describe_tensors();
         const at::ScalarType real = precision_of(arrays) == dtype::f32 ? at::kFloat : at::kDouble;
         c10::SmallVector<differentiated, 2> gradients;
         for (const auto& [name, tensor] : tensors_) {
-            if (needs_gradient(tensor)) gradients.push_back({tensor, add_gradient(name, tensor, real)});
+            if (needs_gradient(tensor))
+                gradients.push_back({tensor, add_gradient(name, tensor, real),
+                                     name.per_element() ? class_axis : std::nullopt});
         }
         arrays = arrays_;
         if (per_row && !gradients.empty()) require_independent_examples(kernels.formula());
@@ -100,10 +102,10 @@ private:
         tensors_.push_back({name, tensor.is_neg() ? tensor.resolve_neg() : tensor});
     }
 
-    /// Gives the per-element inputs the one real dtype that holds them all, by conversions that autograd
-    /// follows. As for arrays, that is double if all are integers, and the other inputs decide if there are
-    /// none.
-    void convert_inputs(std::span<const at::ScalarType> listed) {
+    /// Throws unless the one real dtype that holds all per-element inputs is listed. As for arrays, that is
+    /// double if all are integers, and the other inputs decide if there are none. A kernel of floats or
+    /// doubles converts them a tile at a time; one of halves takes only its own dtype.
+    void settle_dtype(std::span<const at::ScalarType> listed) {
         const bool dense =
             std::any_of(tensors_.begin(), tensors_.end(), [](auto& t) { return t.name.per_element(); });
         at::ScalarType common = at::kBool;
@@ -117,11 +119,13 @@ private:
         }
         if (common == at::kBool) common = at::kDouble;
         if (integers) common = at::promoteTypes(common, at::kFloat);  // 16 bits would round them
-        if (std::find(listed.begin(), listed.end(), common) == listed.end())
+        const auto is_listed = [&](at::ScalarType type) { return std::ranges::count(listed, type) != 0; };
+        if (!is_listed(common))
             fail("the inputs call for the dtype ", common,
                  ", which is not among those given to for_torch<...>");
+        if (common == at::kDouble || is_listed(at::kFloat)) return;
         for (auto& [name, tensor] : tensors_) {
-            if (name.per_element() && tensor.scalar_type() != common) tensor = tensor.to(common);
+            if (name.per_element() && tensor.scalar_type() == at::kBool) tensor = tensor.to(common);
         }
     }
 
@@ -156,7 +160,7 @@ private:
                  "formula by an input of kind::row");
         }
         const bool keeps_dtype = name.per_element() && input.scalar_type() != at::kHalf;
-        at::Tensor gradient = allocate(input.sizes(), keeps_dtype ? input.scalar_type() : real);
+        at::Tensor gradient = allocate_like(input, keeps_dtype ? input.scalar_type() : real);
         if (where.shared) gradient.zero_();  // a replica writes only its own part
         name.is = role::grad;
         describe(name, gradient);

@@ -2,6 +2,7 @@
 
 #include <ATen/core/Tensor.h>
 #include <ATen/core/grad_mode.h>
+#include <c10/util/SmallVector.h>
 #include <torch/csrc/autograd/function.h>
 
 #include <cmath>
@@ -10,6 +11,7 @@
 #include <cstdint>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <span>
 #include <stdexcept>
 #include <string>
@@ -23,6 +25,7 @@ namespace xloss::detail::libtorch {
 /// An input, and the gradient that the forward pass wrote for it.
 struct differentiated {
     at::Tensor input, gradient;
+    std::optional<std::int64_t> class_axis;  ///< if the call names one, and the input has it
 };
 
 /// LibTorch's graph used to hold its nodes by `shared_ptr`.
@@ -42,9 +45,10 @@ public:
     /// Makes `result` depend on the inputs.
     static void attach(at::Tensor& result, std::span<differentiated> inputs) {
         auto node = make_node<loss_node>();
-        for (auto& [input, gradient] : inputs) {
+        for (auto& [input, gradient, class_axis] : inputs) {
             node->add_next_edge(torch::autograd::impl::gradient_edge(input));
             node->gradients_.push_back(std::move(gradient));
+            node->class_axes_.push_back(class_axis);
         }
         torch::autograd::create_gradient_edge(result, std::move(node));
     }
@@ -71,10 +75,11 @@ private:
 
         const double total = (factor.dim() == 0 ? factor : factor.sum()).item<double>();
         if (factor.dim() == 0 && total == 1) return results;
-        for (at::Tensor& gradient : results) {
+        for (std::size_t i = 0; i < results.size(); ++i) {
+            at::Tensor& gradient = results[i];
             // A masked row's gradient is 0 whatever comes from upstream.
             const at::Tensor zeros = std::isfinite(total) ? at::Tensor() : gradient.eq(0);
-            gradient.mul_(factor.dim() == 0 ? factor : along_rows(factor, gradient));
+            gradient.mul_(factor.dim() == 0 ? factor : along_rows(factor, gradient, class_axes_[i]));
             if (zeros.defined()) gradient.masked_fill_(zeros, 0);
         }
         return results;
@@ -94,13 +99,16 @@ private:
     }
 
     /// One factor a row, in a shape that broadcasts over the elements of `gradient`'s rows.
-    static at::Tensor along_rows(const at::Tensor& factors, const at::Tensor& gradient) {
+    static at::Tensor along_rows(const at::Tensor& factors, const at::Tensor& gradient,
+                                 std::optional<std::int64_t> class_axis) {
+        if (class_axis && factors.dim() + 1 == gradient.dim()) return factors.unsqueeze(*class_axis);
         std::vector<std::int64_t> sizes = factors.sizes().vec();
         sizes.resize(static_cast<std::size_t>(gradient.dim()), 1);
         return factors.reshape(sizes);
     }
 
     tensors gradients_;
+    c10::SmallVector<std::optional<std::int64_t>, 2> class_axes_;
 };
 
 }  // namespace xloss::detail::libtorch

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <ATen/EmptyTensor.h>
+#include <ATen/ExpandUtils.h>
 #include <ATen/TracerMode.h>
 #include <ATen/core/Tensor.h>
 #include <c10/core/impl/TorchDispatchModeTLS.h>
@@ -61,6 +62,13 @@ constexpr bool is_real(at::ScalarType type) { return dtype_from(type) && detail:
 /// A row-major tensor whose elements are not initialised. `at::empty` takes half as long again.
 inline at::Tensor allocate(at::IntArrayRef sizes, at::ScalarType type) {
     return at::detail::empty_cpu(sizes, type);
+}
+
+/// The same with the shape of another, whose axes keep their order in memory.
+inline at::Tensor allocate_like(const at::Tensor& model, at::ScalarType type) {
+    if (model.is_contiguous()) return allocate(model.sizes(), type);
+    return at::detail::empty_strided_cpu(model.sizes(),
+                                         at::infer_dense_strides(model.sizes(), model.strides()), type);
 }
 
 /// Whether a tensor's elements lie in its storage, at constant strides.

@@ -60,8 +60,8 @@ struct column_io {
         return elements[Input];
     }
 
-    template <op Code, class... Factors>
-    XLOSS_DEVICE void reduce(int place, scalar term, Factors... /*factors*/) const {
+    template <op Code>
+    XLOSS_DEVICE void reduce(int place, scalar term) const {
         totals[place] = execute<Code>(totals[place], term);
     }
 
