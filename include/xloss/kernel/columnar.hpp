@@ -376,9 +376,11 @@ private:
           small_(buffers),
           slots_(is_one_piece(order_) ? 0 : shape.reductions * chain_walker<T>::slots(order_, rows.width)) {
         block_.columns = columns;
-        // Columns that lie far apart defeat the processor's own prefetches sooner than rows do.
-        const bool is_far = rows.columnar ? rows.batch_bytes > std::size_t{4} << 20U : rows.is_past_cache();
+        // A small block of columns that lie far apart defeats the processor's own prefetches even in its
+        // cache.
         const bool fits_cache = most_rows_ * rows.width * sizeof(T) <= std::size_t{32} << 10U;
+        const bool is_far =
+            rows.columnar && fits_cache ? rows.batch_bytes > std::size_t{4} << 20U : rows.is_past_cache();
         block_.ahead = !is_far      ? prefetching::off
                        : fits_cache ? prefetching::next_block
                                     : prefetching::next_piece;

@@ -152,6 +152,20 @@ XLOSS_INLINE void convert_exactly(const From* from, std::size_t count, To* to) {
     }
 }
 
+/// `load_columns` for one row that is repeated.
+template <any_lanes V, loadable S, class T>
+void repeat_in_columns(const S* row, std::size_t rows, std::size_t width, T* columns, std::ptrdiff_t pitch) {
+    for (std::size_t c = 0; c < width; ++c, columns += pitch) {
+        T number;
+        convert_exactly<typename V::part_type>(row + c, 1, &number);
+        std::size_t done = 0;
+        for (; done + V::size <= rows; done += V::size) V(number).store(columns + done);
+        if (done != rows)
+            keep(V::iota() < V(static_cast<T>(static_cast<int>(rows - done))), V(number))
+                .store(columns + done);
+    }
+}
+
 /// Calls `move(first, count)` for slices of up to `max_columns` columns. The last may overlap the one before.
 XLOSS_INLINE void each_slice(std::size_t width, std::invocable<std::ptrdiff_t, std::size_t> auto move) {
     const std::size_t count = std::min(width, max_columns);
@@ -175,6 +189,7 @@ template <any_lanes V, loadable S, class T = typename V::value_type>
         }
         return;
     }
+    if (stride == 0) return detail::repeat_in_columns<V>(first, rows, width, columns, pitch);
     std::size_t done = moves::template takes<S>(stride, width) ? rows - rows % V::size : 0;
     if constexpr (std::same_as<S, T>) moves::load_full(first, stride, done, width, columns, pitch);
     for (; done < rows; done += V::size) {
