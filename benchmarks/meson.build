@@ -8,6 +8,7 @@ endif
 
 if libtorch != ''
   executable('torch', 'torch.cpp', dependencies: [torch_dep, dependency('benchmark', include_type: 'system')])
+  shared_module('timed_ops', 'pytorch/timed_ops.cpp', dependencies: torch_dep)
 endif
 
 if xloss_estimator_dep.found()

@@ -3,6 +3,7 @@
 #   XLOSS_LIBTORCH  a LibTorch of your own, as the folder that holds its include/ and lib/
 
 torch_version=2.16.0
+python_version=3.13
 torch_env=$(realpath "$build")/peers/env
 
 # Makes $torch_env, a Python environment with PyPI's PyTorch in it. That brings gigabytes of CUDA libraries.
@@ -10,7 +11,8 @@ torch_env=$(realpath "$build")/peers/env
 install_torch() {
     local conda
     if conda=$(command -v micromamba || command -v mamba || command -v conda); then
-        "$conda" create --quiet --yes --prefix "$torch_env" --override-channels --channel conda-forge python=3.13 pip
+        "$conda" create --quiet --yes --prefix "$torch_env" --override-channels --channel conda-forge \
+            "python=$python_version" pip
     else
         scripts/install-packages python3-venv python3-dev
         python3 -m venv "$torch_env"

@@ -8,5 +8,6 @@
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wshadow"
 #include <xloss/torch/loss.hpp>
+#include <xloss/torch/op.hpp>
 #include <xloss/torch/parameters.hpp>
 #pragma GCC diagnostic pop

@@ -28,6 +28,13 @@ const reals numbers{1, 3, 4, 2, 5, 11};
 
 reals flat(const auto& array) { return {array.begin(), array.end()}; }
 
+TEST_CASE("a softmax over a column input needs two classes", "[call]") {
+    constexpr xl::input<"prior", kind::column> prior;
+    CHECK_THROWS_WITH(xl::make_loss(-xl::at(log_softmax(prior), label))(prior = std::vector<double>{2},
+                                                                        label = std::vector<int>(40)),
+                      Catch::Contains("two classes"));
+}
+
 TEST_CASE("a formula that ends per group has groups for its examples", "[call]") {
     const reals weights{1, 5, 0, 3};
     const reals spoilt{1, 3, nan, 2, 5, 11};

@@ -1,6 +1,7 @@
 // Arrays of any strides reach a kernel in place or by tiles, and give the bits of row-major ones.
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 #include <thread>
 #include <vector>
@@ -201,6 +202,29 @@ TEST_CASE("a bad probability is found in any layout", "[cpu]") {
     CHECK(loss(probs = columns, weight = live) == 2.5 * 69 / 70);
 }
 
+TEST_CASE("zeros keep one sign in every layout", "[cpu]") {
+    const std::size_t rows = 64, width = GENERATE(5U, 33U);
+    const auto results = [&](const std::vector<std::size_t>& strides, bool overflows) {
+        std::vector<float> x(rows * width, -200), t(x.size()), sums(x.size(), -0.0F), slopes(x.size());
+        const auto view = [&](std::vector<float>& numbers) {
+            return xl::view{numbers.data(), {rows, width}, strides};
+        };
+        std::vector<int> live(rows, 1);
+        live[2] = 0;
+        view(x)(0, width - 1) = -0.0F;
+        view(x)(1, 0) = overflows ? inf : 1;
+        xl::make_loss(squares)(truth = view(t), pred = view(t), mask = live, add_grad(pred) = view(sums));
+        xl::make_loss(sum(truth * log_softmax(logits)))(truth = view(t), logits = view(x),
+                                                        grad(truth) = view(slopes));
+        CHECK(std::signbit(view(sums)(2, 0)));
+        return std::signbit(view(slopes)(0, width - 1));
+    };
+    const bool expected = results({width, 1}, false);
+    CHECK(results({width, 1}, true) == expected);
+    CHECK(results({1, rows}, false) == expected);
+    CHECK(results({1, rows}, true) == expected);
+}
+
 TEST_CASE("an error names its row, however the rows lie", "[cpu]") {
     const std::vector<float> x(24);
     ints y = xt::zeros<int>({2, 3});
@@ -217,7 +241,11 @@ TEST_CASE("a wrong class_axis is named", "[cpu]") {
     CHECK_THROWS_WITH(loss(truth = x, pred = x, xl::class_axis = -4), Contains("class_axis is -4"));
     CHECK_THROWS_WITH(loss(truth = x, pred = x, xl::class_axis = 1, xl::example_axes = 2),
                       Contains("Give one of them"));
+    CHECK_THROWS_WITH(loss(truth = x, pred = x, xl::class_axis = 1, mask = random_ints({3, 4}, 2, 1)),
+                      !Contains("add class_axis"));
     const floats flat{1, 2};
+    CHECK_THROWS(loss(truth = floats{{1}, {2}}, pred = flat, xl::class_axis = 1));
+    CHECK_THROWS(loss(truth = flat, pred = floats{{1}, {2}}, xl::class_axis = 1));
     CHECK_THROWS_WITH(loss(truth = flat, pred = flat, xl::class_axis = 0), Contains("needs an axis of rows"));
     CHECK_THROWS_WITH(loss(truth = x, pred = x, xl::class_axis = 1, weight = random_floats({2, 3}, 1)),
                       Contains("needs [2, 4]"));

@@ -28,7 +28,10 @@ TEMPLATE_TEST_CASE("exp has the same bits beside a lane that overflows", "[simd]
     using V = lanes<TestType>;
     const TestType least = std::log(std::numeric_limits<TestType>::min());
     std::size_t changed = 0;
-    for (const TestType x : samples(least, -least)) {
+    auto inputs = samples(least, -least);
+    for (int k = -120; k < 120; ++k)  // the range reduction meets its ties here
+        inputs.push_back((static_cast<TestType>(k) + TestType(0.5)) / std::numbers::log2e_v<TestType>);
+    for (const TestType x : inputs) {
         const V beside = select(V::iota() == V(0), V(x), V(1000));
         changed += identical(unpack(exp(beside))[0], unpack(exp(V(x)))[0]) ? 0U : 1U;
     }

@@ -87,7 +87,13 @@ TEST_CASE("a scalar learns through a group's and the batch's reductions") {
     CHECK(x.grad().equal(gradient_of(value, x)));
 
     const auto each_group = xl::for_torch<torch::kFloat>(xl::make_loss<reduction::NONE>(spread));
-    CHECK_THROWS_WITH(each_group(pred = x, scale = s), Contains("inputs of its own"));
+    const Tensor means = (x * s).sum(2).mean(1), squares = (means - means.mean()).square(),
+                 upstream = torch::randn(4);
+    for (const Tensor& input : {x, s})
+        CHECK(agree(gradient_of(each_group(pred = x, scale = s), input, upstream),
+                    gradient_of(squares, input, upstream), 1e-4));
+    CHECK_THROWS_WITH(each_group(each_group.count(pred = x, scale = s), pred = x, scale = s),
+                      Contains("only a part"));
 }
 
 TEST_CASE("tensors are read in place, and the gradient is handed over") {
@@ -100,8 +106,9 @@ TEST_CASE("tensors are read in place, and the gradient is handed over") {
         void run(xl::detail::call& c) const override { read = c.arrays[0].footprint().origin; }
         xl::detail::row_count count(xl::detail::call& /*c*/) const override { return {}; }
     } spy;
-    xl::detail::libtorch::tensor_call({}, {}, logits = columns)
-        .forward(spy, false, std::array{torch::kFloat});
+    xl::detail::libtorch::tensor_call call({}, {});
+    xl::detail::libtorch::add_argument(call, logits = columns);
+    call.forward({spy, std::array{torch::kFloat}, false}, 0);
     CHECK(spy.read == columns.data_ptr<float>());
 
     const void* from_loss = nullptr;
@@ -256,6 +263,25 @@ TEST_CASE("a masked row has no gradient, whatever its upstream gradient") {
     CHECK(b.x.grad()[1].equal(torch::zeros(5)));
 }
 
+TEST_CASE("under NONE the backward pass outlives the loss and its arrays") {
+    const batch b(3);
+    const Tensor values = xl::for_torch<torch::kFloat>(xl::make_loss<reduction::NONE>(sparse))(
+        label = std::vector{0, 4, 2}, logits = b.x, xl::weight = std::vector{1.0, 0.0, 2.0});
+    const Tensor expected =
+        torch::tensor({1, 0, 2}) *
+        F::cross_entropy(b.x, torch::tensor({0, 4, 2}), F::CrossEntropyFuncOptions().reduction(torch::kNone));
+    const Tensor upstream = torch::tensor({-1.0F, 2.0F, 3.0F});
+    CHECK(agree(gradient_of(values, b.x, upstream), gradient_of(expected, b.x, upstream)));
+}
+
+TEST_CASE("an operator's names are checked as it is defined") {
+    torch::Library library(torch::Library::FRAGMENT, "xloss_names", std::nullopt, __FILE__, __LINE__);
+    const xl::any_loss<> clashing = xl::make_loss(mean(xl::input<"step">{}));
+    CHECK_THROWS_WITH(xl::define_op(library, "ok", clashing), Contains("two arguments called step"));
+    CHECK_THROWS_WITH(xl::define_op(library, "a(b", xl::any_loss<>(xl::make_loss(sparse))),
+                      Contains("no identifier"));
+}
+
 TEST_CASE("a loss scale reaches a float16 gradient before it is rounded") {
     const batch b(512, 2000, torch::kHalf);
     const Tensor wide = leaf(b.x.to(torch::kDouble)), value = b.ours();
@@ -296,8 +322,11 @@ TEST_CASE("a batch of no rows gives 0") {
 
 TEST_CASE("derivatives that a loss cannot give throw") {
     const batch b;
-    CHECK_THROWS_WITH(torch::autograd::grad({b.ours()}, {b.x}, {}, true, /*create_graph=*/true),
-                      Contains("no second derivative"));
+    for (const Tensor& value : {b.ours(), each_row(label = b.y, logits = b.x).sum()}) {
+        CHECK_THROWS_WITH(
+            torch::autograd::grad({value}, {b.x}, {}, true, /*create_graph=*/true)[0].sum().backward(),
+            Contains("no second derivative"));
+    }
     CHECK_THROWS_WITH(each_row(label = b.y, logits = b.x, xl::weight = leaf(torch::ones(7))),
                       Contains("weight requires grad"));
 

@@ -16,6 +16,10 @@ if mpi_dep.found()
 endif
 test('the LibTorch example trains', check, args: ['example_trains', libtorch], kwargs: settings, priority: 1)
 
+operators = shared_module('operators', 'operators.cpp', dependencies: torch_dep, override_options: unoptimised)
+test('the operators from Python', check, args: ['operators_work', operators], kwargs: settings, priority: 1)
+test('the PyTorch extension fine-tunes', check, args: 'extension_trains', kwargs: settings, priority: 1)
+
 # The flags that docs/torch.md gives. Here the libraries come before the source, so the linker must keep them.
 flags = ['-isystem', libtorch / 'include', '-isystem', libtorch / 'include/torch/csrc/api/include']
 link = ['-L' + libtorch / 'lib', '-Wl,-rpath,' + libtorch / 'lib', '-Wl,--no-as-needed', '-ltorch_cpu', '-lc10']
@@ -29,6 +33,8 @@ foreach header : run_command('ls', meson.project_source_root() / 'include/xloss/
   arguments = [compiler, '-include', 'xloss/torch' / header, '-fsyntax-only', '-xc++', '/dev/null']
   test(f'xloss/torch/@header@ alone', env, args: arguments, kwargs: settings)
 endforeach
-foreach source : ['tests/torch/loss.cpp', 'tests/torch/replicas.cpp', 'tests/torch/ranks.cpp', 'examples/torch/main.cpp', 'benchmarks/torch.cpp', 'benchmarks/sweep/sweep_torch.cpp']
+linted = ['tests/torch/loss.cpp', 'tests/torch/replicas.cpp', 'tests/torch/ranks.cpp', 'examples/torch/main.cpp', 'benchmarks/torch.cpp', 'benchmarks/sweep/sweep_torch.cpp']
+linted += ['tests/torch/operators.cpp', 'examples/pytorch/losses.cpp', 'benchmarks/pytorch/timed_ops.cpp']
+foreach source : linted
   test('clang-tidy on ' + source, lint, args: ['tidy', source, flags], kwargs: settings)
 endforeach

@@ -31,4 +31,14 @@ void misuse(mirrored::replica& replica, ddp& rank, const at::Tensor& y, const at
     (p.sum() + share).backward();                           // says: once(replica)
     (local + 0.5 * local)(truth = y, pred = p).backward();  // says: losses do not add or scale
     xl::all_reduce_gradients(rank, p);                      // says: its framework exchanges the gradients
+
+    const auto each = xl::for_torch<at::kFloat>(xl::make_loss<xl::reduction::NONE, mirrored>(formula));
+    each(replica, truth = y, pred = p).mean(0).backward();
+    each(replica, truth = y, pred = p).mean().backward();  // says: their mean would depend on the split
+}
+
+void define(torch::Library& library) {
+    xl::define_op(library, "a",
+                  xl::make_loss<xl::reduction::SUM, mirrored>(formula));  // says: those of torch.distributed
+    xl::define_op(library, "b", xl::make_loss<ddp>(formula));             // says: write SUM_OVER_GLOBAL_BATCH
 }

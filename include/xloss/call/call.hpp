@@ -59,6 +59,10 @@ struct call {
     double grad_scale = 1;
     running_mean* running = nullptr;
 
+    /// For the backward pass of `NONE`, whose weights hold the upstream gradient: they may be any numbers.
+    /// The forward pass has checked the arguments.
+    bool signed_weights = false;
+
     /// First-axis entries from this one on are padding, and are masked.
     std::size_t padding_begins = SIZE_MAX;
 

@@ -51,7 +51,7 @@ struct checked_call : geometry {
     std::size_t labels = 0;
     std::size_t unpadded_rows;
     bool masks;                 ///< whether some rows may be masked, ignored or padding
-    bool has_columnar = false;  ///< whether some array is
+    bool has_columnar = false;  ///< whether some array has contiguous columns, and not rows
 
     checked_call(const call& c, const signature& rules, dtype computed_in)
         : geometry(measure(c, rules, computed_in)),

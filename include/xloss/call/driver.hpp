@@ -84,7 +84,7 @@ inline normaliser counted_normaliser(const call& c, const row_count& all) {
 inline void run_replica(const checked_call& batch, const back_end& kernels, const communicator& replica,
                         row_range rows, share& result) {
     const call& c = batch.described;
-    row_count local = kernels.count(rows);
+    row_count local = c.signed_weights ? row_count{} : kernels.count(rows);
     local.groups = rows.groups();
     if (batch.formula.whole.reduces_batch) {
         for (const array_argument& a : c.arrays) local.gradients += a.is_gradient() ? a.input : 0;

@@ -56,9 +56,13 @@ struct real_range {
           epsilon(precision == dtype::f32 ? FLT_EPSILON : DBL_EPSILON) {}
 };
 
-/// Throws unless `scale` is 0, or a normal number of the precision in which a kernel multiplies by it.
+/// Whether `scale` is 0, or a normal number of the precision in which a kernel multiplies by it.
+inline bool is_grad_scale(double scale, const real_range& range) {
+    return scale == 0 || (std::abs(scale) >= range.least && std::abs(scale) <= range.most);
+}
+
 inline void check_grad_scale(double scale, const real_range& range) {
-    if (scale == 0 || (std::abs(scale) >= range.least && std::abs(scale) <= range.most)) return;
+    if (is_grad_scale(scale, range)) return;
     fail("grad_scale is ", scale, ", but in this call's precision it must lie between ", range.least, " and ",
          range.most);
 }

@@ -48,21 +48,21 @@ inline constexpr const char* binary_advice =
     "For one score a row, in the shape [N] or [N, 1], bind the 0/1 integers to truth and write "
     "binary_crossentropy(truth, logits)";
 
-[[noreturn]] inline void fail_on_one_class(const array_argument& a) {
-    fail(a, " has the shape ", a.shape(), ", but one_hot or a softmax needs two classes or more. ",
+[[noreturn]] inline void fail_on_one_class(const parameter_name& a, const shape& whole) {
+    fail(a, " has the shape ", whole, ", but one_hot or a softmax needs two classes or more. ",
          binary_advice);
 }
 
 /// How many axes of `a`, a per-element input, count the rows.
-inline std::size_t leading_rank(const array_argument& a, const signature& rules,
+inline std::size_t leading_rank(const parameter_name& a, const shape& whole, const signature& rules,
                                 std::optional<std::int64_t> axes) {
-    const auto rank = static_cast<std::int64_t>(a.shape().rank());
+    const auto rank = static_cast<std::int64_t>(whole.rank());
     if (axes && (*axes < 0 || *axes >= rank)) {
-        fail("example_axes is ", *axes, ", but ", a, " has the shape ", a.shape(), ": it must be from 0 to ",
+        fail("example_axes is ", *axes, ", but ", a, " has the shape ", whole, ": it must be from 0 to ",
              rank - 1, ", since the first axis counts the examples");
     }
     if (!axes && rules.example_axes && rank >= 3) {
-        fail(a, " has the shape ", a.shape(),
+        fail(a, " has the shape ", whole,
              ", and dice and tversky are useless pixel by pixel. Say how many axes "
              "make one example: example_axes = ",
              rank - 1, " takes each whole image");
@@ -70,8 +70,8 @@ inline std::size_t leading_rank(const array_argument& a, const signature& rules,
     if (axes == 0 && !rules.plain)
         fail("example_axes = 0 needs a formula that is a plain mean or sum of elements");
     if (rank == 1 && !rules.plain) {
-        const std::size_t n = a.shape()[0];
-        if (n == 1 && rules.two_classes) fail_on_one_class(a);
+        const std::size_t n = whole[0];
+        if (n == 1 && rules.two_classes) fail_on_one_class(a, whole);
         if (n == 1) fail(a, " has the shape [1], but this formula needs two axes: reshape it to [1, 1]");
         if (rules.two_classes) {
             fail(a, " has the shape [", n,
@@ -143,10 +143,10 @@ inline bool shapes_agree(const shape& a, const shape& b, bool plain) {
 }
 
 inline bool has_shape(const array_argument& a, const array_argument& model, const geometry& batch,
-                      const signature& rules) {
+                      const signature& rules, const call& c) {
     const shape& found = a.shape();
     switch (extent_of(a, rules.per_group())) {
-        case extent::elements: return shapes_agree(found, model.shape(), rules.plain);
+        case extent::elements: return shapes_agree(found, model.shape(), rules.plain && !c.class_axis);
         case extent::rows: return found == batch.leading;
         case extent::prefix:
             return found.rank() <= batch.leading.rank() &&
@@ -159,11 +159,12 @@ inline bool has_shape(const array_argument& a, const array_argument& model, cons
 }
 
 [[noreturn, gnu::cold]] inline void fail_on_shape(const array_argument& a, const array_argument& model,
-                                                  const geometry& batch, bool per_group) {
+                                                  const geometry& batch, bool per_group, bool advises) {
     const auto mismatch = [&](const auto&... needed) {
         const bool model_is_target = a.per_element() && model.belongs_to(key_name<truth_key>);
-        const std::string advice =
-            model_is_target ? class_axis_advice(model, a) : class_axis_advice(a, model);
+        const std::string advice = !advises          ? ""
+                                   : model_is_target ? class_axis_advice(model, a)
+                                                     : class_axis_advice(a, model);
         fail(a, " has the shape ", a.shape(), ", but ", model, " has the shape ", model.shape(),
              ", so it needs ", needed..., advice);
     };
@@ -188,17 +189,43 @@ inline std::size_t max_classes(dtype precision) {
     return std::size_t{1} << (precision == dtype::f32 ? 24U : 31U);
 }
 
-[[gnu::noinline]] inline void move_class_axis(geometry& batch, const array_argument& model, const call& c) {
-    const shape& whole = model.shape();
+[[gnu::noinline]] inline axis_set named_class_axis(const parameter_name& model, const shape& whole,
+                                                   const call& c) {
     const std::size_t axis = class_axis_of(model, whole, c.class_axis.value_or(-1));
-    if (axis + 1 == whole.rank()) return;
     if (c.example_axes.value_or(1) != 1) {
         fail("class_axis makes one axis a row, but example_axes is ", *c.example_axes,
              ", which counts trailing axes. Give one of them");
     }
-    batch.leading = with_axis_last(whole, axis).first(whole.rank() - 1);
-    batch.width = whole[axis];
-    batch.columns = axis_set{1} << axis;
+    return axis + 1 == whole.rank() ? axes_from(axis) : axis_set{1} << axis;
+}
+
+/// The axes that hold a row, in the argument that tells the most. The others count the rows.
+inline axis_set column_axes(const parameter_name& model, const shape& whole, const call& c,
+                            const signature& rules) {
+    if (whole.rank() == 0) fail(model, " has no axes, and a batch needs one for its rows");
+    if (!model.per_element()) return axes_from(whole.rank());
+    if (c.class_axis && rules.example_axes && !c.example_axes && whole.rank() >= 3) {
+        fail(
+            "with class_axis a row is a pixel, and dice and tversky are useless pixel by pixel. Write "
+            "group_dice or batch_dice, or add example_axes = 1 if that is meant");
+    }
+    const std::size_t leading = leading_rank(model, whole, rules, c.example_axes);
+    return c.class_axis ? named_class_axis(model, whole, c) : axes_from(leading);
+}
+
+/// The first of the arguments whose shape tells the most. The others must follow it.
+const auto& most_telling(const auto& arguments, const signature& rules, auto rank_of) {
+    const auto place_of = [&](const auto& a) {
+        const extent spans = a.is_output() ? extent::offsets : extent_of(a, rules.per_group());
+        return 16 * static_cast<std::size_t>(spans) - (spans == extent::prefix ? rank_of(a) : 0);
+    };
+    const auto* best = &*arguments.begin();
+    for (std::size_t least = SIZE_MAX; const auto& a : arguments) {
+        if (place_of(a) >= least) continue;
+        least = place_of(a);
+        best = &a;
+    }
+    return *best;
 }
 
 /// Numbers the rows as they lie in `model`'s memory, if its first axis is the faster and nothing depends on
@@ -220,26 +247,20 @@ inline std::size_t max_classes(dtype precision) {
 /// The geometry of a call, which throws unless all its arrays agree with it.
 inline geometry measure(const call& c, const signature& rules, dtype precision) {
     const std::span<const array_argument> arrays = c.arrays;
-    // The others must follow the input that tells the most.
-    const auto rank_of = [&](const array_argument& a) {
-        const extent spans = a.is_output() ? extent::offsets : extent_of(a, rules.per_group());
-        return 16 * static_cast<std::size_t>(spans) - (spans == extent::prefix ? a.shape().rank() : 0);
-    };
-    const array_argument* best = nullptr;
-    for (std::size_t least = SIZE_MAX; const array_argument& a : arrays) {
-        if (rank_of(a) >= least) continue;
-        least = rank_of(a);
-        best = &a;
-    }
-    const array_argument& model = *best;
+    const array_argument& model =
+        most_telling(arrays, rules, [](const array_argument& a) { return a.shape().rank(); });
     const shape& whole = model.shape();
     const bool per_element = model.per_element();
-    if (whole.rank() == 0) fail(model, " has no axes, and a batch needs one for its rows");
 
-    geometry batch{whole.first(per_element ? leading_rank(model, rules, c.example_axes) : whole.rank())};
-    for (std::size_t axis = batch.leading.rank(); axis < whole.rank(); ++axis) batch.width *= whole[axis];
-    batch.columns = axes_from(batch.leading.rank());
-    if (per_element && c.class_axis) move_class_axis(batch, model, c);
+    geometry batch;
+    batch.columns = column_axes(model, whole, c, rules);
+    for (std::size_t axis = 0; axis < whole.rank(); ++axis) {
+        if ((batch.columns >> axis & 1U) == 0) {
+            batch.leading.push_back(whole[axis]);
+        } else {
+            batch.width *= whole[axis];
+        }
+    }
     batch.rows = batch.leading.count();
     batch.groups = batch.leading[0];
     batch.classes = per_element ? batch.width : max_classes(precision);
@@ -260,7 +281,8 @@ inline geometry measure(const call& c, const signature& rules, dtype precision) 
     }
 
     for (const array_argument& a : arrays) {
-        if (!has_shape(a, model, batch, rules)) fail_on_shape(a, model, batch, rules.per_group());
+        if (!has_shape(a, model, batch, rules, c))
+            fail_on_shape(a, model, batch, rules.per_group(), !c.class_axis);
     }
     if (per_element && !model.footprint().dense && batch.leading.rank() > 1)
         follow_memory(batch, model, c, rules);
@@ -272,7 +294,7 @@ inline geometry measure(const call& c, const signature& rules, dtype precision) 
              ", but this formula reads ", too_few ? "column " : "only up to column ",
              (too_few ? rules.least_width : rules.most_width) - 1, ", numbered from 0");
     }
-    if (batch.width == 1 && rules.two_classes && per_element) fail_on_one_class(model);
+    if (batch.width == 1 && rules.two_classes && knows_width) fail_on_one_class(model, whole);
     if (batch.width > max_classes(precision) &&
         std::any_of(arrays.begin(), arrays.end(), [](const array_argument& a) { return a.is_label(); })) {
         fail(model, " has rows of width ", batch.width, ", and a formula with a label takes at most ",

@@ -104,4 +104,26 @@ struct basic_statistics_counter {
 
 using statistics_counter = basic_statistics_counter<exact_accumulator, running_max>;
 
+/// What counting a step finds.
+struct step_count {
+    normaliser found;
+    step_statistics statistics;
+};
+
+/// A collective. `pass(counter)` goes through this replica's micro-batches, and returns their `row_count`. It
+/// is called once for each phase of the statistics.
+template <class Counter = statistics_counter>
+XLOSS_PER_ISA step_count count_step(const communicator& counters, divisor by, bool has_statistics,
+                                    auto pass) {
+    row_count local;
+    Counter statistics;
+    do {
+        local = pass(statistics);
+    } while (has_statistics && statistics.finish_pass(counters, local.rows));
+
+    // A loss that does not divide needs no count.
+    if (by == divisor::one && !has_statistics) return {};
+    return {normaliser::of(counters.sum(local), by), std::move(statistics.known)};
+}
+
 }  // namespace xloss::detail

@@ -34,6 +34,14 @@ class chunk_feeder {
 public:
     enum side : std::size_t { source = 0, target = max_inputs };
 
+    /// How an array's elements reach the kernel.
+    enum class route : std::uint8_t {
+        in_place,
+        packed,     ///< copied to row-major order
+        converted,  ///< likewise, as `T`
+        converted_columns
+    };
+
     chunk_feeder(const checked_call& batch, const converter<T>& convert, std::size_t ports)
         : batch_(batch), convert_(convert), ports_(ports), size_((2 + batch.labels) * row_size) {}
 
@@ -59,7 +67,7 @@ public:
 
     /// Gives a port a row buffer, which starts as ones, or a tile of elements that take `size` bytes.
     [[gnu::noinline]] void add_buffer(std::size_t port, side which, bool per_element,
-                                      std::size_t size = sizeof(T)) {
+                                      route by = route::converted, std::size_t size = sizeof(T)) {
         const std::size_t width = per_element ? batch_.width : 1;
         if (per_element) {
             const std::size_t least = batch_.has_columnar ? max_block_rows : 1;
@@ -68,8 +76,9 @@ public:
             if (most_rows_ > max_block_rows) most_rows_ -= most_rows_ % max_block_rows;
             has_tiles_ = true;
         }
-        const std::size_t elements = tile_rows() * width * std::max(size, sizeof(T)) / sizeof(T);
-        links_[link_count_++] = {nullptr, route::converted, size_, per_element ? width : 0, port + which};
+        const std::size_t elements =
+            tile_rows(by == route::converted_columns) * width * std::max(size, sizeof(T)) / sizeof(T);
+        links_[link_count_++] = {nullptr, by, size_, per_element ? width : 0, port + which};
         size_ += per_element ? (elements / max_block_rows + 2) * max_block_rows : row_size;
     }
 
@@ -141,15 +150,7 @@ private:
 
     /// A chunk costs as much as copying this many elements, and a columnar one wastes its lanes below this
     /// many rows.
-    static constexpr std::size_t least_run_elements = 256, least_columnar_rows = 24;
-
-    /// How an array's elements reach the kernel.
-    enum class route : std::uint8_t {
-        in_place,
-        packed,     ///< copied to row-major order
-        converted,  ///< likewise, as `T`
-        converted_columns
-    };
+    static constexpr std::size_t least_run_elements = 256, least_columnar_rows = row_lanes<T>::size;
 
     /// Where the kernel finds an input or a gradient.
     struct link {
@@ -164,11 +165,11 @@ private:
 
     std::span<const link> links() const { return {links_, link_count_}; }
 
-    /// The rows that a tile has room for. A column of one is read in whole vectors.
-    std::size_t tile_rows() const {
+    /// The rows that a tile has room for. With `padded`, they make whole vectors.
+    std::size_t tile_rows(bool padded) const {
         const std::size_t rows = std::max(batch_.rows, batch_.groups);
         return std::min(most_rows_,
-                        batch_.has_columnar ? (rows / max_block_rows + 1) * max_block_rows : rows);
+                        padded ? (rows + max_block_rows - 1) / max_block_rows * max_block_rows : rows);
     }
 
     [[gnu::noinline]] void connect_irregular(std::size_t port, side which, const array_argument& a,
@@ -181,11 +182,11 @@ private:
             links_[link_count_++] = {&a, route::in_place, 0, 0, port + which};
             element_bytes_ += size_of(a.type);
         } else {
-            add_buffer(port, which, true, as_stored ? size_of(a.type) : sizeof(T));
+            const route by = as_stored  ? route::packed
+                             : columnar ? route::converted_columns
+                                        : route::converted;
+            add_buffer(port, which, true, by, as_stored ? size_of(a.type) : sizeof(T));
             links_[link_count_ - 1].array = &a;
-            links_[link_count_ - 1].by = as_stored  ? route::packed
-                                         : columnar ? route::converted_columns
-                                                    : route::converted;
         }
         has_runs_ |= !a.rows.is_even();
     }
@@ -205,8 +206,8 @@ private:
         const array_argument& a = *l.array;
         const bool is_source = l.operand < target;
         if (l.by == route::converted_columns) {
-            if (is_source) convert_.read_columns(a, first, count, buffer, tile_rows());
-            return {buffer, 1, static_cast<std::ptrdiff_t>(tile_rows())};
+            if (is_source) convert_.read_columns(a, first, count, buffer, tile_rows(true));
+            return {buffer, 1, static_cast<std::ptrdiff_t>(tile_rows(true))};
         }
         if (l.by == route::packed) {
             if (is_source || a.is == role::add_grad) a.rows.pack(first, count, buffer);
@@ -222,7 +223,7 @@ private:
     [[gnu::noinline]] void store(const link& l, std::size_t first, std::size_t count, const T* buffer) const {
         if (l.by == route::packed) return l.array->rows.unpack(first, count, buffer);
         if (l.by == route::converted) return convert_.write(*l.array, first, count, l.columns(), buffer);
-        convert_.write_columns(*l.array, first, count, buffer, tile_rows());
+        convert_.write_columns(*l.array, first, count, buffer, tile_rows(true));
     }
 
     const checked_call& batch_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cstddef>
+#include <memory>
 #include <span>
 #include <string>
 #include <type_traits>
@@ -125,7 +126,9 @@ inline void check_names(const call& c, const signature& formula, bool counts) {
              list_names(inputs, [](const parameter_name& input) { return std::string(input.name); }));
     };
     if (c.global_batch) check(key_name<key::global_batch>);
-    for (const array_argument& a : c.arrays) check(a);
+    for (const array_argument& a : c.arrays) {
+        if (a.is != role::weight || !c.signed_weights) check(a);
+    }
     if (c.ignore_label) check(key_name<key::ignore_label>);
     for (const parameter_name& input : inputs) {
         const auto binds = [&](const array_argument& a) {
@@ -161,8 +164,8 @@ template <class Element>
 using real_of = mp::mp_if<std::is_same<Element, double>, double, float>;
 
 /// A formula with a table of kernels, for per-element inputs of each of the `Elements`, halves first. A call
-/// runs the first that serves it. The gradient of float16 inputs is in float, since it comes before any loss
-/// scale.
+/// runs the first that serves it. If the formula has statistics, the gradient of float16 inputs is in float,
+/// since it comes before any loss scale.
 template <class F, divisor By, class Elements>
 class dynamic_kernels final : public erased_kernels {
 public:
@@ -190,7 +193,8 @@ public:
 private:
     template <class Element, class Wanted>
     struct ports {
-        using gradient = mp::mp_if<std::is_same<Element, float16>, float, Element>;
+        using gradient =
+            mp::mp_if_c<std::is_same_v<Element, float16> && form_of<F>.reduces_batch, float, Element>;
         using set = mp::mp_if<mp::mp_is_list<Wanted>, Wanted, mp::mp_list<>>;
         template <class Input>
         using fn = port_for<Input, real_of<Element>, Element,
@@ -254,6 +258,11 @@ struct static_kernels {
     template <divisor By, class Elements>
     dynamic_kernels<F, By, Elements> table() const {
         return dynamic_kernels<F, By, Elements>(row_formula);
+    }
+
+    template <divisor By, class Elements>
+    std::shared_ptr<const erased_kernels> shared_table() const {
+        return std::make_shared<const dynamic_kernels<F, By, Elements>>(row_formula);
     }
 };
 

@@ -154,6 +154,7 @@ private:
     /// The first of `count` weights that is negative, too large or NaN, or else `count`. They are followed by
     /// zeros up to a whole `row_lanes`.
     [[gnu::noinline]] std::size_t find_bad_weight(const T* weights, std::size_t count) const {
+        if (batch_.described.signed_weights) return count;
         std::size_t i = 0;
         while (i < count && all(is_weight(V::load(weights + i), V(most())))) i += V::size;
         while (i < count && is_weight(weights[i], most())) ++i;

@@ -23,7 +23,7 @@ template <class T, class S>
     if (gapless && all_in_range(first, rows * width)) return {};
     for (std::size_t row = 0, end = 1; row < rows; row = end++) {
         if (weights[row] == 0) continue;
-        while (gapless && end < rows && weights[end] > 0) ++end;
+        while (gapless && end < rows && weights[end] != 0) ++end;
         const S* const elements = first + static_cast<std::ptrdiff_t>(row) * stride;
         const std::size_t count = (end - row) * width;
         if (all_in_range(elements, count)) continue;

@@ -70,7 +70,7 @@ struct chunk {
     T scale;                      ///< multiplies the gradients
     T* values;                    ///< receives each row's weighted loss
     std::size_t batch_bytes = 0;  ///< of the whole batch's arrays, if they all lie in place
-    bool columnar = false;        ///< whether an operand may be
+    bool columnar = false;        ///< whether some operand has a `column_stride` other than 1
 
     /// Whether the batch is too large for the 32 MiB of last-level cache that a group of cores shares. A
     /// system reports only the cache of the whole processor.

@@ -90,7 +90,7 @@ struct columnar_io {
 
     template <int Input>
     XLOSS_INLINE void write_gradient(const V& x) const {
-        store_gradient<Frame::template port_of<Input>::adds>(keep(counts, x),
+        store_gradient<Frame::template port_of<Input>::adds>(x, counts,
                                                              cursors[numbering::first_gradient + Input]);
     }
 };
@@ -195,10 +195,9 @@ private:
         local_vectors<V[places_in<Broadcasts..., Reductions...>]> values;
         for (; lane < rows; lane += V::size) {
             columnar_io<V, Frame> io{cursors, *values, V::repeat(first_column),
-                                     V::load(weights + lane) > V(0)};
+                                     V::load(weights + lane) != V(0)};
             ((io.values[Broadcasts::index] = V::load(spills[Broadcasts::index].data + lane)), ...);
-            if (FiniteShifts && (any(abs(io.values[Shifts::index]) == V(-identity_of<op::max, T>)) || ...))
-                break;
+            if (FiniteShifts && (any(abs(io.values[Shifts::index]) == V(infinite<T>)) || ...)) break;
             ((io.values[Reductions::index] = partial != nullptr
                                                  ? V::load(partial[Reductions::index].data + lane)
                                                  : V(identity_of<Reductions::code, T>)),

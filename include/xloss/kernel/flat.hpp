@@ -57,7 +57,7 @@ struct element_io {
 
     template <int Input>
     XLOSS_INLINE void write_gradient(const V& x) const {
-        store_gradient<Frame::template port_of<Input>::adds>(drop(is_dead, x), block.targets[Input] + offset);
+        store_gradient<Frame::template port_of<Input>::adds>(x, !is_dead, block.targets[Input] + offset);
     }
 
     /// Prefetches `V::size` elements of the next block, from its element `from` on.

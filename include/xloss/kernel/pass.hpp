@@ -31,7 +31,7 @@ struct alignas(64) block_buffer {
 /// Contiguous rows that are narrower than this get no loop of their own. No register has more than 16 lanes,
 /// and a row's tail would repeat long instructions.
 constexpr std::size_t narrow_limit(const program& p) {
-    return p.flat || p.compute_bound ? simd::max_columns + 1 : 16;
+    return p.flat || p.has_long_value ? simd::max_columns + 1 : 16;
 }
 
 /// A reduction's total as a kernel stores it. The layouts meet the zeros of a maximum in different orders, so
@@ -41,9 +41,14 @@ XLOSS_INLINE V settled(const V& total) {
     return Code == op::sum ? total : total + V(0);
 }
 
+/// A dead row's gradient is 0. If it is to be added it is -0, which leaves every number as it is.
 template <bool Adds, class V, class Element>
-XLOSS_INLINE void store_gradient(const V& gradient, Element* target) {
-    (Adds ? V::load(target) + gradient : gradient).store(target);
+XLOSS_INLINE void store_gradient(const V& gradient, const typename V::mask& is_live, Element* target) {
+    if constexpr (Adds) {
+        (V::load(target) + select(is_live, gradient, -V(0))).store(target);
+    } else {
+        keep(is_live, gradient).store(target);
+    }
 }
 
 /// Holds the vector variables of a loop, reached with `*`. Only an unoptimised build moves them off the

@@ -225,7 +225,7 @@ struct wide_pass<Pass, mp::mp_list<Broadcasts...>, mp::mp_list<Reductions...>, m
             ((row.values[Reductions::index] = row.waiting[Reductions::index] =
                   part(identity_of<Reductions::code, T>)),
              ...);
-            if (*row.block.arrays.weights > 0) [[likely]] {
+            if (*row.block.arrays.weights != 0) [[likely]] {
                 ((row.values[Broadcasts::index] = part(row.spilled(Broadcasts::index))), ...);
                 // Only a row with finite shifts takes the unrolled loop, which then need not test for
                 // infinity.

@@ -33,6 +33,11 @@ struct shared_kernels {
         if (!held) fail<std::logic_error>("this any_loss is empty. Assign it a loss from make_loss first");
         return *held;
     }
+
+    template <divisor By, class Elements>
+    std::shared_ptr<const erased_kernels> shared_table() const {
+        return {held, &table()};
+    }
 };
 
 template <class Loss, class Reduction, class Strategy>

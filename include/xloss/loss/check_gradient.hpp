@@ -21,8 +21,10 @@ namespace xloss::detail::XLOSS_ISA {
 template <class Arg>
 auto in_double(Arg& arg, [[maybe_unused]] std::optional<std::int64_t> class_axis) {
     using Key = key_of<Arg>;
-    if constexpr (formula<Arg> || one_of<Key, key::class_axis>) {
+    if constexpr (formula<Arg>) {
         return std::tuple<>{};
+    } else if constexpr (one_of<Key, key::class_axis>) {
+        return std::tuple(argument<Key, int>{-1});
     } else if constexpr (requires {
                              requires input_key<Key> && !label_key<Key> && array<typename Arg::value_type>;
                          }) {

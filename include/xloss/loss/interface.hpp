@@ -259,13 +259,9 @@ private:
             return refused_result{};
         } else {
             constexpr divisor by = Reduction::divides_by;
-            const communicator& counters = counters_at(executor_of(where));
-            const bool has_statistics = front_end_.kernels.has_statistics();
-            row_count local;
-            statistics_counter statistics;
-            const micro_batch_counter<Reduction, FrontEnd> add{front_end_, local, &statistics};
-            do {
-                local = {};
+            const auto pass = [&](statistics_counter& statistics) {
+                row_count local;
+                const micro_batch_counter<Reduction, FrontEnd> add{front_end_, local, &statistics};
                 if constexpr (sizeof...(Args) == 1 &&
                               (passes_on_arguments<
                                    typename FrontEnd::template seen_as<std::remove_const_t<Args>>> &&
@@ -274,12 +270,11 @@ private:
                 } else {
                     add(args...);
                 }
-            } while (has_statistics && statistics.finish_pass(counters, local.rows));
-
-            // A loss that does not divide needs no count.
-            if (by == divisor::one && !has_statistics) return counted_step<by, Context>(where, {});
-            return counted_step<by, Context>(where, normaliser::of(counters.sum(local), by),
-                                             std::move(statistics.known));
+                return local;
+            };
+            step_count step =
+                count_step(counters_at(executor_of(where)), by, front_end_.kernels.has_statistics(), pass);
+            return counted_step<by, Context>(where, step.found, std::move(step.statistics));
         }
     }
 

@@ -40,9 +40,8 @@ private:
     friend any_loss<Reduction, Strategy>;
 
     std::shared_ptr<const detail::erased_kernels> kernel_table() const {
-        using table =
-            detail::dynamic_kernels<Formula, Reduction::divides_by, detail::mp::mp_list<float, double>>;
-        return std::make_shared<const table>(row_formula());
+        return this->front_end()
+            .kernels.template shared_table<Reduction::divides_by, detail::mp::mp_list<float, double>>();
     }
 };
 

@@ -13,6 +13,17 @@
 
 namespace xloss::detail {
 
+template <class T>
+inline constexpr T infinite = std::numeric_limits<T>::infinity();
+template <class T>
+inline constexpr T no_number = std::numeric_limits<T>::quiet_NaN();
+
+/// x if it is infinite, and otherwise NaN, which equals nothing.
+template <class V>
+XLOSS_PORTABLE V only_infinite(const V& x) {
+    return select(abs(x) == V(infinite<typename V::value_type>), x, V(no_number<typename V::value_type>));
+}
+
 /// An opcode of one or two operands. One of a single operand ignores `b`. For a reduction, `a` is the total
 /// so far and `b` the next term.
 template <op Code, class A, class B>
@@ -20,7 +31,7 @@ XLOSS_PORTABLE auto execute(const A& a, [[maybe_unused]] const B& b) {
     // clang-format off
     if constexpr (Code == op::add || Code == op::sum) return a + b;
     else if constexpr (Code == op::subtract) return a - b;
-    else if constexpr (Code == op::max_shift) return drop(a == b, a - b);
+    else if constexpr (Code == op::max_shift) return drop(a == only_infinite(b), a - b);
     else if constexpr (Code == op::multiply) return a * b;
     else if constexpr (Code == op::divide) return a / b;
     else if constexpr (Code == op::negate) return -a;

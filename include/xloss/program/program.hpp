@@ -20,8 +20,8 @@ struct program {
     bool plain = false;  ///< whether the value is a plain mean or sum of elements
 
     bool flat = false;  ///< whether it is plain and reads no number a row, so that rows may lie end to end
-    bool compute_bound = false;  ///< whether the value takes an exponential or a logarithm of each element
-    bool has_columns = true;     ///< if not, a kernel takes its rows to have width 1
+    bool has_long_value = false;  ///< whether the value takes an exponential or a logarithm of each element
+    bool has_columns = true;      ///< if not, a kernel takes its rows to have width 1
 
     int input_count = 0;
     bool per_element[max_inputs]{};  ///< by input
@@ -123,7 +123,7 @@ constexpr void differentiate(program& result, lowering_function lower, form whol
     result.assumed = state.assumed;
     result.value = code.number(root.value);
     result.flat = result.plain = !state.needs.classes && code.labels == 0 && is_plain(code, result.value);
-    result.compute_bound = needs_long_instruction(code, result.value);
+    result.has_long_value = needs_long_instruction(code, result.value);
     if (coupled)
         result.value =
             code.emit(op::select, seed, code.emit(op::multiply, seed, result.value), code.literal(0));

@@ -109,7 +109,7 @@ public:
         p.has_columns = s.has_columns;
         p.needs.two_classes = whole.needs.two_classes && s.has_columns;
         p.flat = whole.flat && rows == grain::row;
-        p.compute_bound = whole.compute_bound;
+        p.has_long_value = whole.has_long_value;
         p.build_schedule();
         return result;
     }

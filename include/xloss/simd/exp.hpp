@@ -75,17 +75,17 @@ XLOSS_INLINE V exp(const V& x) {
     using T = typename V::value_type;
     using fit = detail::exp_fit<T>;
     V exponent;
-    // Where 2^n is normal, both branches give the same bits.
+    // Where 2^n is normal, both branches give the same bits. Both offsets are odd, so that ties round alike.
     if (all(abs(x) < V(fit::surely_normal))) [[likely]] {
         const V r = detail::reduce_by_ln2(x, detail::format<T>::bias, exponent);
         return detail::polynomial<fit::exp>(r) * detail::power_of_two(exponent);
     }
     const V clamped = smaller(V(fit::surely_infinite), larger(V(fit::surely_zero), x));
-    const V r = detail::reduce_by_ln2(clamped, 2 * detail::format<T>::bias, exponent);
+    const V r = detail::reduce_by_ln2(clamped, 2 * detail::format<T>::bias + 1, exponent);
     // 2^n may be out of range when the result is not, so it is applied in two halves.
     const V half = exponent.template bits_right<1>();
     return detail::polynomial<fit::exp>(r) * detail::power_of_two(half) *
-           detail::power_of_two(exponent.bits_minus(half));
+           detail::power_of_two(exponent.bits_minus(half).bits_plus(~typename V::word{0}));
 }
 
 /// e^x for x <= 0 or NaN: the inner loop of softmax and sigmoid. Exactly 1 at 0, and exactly 0 from just

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
@@ -37,6 +38,13 @@ struct partition {
     std::size_t offset(std::size_t part) const { return first_element(part) * element_size; }
     std::span<std::byte> operator[](std::size_t part) const {
         return bytes.first(offset(part + 1)).subspan(offset(part));
+    }
+
+    /// The bytes of the longest of the `count` parts.
+    std::size_t longest(std::size_t count) const {
+        std::size_t most = 0;
+        for (std::size_t part = 0; part < count; ++part) most = std::max(most, (*this)[part].size());
+        return most;
     }
 };
 

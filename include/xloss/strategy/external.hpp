@@ -31,7 +31,7 @@ concept gradient_exchange = std::same_as<T, summed> || std::same_as<T, averaged>
 /// The strategy is its own replica: give it to a loss and call its `reduce`, from one thread at a time. Its
 /// collectives throw if the callback garbles the blocks, or another rank is in another collective.
 template <gradient_exchange Exchange>
-class external final : public detail::communicator {
+class external : public detail::communicator {
 public:
     static constexpr bool replicated = true;
     using strategy_type = external;
@@ -50,6 +50,12 @@ public:
           received_(count()) {
         if (!callback_) detail::fail("external needs a callback that all-gathers a block of bytes");
     }
+
+    external(const external&) = default;
+    external(external&&) noexcept = default;
+    external& operator=(const external&) = default;
+    external& operator=(external&&) noexcept = default;
+    virtual ~external() = default;
 
     std::size_t size() const { return count(); }
 
@@ -88,9 +94,8 @@ private:
     }
 
     void all_gather_bytes(const detail::collective& call, const detail::partition& parts) const override {
-        std::size_t longest = 0;
-        for (std::size_t rank = 0; rank < count(); ++rank) longest = std::max(longest, parts[rank].size());
-        gather_blocks(call, parts[index()], longest, 0, [&](std::size_t rank) { return parts[rank]; });
+        gather_blocks(call, parts[index()], parts.longest(count()), 0,
+                      [&](std::size_t rank) { return parts[rank]; });
     }
 
     /// The callback cannot address one rank, so each sees all the parts and keeps the terms of its own.

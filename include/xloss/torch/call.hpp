@@ -1,174 +1,185 @@
 #pragma once
 
 #include <ATen/core/Tensor.h>
-#include <ATen/core/grad_mode.h>
 #include <c10/util/SmallVector.h>
 
 #include <algorithm>
 #include <cstdint>
+#include <cstring>
 #include <span>
-#include <type_traits>
 #include <utility>
+#include <vector>
 
-#include <xloss/call/describe.hpp>
 #include <xloss/call/erased_kernels.hpp>
-#include <xloss/torch/node.hpp>
-#include <xloss/torch/tensor.hpp>
+#include <xloss/call/errors.hpp>
+#include <xloss/support/float_environment.hpp>
+#include <xloss/torch/arguments.hpp>
 
-// The forward pass: the description of a call on tensors, with the gradients that autograd will want.
+// Runs a call on tensors in host memory, outside autograd. `for_torch` and `define_op` both come here.
 
 namespace xloss::detail::libtorch {
 
-template <class T>
-concept a_tensor = one_of<std::remove_cvref_t<T>, at::Tensor>;
+/// A loss as far as a call on tensors must know it.
+struct erased_loss {
+    const erased_kernels& kernels;
+    std::span<const at::ScalarType> dtypes;  ///< of the inputs that it has kernels for
+    bool per_example;                        ///< whether its reduction is `NONE`
+};
 
-inline bool needs_gradient(const at::Tensor& tensor) {
-    return tensor.requires_grad() && at::GradMode::is_enabled();
-}
-
+/// The description of a call on tensors, and perhaps on other arrays. It runs once.
 class tensor_call : public call {
 public:
-    template <class... Args>
-    tensor_call(divisor divides_by, const execution_context& context, const Args&... args)
-        : call(divides_by, context) {
-        refuse_tracing();
-        (add(args), ...);
-    }
+    tensor_call(divisor divides_by, const execution_context& context) : call(divides_by, context) {}
+
+    tensor_arguments given;
+    c10::SmallVector<array_argument, 6> described;  ///< at first, the arrays that are no tensors
+
+    /// Whether it returns the result of all replicas together, and not its own replica's.
+    bool joins = false;
 
     row_count count(const erased_kernels& kernels) {
         describe_tensors();
         return kernels.count(*this);
     }
 
-    /// Runs it, and returns its rows' values or its loss as a tensor in autograd's graph. That of a share
-    /// holds 0. The kernels read inputs of the `listed` dtypes.
-    at::Tensor forward(const erased_kernels& kernels, bool per_row, std::span<const at::ScalarType> listed) {
-        settle_dtype(listed);
-        describe_tensors();
-        const at::ScalarType real = precision_of(arrays) == dtype::f32 ? at::kFloat : at::kDouble;
-        c10::SmallVector<differentiated, 2> gradients;
-        for (const auto& [name, tensor] : tensors_) {
-            if (needs_gradient(tensor))
-                gradients.push_back({tensor, add_gradient(name, tensor, real),
-                                     name.per_element() ? class_axis : std::nullopt});
-        }
-        arrays = arrays_;
-        if (per_row && !gradients.empty()) require_independent_examples(kernels.formula());
-
-        at::Tensor value;
+    /// The value or the examples' values, and then the `wanted` gradients for an upstream gradient of 1. A
+    /// share's value is 0.
+    tensors forward(const erased_loss& loss, tensor_set wanted) {
+        tensors results = prepare(loss, wanted, 1);
         const auto make = [&](const shape& leading) {
-            std::int64_t sizes[shape::max_rank]{};
-            std::copy(leading.begin(), leading.end(), sizes);
-            value = allocate({sizes, leading.rank()}, real);
-            return value.mutable_data_ptr();
+            results[0] = allocate(leading, real_);
+            return results[0].mutable_data_ptr();
         };
-        if (per_row) make_values = make;
-        kernels.run(*this);
+        if (loss.per_example) make_values = make;
+        loss.kernels.run(*this);
         make_values = {};
-        if (!per_row && real == at::kFloat) *static_cast<float*>(make({})) = static_cast<float>(loss);
-        if (!per_row && real == at::kDouble) *static_cast<double*>(make({})) = loss;
-        if (!gradients.empty()) loss_node::attach(value, gradients);
-        return value;
+
+        if (loss.per_example) {
+            if (joins) results[0] = gathered(results[0]);
+            return results;
+        }
+        const double value = joins ? joined_value() : call::loss;
+        if (real_ == at::kFloat) *static_cast<float*>(make({})) = static_cast<float>(value);
+        if (real_ == at::kDouble) *static_cast<double*>(make({})) = value;
+        return results;
+    }
+
+    /// The `wanted` gradients for this upstream one. The kernel applies it, so each is rounded once.
+    tensors backward(const erased_loss& loss, tensor_set wanted, const at::Tensor& upstream) {
+        bool is_applied = true;
+        if (loss.per_example) {
+            weigh_by(joins ? own_part(upstream, loss.kernels.formula()) : upstream);
+        } else {
+            const auto factor = upstream.item<double>();
+            is_applied = is_grad_scale(factor, real_range(dtype::f32));
+            grad_scale = is_applied ? factor : 1;
+        }
+        tensors gradients = prepare(loss, wanted, 0);
+        loss.kernels.run(*this);
+        return is_applied ? gradients : scaled(upstream, std::move(gradients));
     }
 
 private:
-    struct named_tensor {
-        parameter_name name;
-        at::Tensor tensor;
-    };
-
-    template <class Key, class Value>
-    void add(const argument<Key, Value>& arg) {
-        if constexpr (!array_key<Key>) {
-            describe_option(*this, arg);
-        } else if constexpr (a_tensor<Value>) {
-            add_tensor(key_name<Key>, arg.value);
-        } else {
-            arrays_.push_back(describe_array<Key>(arg.value));
+    /// Describes the tensors and the gradients, and returns those after `spare` empty places.
+    tensors prepare(const erased_loss& loss, tensor_set wanted, std::size_t spare) {
+        // A kernel of floats or doubles converts its inputs a tile at a time. One of halves takes only its
+        // own.
+        const at::ScalarType common = given.common_dtype(loss.dtypes);
+        for (named_tensor& each : given.all) {
+            if (each.per_element() && each.type == dtype::boolean && c10::elementSize(common) == 2 &&
+                std::ranges::count(loss.dtypes, at::kFloat) == 0)
+                each = {{each, *dtype_from(common)}, each.tensor.to(common)};
         }
-    }
+        describe_tensors();
+        real_ = scalar_type_of(precision_of(arrays));
 
-    void add_tensor(const parameter_name& name, const at::Tensor& tensor) {
-        check_memory(name.name, tensor);
-        const auto type = dtype_from(tensor.scalar_type());
-        if (!type) {
-            fail(name, " has the dtype ", tensor.scalar_type(),
-                 ", but a loss reads Float, Double, Half, BFloat16 and integers");
+        tensors results(spare);
+        for (std::size_t i = 0; i < given.all.size(); ++i) {
+            if (!contains(wanted, i)) continue;
+            parameter_name name = given.all[i];
+            name.is = role::grad;
+            results.push_back(
+                allocate_like(given.all[i].tensor, given.gradient_dtype(i, loss.kernels.formula(), real_)));
+            if (where.shared) results.back().zero_();  // a replica writes only its own part
+            describe(name, results.back());
         }
-        if (const misuse found = misuse_of_dtype({name, *type}); found != misuse::fine)
-            fail(name, " has the dtype ", tensor.scalar_type(), ", but ", message_of(found));
-        if (tensor._fw_grad(/*level=*/0).defined())
-            fail(name, " has a forward-mode tangent, which a loss would drop. Use backward");
-        tensors_.push_back({name, tensor.is_neg() ? tensor.resolve_neg() : tensor});
-    }
-
-    /// Throws unless the one real dtype that holds all per-element inputs is listed. As for arrays, that is
-    /// double if all are integers, and the other inputs decide if there are none. A kernel of floats or
-    /// doubles converts them a tile at a time; one of halves takes only its own dtype.
-    void settle_dtype(std::span<const at::ScalarType> listed) {
-        const bool dense =
-            std::any_of(tensors_.begin(), tensors_.end(), [](auto& t) { return t.name.per_element(); });
-        at::ScalarType common = at::kBool;
-        bool integers = false;
-        for (const auto& [name, tensor] : tensors_) {
-            if (name.is != role::input || name.is_label() || name.per_element() != dense ||
-                name.holds == kind::scalar)
-                continue;
-            if (tensor.is_floating_point()) common = at::promoteTypes(common, tensor.scalar_type());
-            integers |= at::isIntegralType(tensor.scalar_type(), /*includeBool=*/false);
-        }
-        if (common == at::kBool) common = at::kDouble;
-        if (integers) common = at::promoteTypes(common, at::kFloat);  // 16 bits would round them
-        const auto is_listed = [&](at::ScalarType type) { return std::ranges::count(listed, type) != 0; };
-        if (!is_listed(common))
-            fail("the inputs call for the dtype ", common,
-                 ", which is not among those given to for_torch<...>");
-        if (common == at::kDouble || is_listed(at::kFloat)) return;
-        for (auto& [name, tensor] : tensors_) {
-            if (name.per_element() && tensor.scalar_type() == at::kBool) tensor = tensor.to(common);
-        }
-    }
-
-    /// The backward pass of `NONE` multiplies each example's part of a gradient by its upstream gradient.
-    void require_independent_examples(const signature& formula) const {
-        const bool shared = std::any_of(arrays.begin(), arrays.end(), [&](const array_argument& a) {
-            return a.is_gradient() ? a.varies_by() < formula.whole.example()
-                                   : a.is == role::offsets && formula.per_group();
-        });
-        if (!shared && !formula.whole.couples_examples()) return;
-        fail<std::logic_error>(
-            "under NONE, autograd needs each example to have inputs of its own, in rows that are not packed. "
-            "Reduce in the loss, and give any factors as weight");
+        arrays = described;
+        return results;
     }
 
     void describe(const parameter_name& name, const at::Tensor& tensor) {
-        arrays_.emplace_back(typed_name{name, *dtype_from(tensor.scalar_type())}, tensor.const_data_ptr(),
-                             layout_of(tensor), static_cast<std::size_t>(tensor.element_size()));
+        described.emplace_back(typed_name{name, *dtype_from(tensor.scalar_type())}, tensor.const_data_ptr(),
+                               layout_of(tensor), static_cast<std::size_t>(tensor.element_size()));
     }
 
     void describe_tensors() {
-        for (const auto& [name, tensor] : tensors_) describe(name, tensor);
-        arrays = arrays_;
-    }
-
-    /// The gradient of a float16 input holds floats: it is written before the loss scale is known, and
-    /// unscaled it would flush to zero.
-    at::Tensor add_gradient(parameter_name name, const at::Tensor& input, at::ScalarType real) {
-        if (name.is != role::input) {
-            fail(name,
-                 " requires grad, but only a formula's inputs get a gradient. Detach it, or multiply the "
-                 "formula by an input of kind::row");
+        for (named_tensor& each : given.all) {
+            check_memory(each.name, each.tensor);
+            if (each.tensor.is_neg()) each.tensor = each.tensor.resolve_neg();
+            describe(each, each.tensor);
         }
-        const bool keeps_dtype = name.per_element() && input.scalar_type() != at::kHalf;
-        at::Tensor gradient = allocate_like(input, keeps_dtype ? input.scalar_type() : real);
-        if (where.shared) gradient.zero_();  // a replica writes only its own part
-        name.is = role::grad;
-        describe(name, gradient);
-        return gradient;
+        arrays = described;
     }
 
-    c10::SmallVector<named_tensor, 4> tensors_;
-    c10::SmallVector<array_argument, 6> arrays_;
+    /// Multiplies the examples' upstream gradients into their weights. A weight of 0 stays 0.
+    void weigh_by(const at::Tensor& upstream) {
+        signed_weights = true;
+        const auto is_weight = [](const named_tensor& each) { return each.is == role::weight; };
+        auto* const found = std::find_if(given.all.begin(), given.all.end(), is_weight);
+        if (found == given.all.end()) return given.add(key_name<key::weight>, upstream);
+        std::vector<std::int64_t> sizes = found->tensor.sizes().vec();
+        sizes.resize(static_cast<std::size_t>(upstream.dim()), 1);
+        const at::Tensor weights = found->tensor.to(upstream.scalar_type()).reshape(sizes);
+        *found = {{*found, *dtype_from(upstream.scalar_type())},
+                  upstream.mul(weights).masked_fill_(weights.eq(0), 0)};
+    }
+
+    /// A collective. In a step of several calls it is these calls' part of the loss.
+    double joined_value() const {
+        const default_environment environment;
+        const partial_loss all = where.peers().sum(result.part());
+        return where.step != nullptr ? all.value() : all.whole_value();
+    }
+
+    /// A collective: all replicas' values, end to end along the first axis.
+    at::Tensor gathered(const at::Tensor& mine) const {
+        const communicator& replica = where.peers();
+        const std::vector<shape> shapes = replica.all_gather(layout_of(mine).shape);
+        shape whole = *std::ranges::max_element(shapes, {}, &shape::count);
+        const auto size = static_cast<std::size_t>(mine.element_size());
+        std::vector<std::size_t> offsets{0};
+        std::size_t entries = 0;
+        for (const shape& each : shapes) {
+            if (each.count() != 0 &&
+                !std::equal(each.begin() + 1, each.end(), whole.begin() + 1, whole.end())) {
+                fail(
+                    "under NONE the ranks' values are joined along the first axis, but they have the shapes ",
+                    each, " and ", whole, ". Pad the other axes alike, or flatten the rows");
+            }
+            offsets.push_back(offsets.back() + each.count() * size);
+            entries += each.count() != 0 ? each[0] : 0;
+        }
+        whole[0] = entries;
+        at::Tensor all = allocate(whole, mine.scalar_type());
+        const std::span bytes(static_cast<std::byte*>(all.mutable_data_ptr()), offsets.back());
+        if (mine.numel() != 0)
+            std::memcpy(&bytes[offsets[replica.index()]], mine.const_data_ptr(), mine.nbytes());
+        replica.all_gather(bytes, offsets);
+        return all;
+    }
+
+    /// A collective: this replica's part of a gradient by the `gathered` values.
+    at::Tensor own_part(const at::Tensor& upstream, const signature& formula) const {
+        const std::vector<c10::SymInt> sizes = example_sizes(given, *this, formula);
+        std::vector<std::int64_t> lengths;
+        for (const c10::SymInt& length : sizes) lengths.push_back(length.expect_int());
+        const std::int64_t count = c10::multiply_integers(lengths);
+        const std::size_t first =
+            where.peers().offsets(static_cast<std::size_t>(count))[where.peers().index()];
+        return upstream.flatten().narrow(0, static_cast<std::int64_t>(first), count).reshape(lengths);
+    }
+
+    at::ScalarType real_ = at::kFloat;
 };
 
 }  // namespace xloss::detail::libtorch

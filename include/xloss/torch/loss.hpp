@@ -2,11 +2,13 @@
 
 #include <ATen/core/Tensor.h>
 
+#include <memory>
 #include <type_traits>
 #include <utility>
 
 #include <xloss/loss/loss.hpp>
 #include <xloss/torch/call.hpp>
+#include <xloss/torch/record.hpp>
 #include <xloss/torch/share.hpp>
 
 namespace xloss {
@@ -17,6 +19,9 @@ struct refused : at::Tensor, refused_result {
     operator torch_share() const { return {}; }
 };
 
+template <class T>
+concept a_tensor = std::derived_from<std::remove_cvref_t<T>, at::Tensor>;
+
 template <class Arg>
 struct as_checked : std::conditional<a_tensor<Arg>, dynamic_array, Arg> {};
 template <class Key, a_tensor Value>
@@ -25,6 +30,32 @@ struct as_checked<argument<Key, Value>> : std::type_identity<argument<Key, dynam
 template <class Arg>
 concept binds_array_input =
     input_key<key_of<Arg>> && !label_key<key_of<Arg>> && !a_tensor<typename Arg::value_type>;
+
+template <at::ScalarType Dtype, class Element, bool Anyway, at::ScalarType... Listed>
+using if_listed = mp::mp_if_c<(Anyway || ... || (Dtype == Listed)), Element, void>;
+
+/// The element types of a table of kernels for these dtypes. With `Mixed` it has both precisions.
+template <bool Mixed, at::ScalarType... Dtypes>
+using elements_for = mp::mp_remove<
+    mp::mp_list<
+        if_listed<at::kHalf, float16, false, Dtypes...>, if_listed<at::kBFloat16, bfloat16, false, Dtypes...>,
+        if_listed<at::kFloat, float, Mixed, Dtypes...>, if_listed<at::kDouble, double, Mixed, Dtypes...>>,
+    void>;
+
+/// Whether a replica's calls return the result of all replicas together.
+template <class Replica>
+concept joining_replica = Replica::joins_results;
+
+template <class Key, class Value>
+void add_argument(tensor_call& c, const argument<Key, Value>& arg) {
+    if constexpr (!array_key<Key>) {
+        describe_option(c, arg);
+    } else if constexpr (a_tensor<Value>) {
+        c.given.add(key_name<Key>, arg.value);
+    } else {
+        c.described.push_back(describe_array<Key>(arg.value));
+    }
+}
 
 /// The front end of a loss on tensors, whose per-element inputs have one of the `Dtypes`.
 template <class Kernels, at::ScalarType... Dtypes>
@@ -39,21 +70,29 @@ struct tensor_front_end {
     template <class Reduction, class Context, class... Args>
     auto run(Context& where, const Args&... args) const {
         // An input that is no tensor may raise the precision.
-        constexpr bool mixed = (binds_array_input<Args> || ...);
-        using elements =
-            mp::mp_remove<mp::mp_list<listed<at::kHalf, float16>, listed<at::kBFloat16, bfloat16>,
-                                      listed<at::kFloat, float, mixed>, listed<at::kDouble, double, mixed>>,
-                          void>;
-        constexpr bool per_row = one_of<Reduction, reduction::NONE>;
-        constexpr bool is_share = !per_row && gives_share<std::remove_const_t<Context>>;
-        constexpr at::ScalarType dtypes[] = {Dtypes...};
+        using elements = elements_for<(binds_array_input<Args> || ...), Dtypes...>;
+        using executor = executor_t<Context>;
+        constexpr divisor by = Reduction::divides_by;
+        constexpr bool per_example = one_of<Reduction, reduction::NONE>, joins = joining_replica<executor>;
+        constexpr bool is_share = !per_example && !joins && gives_share<std::remove_const_t<Context>>;
+        static constexpr at::ScalarType dtypes[] = {Dtypes...};
 
-        tensor_call c(Reduction::divides_by, describe_context(where), args...);
-        c.wants_loss = !per_row && !is_share;
-        at::Tensor value =
-            c.forward(kernels.template table<Reduction::divides_by, elements>(), per_row, dtypes);
+        refuse_tracing();
+        tensor_call c(by, describe_context(where));
+        (add_argument(c, args), ...);
+        c.joins = joins;
+        c.wants_loss = !per_example && !is_share && !joins;
+        const auto keep = [&] {
+            lasting_parts kept{kernels.template shared_table<by, elements>(), nullptr};
+            if constexpr (joins) kept.ranks = std::make_shared<const executor>(executor_of(where));
+            return kept;
+        };
+        const auto& table = kernels.template table<by, elements>();
+        at::Tensor value = run_and_record(c, {table, dtypes, per_example}, keep);
         if constexpr (is_share) {
             return torch_share(c.result, value);
+        } else if constexpr (per_example && !joins && replica_of_any<executor>) {
+            return replica_values(std::move(value));
         } else {
             return value;
         }
@@ -64,12 +103,11 @@ struct tensor_front_end {
         // Only statistics need kernels, and those of the two precisions convert any other dtype.
         using elements = mp::mp_if_c < requires { requires !Kernels::has_statistics(); }
         , mp::mp_list<>, mp::mp_list < float, double >> ;
-        return tensor_call(by, where, args...).count(kernels.template table<divisor::one, elements>());
+        refuse_tracing();
+        tensor_call c(by, where);
+        (add_argument(c, args), ...);
+        return c.count(kernels.template table<divisor::one, elements>());
     }
-
-private:
-    template <at::ScalarType Dtype, class Element, bool Anyway = false>
-    using listed = mp::mp_if_c<(Anyway || ... || (Dtype == Dtypes)), Element, void>;
 };
 
 }  // namespace detail::libtorch

@@ -1,18 +1,18 @@
 #pragma once
 
+#include <ATen/TensorSubclassLikeUtils.h>
 #include <ATen/core/Tensor.h>
 #include <ATen/core/grad_mode.h>
-#include <c10/util/SmallVector.h>
 #include <torch/csrc/autograd/function.h>
+#include <torch/csrc/autograd/saved_variable.h>
+#include <torch/version.h>
 
 #include <cmath>
 #include <concepts>
 #include <cstddef>
-#include <cstdint>
+#include <functional>
 #include <memory>
 #include <mutex>
-#include <optional>
-#include <span>
 #include <stdexcept>
 #include <string>
 #include <utility>
@@ -20,13 +20,15 @@
 
 #include <xloss/support/fail.hpp>
 
+// Compiled autograd's interface for nodes changes between versions.
+#define XLOSS_COMPILED_AUTOGRAD (TORCH_VERSION_MAJOR > 2 || TORCH_VERSION_MINOR >= 14)
+#if XLOSS_COMPILED_AUTOGRAD
+#include <torch/csrc/dynamo/compiled_autograd.h>
+#endif
+
 namespace xloss::detail::libtorch {
 
-/// An input, and the gradient that the forward pass wrote for it.
-struct differentiated {
-    at::Tensor input, gradient;
-    std::optional<std::int64_t> class_axis;  ///< if the call names one, and the input has it
-};
+using tensors = std::vector<at::Tensor>;
 
 /// LibTorch's graph used to hold its nodes by `shared_ptr`.
 template <std::derived_from<torch::autograd::Node> Node>
@@ -38,77 +40,137 @@ auto make_node() {
     }
 }
 
-/// The backward step of a loss. Its gradients are already computed, for an upstream gradient of 1, so it only
-/// scales them. It derives from `Node`, since `autograd::Function` costs more than a small batch's loss.
+/// Multiplies gradients by a tensor of one number. It works in place on memory that nothing else refers to,
+/// and a factor of 1 then costs nothing. A 0 stays 0, so a masked row has no gradient whatever comes from
+/// upstream.
+inline tensors scaled(const at::Tensor& factor, tensors gradients) {
+    for (at::Tensor& gradient : gradients) {
+        const bool is_recorded = at::GradMode::is_enabled() || at::isTensorSubclassLike(gradient) ||
+                                 at::isTensorSubclassLike(factor);
+        const double number = is_recorded || !factor.is_cpu() ? NAN : factor.item<double>();
+        if (!std::isfinite(number)) {
+            gradient = gradient.mul(factor).masked_fill(gradient.eq(0), 0);
+        } else if (gradient.storage().use_count() != 1) {
+            gradient = gradient.mul(number);
+        } else if (number != 1) {
+            gradient.mul_(number);
+        }
+    }
+    return gradients;
+}
+
+/// How a node finds the gradients from the upstream one and from the tensors that it has saved.
+struct backward_rule {
+    std::function<tensors(const at::Tensor& upstream, tensors saved)> apply = scaled;
+
+    /// Rules with equal identities must be interchangeable. One with none cannot be traced.
+    std::vector<c10::IValue> identity{true};
+};
+
+/// The backward step of a loss. It derives from `Node`, since `autograd::Function` costs more than a small
+/// batch's loss, and `torch.func` refuses it. All its tensors are `SavedVariable`s, which activation
+/// checkpointing can drop and compute again.
 class loss_node final : public torch::autograd::Node {
 public:
-    /// Makes `result` depend on the inputs.
-    static void attach(at::Tensor& result, std::span<differentiated> inputs) {
-        auto node = make_node<loss_node>();
-        for (auto& [input, gradient, class_axis] : inputs) {
-            node->add_next_edge(torch::autograd::impl::gradient_edge(input));
-            node->gradients_.push_back(std::move(gradient));
-            node->class_axes_.push_back(class_axis);
+    /// Makes a value depend on some inputs, whose `gradients` the forward pass has computed for an upstream
+    /// gradient of 1. Those are outputs of the node too, so that differentiating them is an error and not 0.
+    static void attach(at::Tensor& value, const tensors& inputs, tensors& gradients) {
+        const auto node = link(value, inputs);
+        for (at::Tensor& gradient : gradients) {
+            torch::autograd::create_gradient_edge(gradient, node);
+            node->saved_.emplace_back(gradient, /*is_output=*/true);
         }
-        torch::autograd::create_gradient_edge(result, std::move(node));
+    }
+
+    /// The same for gradients that `rule` computes in the backward pass, from the `arguments` of the call.
+    static void defer(at::Tensor& value, const tensors& inputs, const tensors& arguments,
+                      backward_rule rule) {
+        const auto node = link(value, inputs);
+        node->rule_ = std::move(rule);
+        node->saves_outputs_ = false;
+        for (const at::Tensor& argument : arguments) node->saved_.emplace_back(argument, /*is_output=*/false);
     }
 
     std::string name() const override { return "XlossBackward"; }
 
     void release_variables() override {
         const std::lock_guard lock(mutex_);
-        gradients_.clear();
+        for (torch::autograd::SavedVariable& each : saved_) each.reset_data();
     }
 
-private:
-    using tensors = torch::autograd::variable_list;
-
-    // The engine converts each result to its input's dtype.
-    tensors apply(tensors&& upstream) override {
-        if (at::GradMode::is_enabled()) {
+#if XLOSS_COMPILED_AUTOGRAD
+    void compiled_args(torch::dynamo::autograd::CompiledNodeArgs& args) const override {
+        if (rule_.identity.empty()) {
             fail<std::logic_error>(
-                "a loss has no second derivative, so its backward pass does not take create_graph");
+                "compiled autograd cannot record this backward pass. Register the loss with xl::define_op");
         }
-        tensors results = take(torch::autograd::get_current_graph_task_keep_graph());
-        const at::Tensor& factor = upstream[0];
-        if (!factor.defined()) return tensors(results.size());
+        for (const c10::IValue& part : rule_.identity) args.collect(part, /*nested=*/true);
+        args.collect(saved_, saves_outputs_);
+    }
 
-        const double total = (factor.dim() == 0 ? factor : factor.sum()).item<double>();
-        if (factor.dim() == 0 && total == 1) return results;
-        for (std::size_t i = 0; i < results.size(); ++i) {
-            at::Tensor& gradient = results[i];
-            // A masked row's gradient is 0 whatever comes from upstream.
-            const at::Tensor zeros = std::isfinite(total) ? at::Tensor() : gradient.eq(0);
-            gradient.mul_(factor.dim() == 0 ? factor : along_rows(factor, gradient, class_axes_[i]));
-            if (zeros.defined()) gradient.masked_fill_(zeros, 0);
-        }
+    tensors apply_with_saved(const tensors& upstream,
+                             torch::dynamo::autograd::SwapSavedVariables& swap) override {
+        namespace compiled = torch::dynamo::autograd;
+        swap.before(saved_);
+        std::vector<c10::IValue> packed;
+        for (const torch::autograd::SavedVariable& each : saved_) packed.emplace_back(each.unpack(getptr()));
+        const auto on_packed = [rule = rule_, count = num_outputs()](const tensors& given,
+                                                                     const std::vector<c10::IValue>& values) {
+            tensors saved;
+            for (const c10::IValue& value : values)
+                saved.push_back(value.isTensor() ? value.toTensor() : at::Tensor());
+            return follow(rule, given, std::move(saved), count);
+        };
+        const auto& python = compiled::getPyCompilerInterface();
+        const std::vector<at::TypePtr> schema(packed.size(), at::OptionalType::ofTensor());
+        const std::string function =
+            python->bind_function(swap.get_py_compiler(), name(), on_packed, schema,
+                                  /*is_custom_function=*/true, /*is_traceable=*/true);
+        const auto metadata = compiled::get_input_metadata(next_edges());
+        tensors results = python->call_function(
+            swap.get_py_compiler(), "apply_functional", function, upstream, packed,
+            compiled::IValuePacker<std::remove_const_t<decltype(metadata)>>::pack(metadata));
+        swap.after(saved_);
         return results;
     }
+#endif
 
-    /// Gradients that nothing else refers to: copies if the graph is kept, and otherwise the originals.
-    tensors take(bool keep_graph) {
-        const std::lock_guard lock(mutex_);
-        if (gradients_.empty()) {
-            fail<std::logic_error>(
-                "backward ran through this loss a second time. Pass retain_graph to the first");
+private:
+    template <class Self = loss_node>
+    static decltype(make_node<Self>()) link(at::Tensor& value, const tensors& inputs) {
+        auto node = make_node<Self>();
+        for (const at::Tensor& input : inputs)
+            node->add_next_edge(torch::autograd::impl::gradient_edge(input));
+        torch::autograd::create_gradient_edge(value, node);
+        return node;
+    }
+
+    // The engine converts each result to its input's dtype.
+    tensors apply(tensors&& upstream) override { return follow(rule_, upstream, unpack(), num_outputs()); }
+
+    static tensors follow(const backward_rule& rule, const tensors& upstream, tensors saved,
+                          std::size_t count) {
+        for (std::size_t i = 1; i < upstream.size(); ++i) {
+            if (upstream[i].defined()) fail<std::logic_error>("a loss has no second derivative");
         }
-        if (!keep_graph) return std::exchange(gradients_, {});
-        tensors copies;
-        for (const at::Tensor& gradient : gradients_) copies.push_back(gradient.clone());
-        return copies;
+        return upstream[0].defined() ? rule.apply(upstream[0], std::move(saved)) : tensors(count);
     }
 
-    /// One factor a row, in a shape that broadcasts over the elements of `gradient`'s rows.
-    static at::Tensor along_rows(const at::Tensor& factors, const at::Tensor& gradient,
-                                 std::optional<std::int64_t> class_axis) {
-        if (class_axis && factors.dim() + 1 == gradient.dim()) return factors.unsqueeze(*class_axis);
-        std::vector<std::int64_t> sizes = factors.sizes().vec();
-        sizes.resize(static_cast<std::size_t>(gradient.dim()), 1);
-        return factors.reshape(sizes);
+    /// The saved tensors. Unless the graph is kept, the node lets go of them, so that they can be reused.
+    tensors unpack() {
+        const std::lock_guard lock(mutex_);
+        tensors all;
+        for (torch::autograd::SavedVariable& each : saved_) {
+            all.push_back(each.unpack(getptr()));
+            if (!torch::autograd::get_current_graph_task_keep_graph()) each.reset_data();
+            if (saves_outputs_ && !at::GradMode::is_enabled()) all.back() = all.back().detach();
+        }
+        return all;
     }
 
-    tensors gradients_;
-    c10::SmallVector<std::optional<std::int64_t>, 2> class_axes_;
+    backward_rule rule_;
+    std::vector<torch::autograd::SavedVariable> saved_;
+    bool saves_outputs_ = true;
 };
 
 }  // namespace xloss::detail::libtorch

@@ -6,7 +6,9 @@
 
 #include <concepts>
 #include <initializer_list>
+#include <optional>
 #include <stdexcept>
+#include <utility>
 #include <vector>
 
 #include <xloss/reduction/share.hpp>
@@ -65,6 +67,27 @@ private:
     }
 
     std::vector<at::Tensor> roots_;
+};
+
+/// What `NONE` returns on a replica: a tensor of that replica's examples. Their mean is not the batch's, so
+/// it does not compile. A mean along given axes does.
+class replica_values : public at::Tensor {
+public:
+    explicit replica_values(at::Tensor values) : at::Tensor(std::move(values)) {}
+
+    at::Tensor mean(at::OptionalIntArrayRef axes, bool keepdim = false,
+                    std::optional<at::ScalarType> type = {}) const {
+        return at::Tensor::mean(axes, keepdim, type);
+    }
+
+    template <bool Allowed = false>
+    at::Tensor mean(std::optional<at::ScalarType> /*type*/ = {}) const {
+        static_assert(
+            Allowed,
+            "these are one replica's values, so their mean would depend on the split. Write "
+            "make_loss<reduction::SUM_OVER_GLOBAL_BATCH, ...>, with any further arithmetic in the formula");
+        return {};
+    }
 };
 
 namespace detail::libtorch {

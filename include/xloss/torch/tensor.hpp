@@ -1,12 +1,14 @@
 #pragma once
 
 #include <ATen/EmptyTensor.h>
-#include <ATen/ExpandUtils.h>
 #include <ATen/TracerMode.h>
 #include <ATen/core/Tensor.h>
+#include <ATen/ops/empty_like.h>
 #include <c10/core/impl/TorchDispatchModeTLS.h>
 
+#include <algorithm>
 #include <cstddef>
+#include <cstdint>
 #include <optional>
 #include <stdexcept>
 #include <string_view>
@@ -59,16 +61,31 @@ constexpr std::optional<dtype> dtype_from(at::ScalarType type) {
 
 constexpr bool is_real(at::ScalarType type) { return dtype_from(type) && detail::is_real(*dtype_from(type)); }
 
-/// A row-major tensor whose elements are not initialised. `at::empty` takes half as long again.
-inline at::Tensor allocate(at::IntArrayRef sizes, at::ScalarType type) {
-    return at::detail::empty_cpu(sizes, type);
+inline constexpr at::ScalarType real_dtypes[] = {at::kFloat, at::kDouble, at::kHalf, at::kBFloat16};
+
+/// The inverse of `dtype_from`.
+constexpr at::ScalarType scalar_type_of(dtype type) {
+    auto found = at::ScalarType{};
+    while (dtype_from(found) != type) found = static_cast<at::ScalarType>(static_cast<int>(found) + 1);
+    return found;
 }
 
-/// The same with the shape of another, whose axes keep their order in memory.
+/// A row-major tensor whose elements are not initialised. `at::empty` takes half as long again.
+inline at::Tensor allocate(const shape& lengths, at::ScalarType type) {
+    std::int64_t sizes[shape::max_rank]{};
+    std::copy(lengths.begin(), lengths.end(), sizes);
+    return at::detail::empty_cpu({sizes, lengths.rank()}, type);
+}
+
+/// One with the shape of another, whose axes keep their order in memory.
+inline at::Tensor empty_like(const at::Tensor& model, at::ScalarType type) {
+    return at::empty_like(model, model.options().dtype(type));
+}
+
+/// The same, and quicker for a tensor in host memory.
 inline at::Tensor allocate_like(const at::Tensor& model, at::ScalarType type) {
-    if (model.is_contiguous()) return allocate(model.sizes(), type);
-    return at::detail::empty_strided_cpu(model.sizes(),
-                                         at::infer_dense_strides(model.sizes(), model.strides()), type);
+    if (!model.is_contiguous()) return empty_like(model, type);
+    return at::detail::empty_strided_cpu(model.sizes(), model.strides(), type);
 }
 
 /// Whether a tensor's elements lie in its storage, at constant strides.
@@ -80,7 +97,6 @@ inline bool is_plain(const at::Tensor& tensor) {
 
 /// Throws unless `tensor` has its elements in host memory, at constant strides.
 inline void check_memory(std::string_view name, const at::Tensor& tensor) {
-    if (!tensor.defined()) fail(name, " is an undefined tensor");
     if (!tensor.is_cpu()) {
         fail(name, " is on the device ", tensor.device(), ", but <xloss/torch.hpp> takes CPU tensors");
     }
@@ -97,7 +113,7 @@ inline void refuse_tracing() {
     if (!jit_traces && !fx_traces) return;
     fail<std::logic_error>(
         "jit.trace, make_fx and torch.export cannot record this call, and would freeze its result "
-        "into a constant. Trace the model alone, and call the loss on its output");
+        "into a constant. Register the loss with xl::define_op, and count a step outside the trace");
 }
 
 }  // namespace xloss::detail::libtorch

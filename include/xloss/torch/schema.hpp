@@ -1,0 +1,141 @@
+#pragma once
+
+#include <ATen/core/ivalue.h>
+
+#include <algorithm>
+#include <cctype>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <xloss/torch/call.hpp>
+
+// The parameters of a registered operator, which follow from its loss, and their binding to a call.
+
+namespace xloss::detail::libtorch {
+
+struct op_parameter : parameter_name {
+    enum class type : std::uint8_t { tensor, integer, step, group };
+
+    type takes = type::tensor;
+    std::optional<std::int64_t> call::*option = nullptr;
+
+    /// Whether each micro-batch of a step has its own.
+    bool is_by_batch() const {
+        return takes == type::tensor && is != role::class_weight && varies_by() != grain::batch;
+    }
+};
+
+class op_schema {
+public:
+    /// What a loss's policies add to its formula.
+    struct policies {
+        divisor by;
+        bool per_example, takes_global_batch, takes_group;
+    };
+
+    /// The formula's inputs come first, so an input's number is also its tensor's.
+    op_schema(const signature& formula, const policies& loss) {
+        using type = op_parameter::type;
+        for (const parameter_name& input : formula.inputs) add({input});
+        const auto offer = [&](const op_parameter& p, bool is_useful = true) {
+            if (is_useful && misuse_of_name(p, formula, loss.by) == misuse::fine) add(p);
+        };
+        const bool has_elements = std::ranges::any_of(formula.inputs, &parameter_name::per_element);
+        offer({key_name<key::weight>});
+        offer({key_name<key::mask>});
+        offer({key_name<key::class_weight>});
+        offer({key_name<key::offsets>}, formula.has_groups());
+        offer({key_name<key::ignore_label>, type::integer, &call::ignore_label});
+        offer({key_name<key::class_axis>, type::integer, &call::class_axis}, has_elements);
+        offer({key_name<key::example_axes>, type::integer, &call::example_axes}, has_elements);
+        offer({key_name<key::global_batch>, type::integer, &call::global_batch}, loss.takes_global_batch);
+        // A step's statistics hold for an upstream gradient that all examples share.
+        takes_step_ = !loss.per_example && (loss.by != divisor::one || formula.whole.reduces_batch);
+        offer({{"step", role::option}, type::step}, takes_step_);
+        offer({{"group", role::option}, type::group}, loss.takes_group);
+    }
+
+    bool takes_step() const { return takes_step_; }
+    std::span<const op_parameter> parameters() const { return parameters_; }
+
+    /// The parameters that users see. They go by name alone.
+    std::string public_text() const {
+        return "*" + text([](const op_parameter& p) {
+                   return p.takes == op_parameter::type::group ? "Any %"
+                          : p.is == role::input                ? "Tensor %"
+                                                               : type_of(p) + "? %=None";
+               });
+    }
+
+    /// The same by position, and with the group as its name.
+    std::string inner_text() const {
+        return text([](const op_parameter& p) {
+                   return type_of(p) +
+                          (p.is == role::input || p.takes == op_parameter::type::group ? " %" : "? %");
+               })
+            .substr(2);
+    }
+
+    /// Those of the operator that counts a step. It takes a list for what differs by micro-batch.
+    std::string count_text() const {
+        return "*" + text([](const op_parameter& p) -> std::string {
+                   if (!counts(p)) return "";
+                   return p.takes == op_parameter::type::group
+                              ? "Any %"
+                              : type_of(p) + (p.is_by_batch() ? "[]" : "") + "? %=None";
+               });
+    }
+
+    static bool counts(const op_parameter& p) {
+        return p.takes != op_parameter::type::step && p.option != &call::global_batch;
+    }
+
+    /// Gives a call an argument, unless that is None, a step or a group.
+    static void bind(const op_parameter& p, const c10::IValue& value, tensor_call& c) {
+        if (value.isNone()) return;
+        if (p.takes == op_parameter::type::tensor) c.given.add(p, value.toTensor());
+        if (p.takes == op_parameter::type::integer) c.*p.option = value.toInt();
+    }
+
+    /// Throws unless a name can stand in a schema, and in a call from Python.
+    static void check_name(std::string_view name) {
+        const auto is_word = [](unsigned char c) { return c < 128 && (std::isalnum(c) != 0 || c == '_'); };
+        if (name.empty() || !std::ranges::all_of(name, is_word) || std::isdigit(name[0]) != 0)
+            fail("define_op: \"", name,
+                 "\" is no identifier, which an operator and its inputs need as their names");
+    }
+
+private:
+    void add(const op_parameter& p) {
+        check_name(p.name);
+        if (std::ranges::count(parameters_, p.name, &op_parameter::name) != 0)
+            fail("define_op: the operator would have two arguments called ", p,
+                 ". Rename the formula's input");
+        parameters_.push_back(p);
+    }
+
+    static std::string type_of(const op_parameter& p) {
+        return p.takes == op_parameter::type::integer ? "int"
+               : p.takes == op_parameter::type::group ? "str"
+                                                      : "Tensor";
+    }
+
+    /// Each parameter after a comma, as its `pattern` spells it. A % stands for the name.
+    std::string text(auto pattern) const {
+        std::string all;
+        for (const op_parameter& p : parameters_) {
+            if (std::string one = pattern(p); !one.empty())
+                all += ", " + one.replace(one.find('%'), 1, p.name);
+        }
+        return all;
+    }
+
+    std::vector<op_parameter> parameters_;
+    bool takes_step_ = false;
+};
+
+}  // namespace xloss::detail::libtorch

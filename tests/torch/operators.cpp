@@ -1,0 +1,56 @@
+// The operators that test_operators.py and test_distributed.py call.
+
+#include <xloss/torch.hpp>
+
+namespace {
+
+namespace xl = xloss;
+using namespace xl::reduction;
+using xl::kind, xl::label, xl::logits, xl::pred, xl::truth;
+using ddp = xl::strategy::external<xl::strategy::averaged>;
+using summing = xl::strategy::external<xl::strategy::summed>;
+
+constexpr xl::input<"scale", kind::scalar> scale;
+constexpr xl::input<"emphasis", kind::column> emphasis;
+constexpr xl::input<"chosen", kind::row> chosen;
+constexpr xl::input<"reference", kind::row> reference;
+
+constexpr auto crossentropy = sparse_categorical_crossentropy(label, logits);
+constexpr auto preference = dpo(chosen, log_prob(label, logits), reference, scale);
+constexpr auto error = sum(emphasis * square(pred - truth));
+constexpr auto excess = square(error - batch_mean(error));
+
+}  // namespace
+
+TORCH_LIBRARY(xloss_test, library) {
+    xl::define_op(library, "lm", xl::make_loss(crossentropy));
+    xl::define_op(library, "lm_each", xl::make_loss<NONE>(crossentropy));
+    xl::define_op<at::kDouble>(library, "dpo", xl::make_loss(preference));
+    xl::define_op<at::kDouble>(library, "dpo_each", xl::make_loss<NONE>(preference));
+    xl::define_op<at::kDouble, at::kHalf>(library, "excess", xl::make_loss(excess));
+    xl::define_op<at::kDouble>(library, "excess_each", xl::make_loss<NONE>(excess));
+    xl::define_op<at::kDouble>(library, "erased", xl::any_loss<>(xl::make_loss(crossentropy)));
+
+    xl::define_op<at::kDouble, at::kHalf>(library, "lm_ddp",
+                                          xl::make_loss<SUM_OVER_GLOBAL_BATCH, ddp>(crossentropy));
+    xl::define_op<at::kDouble>(library, "lm_summed",
+                               xl::make_loss<SUM_OVER_GLOBAL_BATCH, summing>(crossentropy));
+    xl::define_op<at::kDouble>(library, "lm_each_ddp", xl::make_loss<NONE, ddp>(crossentropy));
+    xl::define_op<at::kDouble>(library, "excess_ddp", xl::make_loss<SUM_OVER_GLOBAL_BATCH, ddp>(excess));
+    xl::define_op<at::kDouble>(library, "excess_each_ddp", xl::make_loss<NONE, ddp>(excess));
+
+    // A C++ user's accumulation over two micro-batches, through a group that Python has made.
+    library.def("accumulated", [](const at::Tensor& y, const at::Tensor& x, const std::string& group) {
+        const auto loss = xl::for_torch<at::kDouble>(xl::make_loss<SUM_OVER_GLOBAL_BATCH, ddp>(crossentropy));
+        xl::torch_ranks<xl::strategy::averaged> ranks(c10d::resolve_process_group(group));
+        const auto step = loss.count(ranks, label = y);
+        const at::Tensor first = loss(step, label = y.slice(0, 0, 1), logits = x.slice(0, 0, 1));
+        return first.add(loss(step, label = y.slice(0, 1), logits = x.slice(0, 1)));
+    });
+    library.def("gathered",
+                [](const at::Tensor& y, const at::Tensor& x, const std::string& group) -> at::Tensor {
+                    xl::torch_ranks<xl::strategy::averaged> ranks(c10d::resolve_process_group(group));
+                    return xl::for_torch<at::kDouble>(xl::make_loss<NONE, ddp>(crossentropy))(
+                        ranks, label = y, logits = x);
+                });
+}

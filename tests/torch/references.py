@@ -1,0 +1,75 @@
+"""The losses of operators.cpp in plain PyTorch, and random arguments for them."""
+
+import torch
+from torch.nn import functional as nn
+
+ops = torch.ops.xloss_test
+ERRORS = (RuntimeError, ValueError)  # which of them a C++ exception becomes depends on PyTorch's version
+
+
+def draw(*shape, dtype=torch.float64):
+    return torch.randn(shape).to(dtype).requires_grad_()
+
+
+def tokens(rows=9, classes=7, dtype=torch.float64):
+    label = torch.randint(classes, (rows,))
+    label[1::4] = -100
+    return {"label": label, "logits": draw(rows, classes, dtype=dtype), "ignore_label": -100}
+
+
+def crossentropy(label, logits, ignore_label=-100, reduction="mean"):
+    return nn.cross_entropy(logits.double(), label, ignore_index=ignore_label, reduction=reduction)
+
+
+def pairs(lengths=(3, 5, 2), classes=7):
+    rows = sum(lengths)
+    return {
+        "label": torch.randint(classes, (rows,)),
+        "logits": draw(rows, classes),
+        "chosen": (torch.arange(rows) % 2).double(),
+        "reference": draw(rows),
+        "scale": torch.tensor(0.3, dtype=torch.float64, requires_grad=True),
+        "offsets": torch.tensor([0, *lengths]).cumsum(0),
+    }
+
+
+def dpo_each(label, logits, chosen, reference, scale, offsets):
+    margins = (2 * chosen - 1) * (-crossentropy(label, logits, reduction="none") - reference)
+    return nn.softplus(-scale * torch.stack([part.sum() for part in margins.split(offsets.diff().tolist())]))
+
+
+def errors(rows=6, width=4, dtype=torch.float64):
+    return {
+        "truth": draw(rows, width, dtype=dtype).detach(),
+        "pred": draw(rows, width, dtype=dtype),
+        "emphasis": draw(width, dtype=dtype),
+    }
+
+
+def excess_each(truth, pred, emphasis):
+    error = (emphasis.double() * (pred.double() - truth.double()).square()).sum(-1)
+    return (error - error.mean()).square()
+
+
+# By operator: its arguments, and what it should return.
+CASES = {
+    "lm": (tokens, crossentropy),
+    "erased": (tokens, crossentropy),
+    "lm_each": (tokens, lambda **given: crossentropy(**given, reduction="none")),
+    "dpo": (pairs, lambda **given: dpo_each(**given).mean()),
+    "dpo_each": (pairs, dpo_each),
+    "excess": (errors, lambda **given: excess_each(**given).mean()),
+    "excess_each": (errors, excess_each),
+}
+
+
+def leaves(arguments):
+    return [x for x in arguments.values() if isinstance(x, torch.Tensor) and x.requires_grad]
+
+
+def assert_agree(found, expected, inputs, **tolerance):
+    """In the value, and in the gradients for a random upstream one of either sign."""
+    torch.testing.assert_close(found, expected, check_dtype=False, **tolerance)
+    upstream = torch.randn_like(expected)
+    gradients = torch.autograd.grad(found, inputs, upstream.to(found.dtype))
+    torch.testing.assert_close(gradients, torch.autograd.grad(expected, inputs, upstream), **tolerance)
