@@ -1,6 +1,7 @@
 #pragma once
 
 // Any loss as a node of LibTorch's autograd: `for_torch(make_loss(formula))` takes tensors and returns one.
+// `define_op` registers a loss as an operator of PyTorch, for Python and its tracers.
 
 #include <xloss/xloss.hpp>
 

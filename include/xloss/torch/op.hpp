@@ -237,8 +237,7 @@ private:
         if (loss_.per_example && make_ranks_ != nullptr) {
             fail(
                 "under NONE an operator returns the values of all ranks, and a tracer cannot know how many "
-                "those "
-                "are. Reduce in the loss, or call it outside the compiled function");
+                "those are. Reduce in the loss, or call it outside the compiled function");
         }
         const bound_call c(*this, arguments);
         const at::Tensor& any = c.given.all[0].tensor;
