@@ -3,6 +3,8 @@
 #include <ATen/TensorSubclassLikeUtils.h>
 #include <ATen/core/Tensor.h>
 #include <ATen/core/grad_mode.h>
+#include <ATen/ops/_local_scalar_dense_native.h>
+#include <ATen/ops/mul_cpu_dispatch.h>
 #include <torch/csrc/autograd/function.h>
 #include <torch/csrc/autograd/saved_variable.h>
 #include <torch/version.h>
@@ -42,18 +44,20 @@ auto make_node() {
 
 /// Multiplies gradients by a tensor of one number. It works in place on memory that nothing else refers to,
 /// and a factor of 1 then costs nothing. A 0 stays 0, so a masked row has no gradient whatever comes from
-/// upstream.
+/// upstream. Where nothing records them it calls the CPU's kernels directly, since dispatch costs more than a
+/// small batch's loss.
 inline tensors scaled(const at::Tensor& factor, tensors gradients) {
     for (at::Tensor& gradient : gradients) {
         const bool is_recorded = at::GradMode::is_enabled() || at::isTensorSubclassLike(gradient) ||
                                  at::isTensorSubclassLike(factor);
-        const double number = is_recorded || !factor.is_cpu() ? NAN : factor.item<double>();
+        const double number =
+            is_recorded || !factor.is_cpu() ? NAN : at::native::_local_scalar_dense_cpu(factor).toDouble();
         if (!std::isfinite(number)) {
             gradient = gradient.mul(factor).masked_fill(gradient.eq(0), 0);
         } else if (gradient.storage().use_count() != 1) {
-            gradient = gradient.mul(number);
+            gradient = at::cpu::mul(gradient, factor);
         } else if (number != 1) {
-            gradient.mul_(number);
+            at::cpu::mul_(gradient, factor);
         }
     }
     return gradients;
@@ -163,7 +167,7 @@ private:
         for (torch::autograd::SavedVariable& each : saved_) {
             all.push_back(each.unpack(getptr()));
             if (!torch::autograd::get_current_graph_task_keep_graph()) each.reset_data();
-            if (saves_outputs_ && !at::GradMode::is_enabled()) all.back() = all.back().detach();
+            if (saves_outputs_ && !at::GradMode::is_enabled()) all.back() = all.back().variable_data();
         }
         return all;
     }

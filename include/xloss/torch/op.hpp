@@ -215,6 +215,8 @@ private:
                 if (each.isBool()) each = unpacked[next++];
             }
             values.emplace_back(upstream);
+            std::optional<at::AutoDispatchBelowADInplaceOrView> below;
+            if (!at::GradMode::is_enabled()) below.emplace();
             backward.callBoxed(values);
             return values[0].toTensorVector();
         };
