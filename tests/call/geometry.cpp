@@ -61,7 +61,7 @@ TEST_CASE("the advice for one axis or one class can be followed") {
     }
 
     const auto only = xl::detail::describe_array<xl::detail::pred_key>(std::array{1.0});
-    CHECK_THROWS_WITH(xl::detail::leading_rank(only, {}, {}),
+    CHECK_THROWS_WITH(xl::detail::leading_rank(only, only.shape(), {}, {}),
                       Catch::EndsWith("needs two axes: reshape it to [1, 1]"));
 }
 

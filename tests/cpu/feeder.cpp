@@ -243,9 +243,9 @@ TEST_CASE("a wrong class_axis is named", "[cpu]") {
                       Contains("Give one of them"));
     CHECK_THROWS_WITH(loss(truth = x, pred = x, xl::class_axis = 1, mask = random_ints({3, 4}, 2, 1)),
                       !Contains("add class_axis"));
-    const floats flat{1, 2};
-    CHECK_THROWS(loss(truth = floats{{1}, {2}}, pred = flat, xl::class_axis = 1));
-    CHECK_THROWS(loss(truth = flat, pred = floats{{1}, {2}}, xl::class_axis = 1));
+    const floats flat{1, 2}, column = random_floats({2, 1}, 1);
+    CHECK_THROWS(loss(truth = column, pred = flat, xl::class_axis = 1));
+    CHECK_THROWS(loss(truth = flat, pred = column, xl::class_axis = 1));
     CHECK_THROWS_WITH(loss(truth = flat, pred = flat, xl::class_axis = 0), Contains("needs an axis of rows"));
     CHECK_THROWS_WITH(loss(truth = x, pred = x, xl::class_axis = 1, weight = random_floats({2, 3}, 1)),
                       Contains("needs [2, 4]"));

@@ -69,6 +69,38 @@ def compiled():
     )
 
 
+def compiled_in_order():
+    """Inductor would run the smaller of two pure calls first, which differs by rank."""
+    name, rank = dist.group.WORLD.group_name, dist.get_rank()
+
+    def both(y1, x1, y2, x2, head):
+        z1, z2 = x1 @ head, x2 @ head
+        second = ops.lm_ddp(label=y2, logits=z2, group=name)
+        return ops.lm_ddp(label=y1, logits=z1, group=name) + 0.1 * second
+
+    torch.manual_seed(rank)
+    given = []
+    for rows in [(200, 10), (10, 100), (10, 100)][rank]:
+        given += [torch.randint(500, (rows,)), torch.randn(rows, 4, dtype=torch.float64)]
+    given.append(torch.randn(4, 500, dtype=torch.float64, requires_grad=True))
+    torch.testing.assert_close(torch.compile(both, fullgraph=True)(*given), both(*given))
+
+
+def any_global_batch():
+    name = dist.group.WORLD.group_name
+
+    def loss(logits, rows):
+        return ops.lm_ddp(label=torch.zeros(len(logits)).long(), logits=logits, global_batch=rows, group=name)
+
+    compiled = torch.compile(loss, backend="aot_eager", fullgraph=True, dynamic=True)
+    for rows in range(2, 14):
+        logits = torch.randn(rows, 20, dtype=torch.float16, requires_grad=True)
+        found, expected = (
+            torch.autograd.grad(1024 * form(logits, 3 * rows), logits)[0] for form in (compiled, loss)
+        )
+        assert torch.equal(found, expected)
+
+
 def summed():
     model, twin, x, y = problem()
     value = ops.lm_summed(label=mine(y), logits=model(mine(x)), ignore_label=-100, group=world())
@@ -100,6 +132,10 @@ def float16():
         for scale, loss in ((64, value), (192, ops.lm(**given)))
     )
     assert torch.equal(mine(found), mine(expected))
+
+    value = lm(world())(mine(given["label"]), mine(given["logits"]))
+    if dist.get_rank() == 0:  # the backward pass is no collective
+        assert torch.equal(mine(torch.autograd.grad(64 * value, given["logits"])[0]), mine(expected))
 
 
 def none():
@@ -153,6 +189,8 @@ def misuse():
         )
     with pytest.raises(ERRORS, match="takes a process group"):
         ops.lm_ddp(**tokens(), group=0)
+    with pytest.raises(ERRORS, match="from 1 to 3 micro-batches"):
+        ops.lm_ddp_count(label=[tokens()["label"].abs()] * length, group=world())
 
 
 def run_rank(rank, store):
@@ -161,8 +199,10 @@ def run_rank(rank, store):
     dist.init_process_group("gloo", f"file://{store}", datetime.timedelta(seconds=120), len(ROWS), rank)
     for check in (ddp, compiled, summed, accumulation, float16, none, statistics, from_cpp, misuse):
         check()
+    any_global_batch()
     if torch.__version__ >= (2, 16):  # an older one shards only on accelerators
         fsdp()
+        compiled_in_order()
     dist.destroy_process_group()
 
 

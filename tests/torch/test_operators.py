@@ -271,6 +271,34 @@ def test_a_step_has_the_bits_of_one_call():
     assert torch.equal(*(torch.autograd.grad(value, given["pred"])[0] for value in (total, whole)))
 
 
+def test_a_graph_that_is_kept_by_a_hook_keeps_its_gradient():
+    given = tokens()
+    with torch.autograd.graph.saved_tensors_hooks(lambda t: t.detach().numpy(), torch.from_numpy):
+        value = 3 * ops.lm(**given)
+    first = torch.autograd.grad(value, given["logits"], retain_graph=True)[0].clone()
+    assert torch.equal(torch.autograd.grad(value, given["logits"])[0], first)
+
+
+def test_a_step_must_be_counted_as_it_is_called():
+    given = tokens()
+    counted = {"label": [given["label"]], "ignore_label": -100}
+    for step, call, message in (
+        (ops.lm_count(**counted), given | {"mask": given["label"] > 1}, "other arguments"),
+        (ops.lm_count(**counted), given | {"ignore_label": 1}, "other arguments"),
+        (ops.dpo_count(**counted, offsets=[torch.tensor([0, 9])]), given, "its own step"),
+    ):
+        with pytest.raises(ERRORS, match=message):
+            ops.lm(**call, step=step)
+    with pytest.raises(Exception, match="count a step outside"):
+        torch.compile(lambda y: ops.lm_count(label=[y]), backend="aot_eager", fullgraph=True)(given["label"])
+
+
+def test_tensors_must_share_a_device():
+    given = tokens()
+    with pytest.raises(ERRORS, match="is on the device meta"):
+        ops.lm(**given | {"logits": given["logits"].to("meta")})
+
+
 def test_bad_arguments_are_named():
     given = tokens()
     y = given["label"]

@@ -58,7 +58,8 @@ struct layout {
     }
 
     /// Some axes taken as one. If they hold one entry, their stride is `lone`.
-    constexpr merged_axes merge(axis_set axes, std::ptrdiff_t lone, fastest order = fastest::last) const {
+    XLOSS_PER_ISA constexpr merged_axes merge(axis_set axes, std::ptrdiff_t lone,
+                                              fastest order = fastest::last) const {
         merged_axes merged{lone};
         std::ptrdiff_t entries = 1;
         for (std::size_t k = 0; k < shape.rank(); ++k) {

@@ -52,8 +52,8 @@ public:
     const detail::footprint& footprint() const { return footprint_; }
 
     /// The array as rows of `width` elements, which lie along the axes `columns`.
-    XLOSS_INLINE strided_rows as_rows(axis_set columns, std::size_t width,
-                                      fastest order = fastest::last) const {
+    XLOSS_PER_ISA XLOSS_INLINE strided_rows as_rows(axis_set columns, std::size_t width,
+                                                    fastest order = fastest::last) const {
         const layout& where = footprint_.layout;
         void* const data = footprint_.empty() ? copy_.get() : const_cast<void*>(footprint_.origin);
         strided_rows rows{

@@ -29,7 +29,7 @@ namespace stack_bytes {
 
 constexpr std::size_t row_buffers = 3 * sizeof(row_buffer<float>);
 #if defined(__OPTIMIZE__)
-constexpr std::size_t blocks_and_spills = 25 << 10;
+constexpr std::size_t blocks_and_spills = 24 << 10;
 constexpr std::size_t registers = SIZE_MAX;  // only those that spill take any
 #else
 constexpr std::size_t blocks_and_spills = 8 << 10;

@@ -43,6 +43,14 @@ public:
         all.push_back({{name, *type}, tensor});
     }
 
+    void check_devices() const {
+        for (const named_tensor& each : all) {
+            if (each.tensor.device() != all[0].tensor.device())
+                fail(each, " is on the device ", each.tensor.device(), ", but ", all[0], " is on ",
+                     all[0].tensor.device());
+        }
+    }
+
     /// Those whose gradients autograd will want. It throws for a derivative that a loss cannot give.
     tensor_set differentiated() const {
         tensor_set wanted = 0;

@@ -53,8 +53,9 @@ inline tensors scaled(const at::Tensor& factor, tensors gradients) {
         const double number =
             is_recorded || !factor.is_cpu() ? NAN : at::native::_local_scalar_dense_cpu(factor).toDouble();
         if (!std::isfinite(number)) {
-            gradient = gradient.mul(factor).masked_fill(gradient.eq(0), 0);
-        } else if (gradient.storage().use_count() != 1) {
+            gradient = gradient.mul(factor).masked_fill_(gradient.eq(0), 0);
+        } else if (gradient.storage().use_count() != 1 ||
+                   torch::autograd::get_current_graph_task_keep_graph()) {
             gradient = at::cpu::mul(gradient, factor);
         } else if (number != 1) {
             at::cpu::mul_(gradient, factor);

@@ -51,6 +51,7 @@ public:
     void define(torch::Library& library, const std::string& name) {
         using enum c10::DispatchKey;
         op_schema::check_name(name);
+        name_ = name;
         const std::string forward = name + "_forward", backward = name + "_backward", count = name + "_count";
         const auto implement = [&](const std::string& op, c10::DispatchKey key, member does) {
             auto kernel = std::make_unique<boxed_kernel>(shared_from_this(), does);
@@ -61,15 +62,21 @@ public:
             library.def(text.c_str(), {at::Tag::pt2_compliant_tag});
         };
 
+        // A compiler may reorder or drop a pure operator, and each rank's would do so differently. It keeps
+        // the order of those that name a class among their parameters, so the ones with collectives name one.
+        const std::string ordered =
+            make_ranks_ != nullptr ? ", *, __torch__.torch.classes.c10d.ProcessGroup _ordered=None" : "";
+
         declare(name + "(" + schema_.public_text() + ") -> Tensor");
         implement(name, CompositeImplicitAutograd, &registered_loss::choose_gradients);
 
-        declare(forward + "(" + schema_.inner_text() + ", int _wanted) -> Tensor[]");
+        declare(forward + "(" + schema_.inner_text() + ", int _wanted" + ordered + ") -> Tensor[]");
         implement(forward, Autograd, &registered_loss::record);
         implement(forward, Meta, &registered_loss::describe_forward);
         implement(forward, CPU, &registered_loss::run_forward);
 
-        declare(backward + "(" + schema_.inner_text() + ", int _wanted, Tensor _upstream) -> Tensor[]");
+        declare(backward + "(" + schema_.inner_text() + ", int _wanted, Tensor _upstream" + ordered +
+                ") -> Tensor[]");
         library.impl(backward.c_str(),
                      torch::dispatch(Autograd, torch::autograd::autogradNotImplementedFallback()));
         implement(backward, Meta, &registered_loss::describe_backward);
@@ -124,7 +131,7 @@ private:
                 if (p.takes == type::group) ranks = loss.make_ranks_(group_of(value));
                 if (p.takes != type::step || value.isNone()) continue;
                 if (global_batch) fail("repeated divisor: give one of step and global_batch");
-                step = step_tensor::decode(by, value.toTensor());
+                step = step_tensor::decode(loss.name_, *this, value.toTensor());
                 where.step = &step.found;
                 where.statistics = &step.statistics;
             }
@@ -137,6 +144,18 @@ private:
     };
 
     const signature& formula() const { return kernels_->formula(); }
+
+    /// Whether the forward pass returns its divisor last, as a step, which saves a deferred backward pass a
+    /// collective.
+    bool returns_step() const {
+        return make_ranks_ != nullptr && schema_.takes_step() && !formula().whole.reduces_batch;
+    }
+
+    /// Calls an operator with the defaults of the parameters that are left.
+    static void call_boxed(const c10::OperatorHandle& op, stack& arguments) {
+        arguments.resize(op.schema().arguments().size());
+        op.callBoxed(arguments);
+    }
 
     /// The set of gradients that follows the loss's own arguments.
     tensor_set wanted_in(const stack& arguments) const {
@@ -166,12 +185,13 @@ private:
 
     c10::IValue choose_gradients(const dispatched& from, stack& arguments) const {
         const bound_call c(*this, arguments);
+        c.given.check_devices();
         const tensor_set wanted = c.given.differentiated();
         if (make_ranks_ != nullptr && !arguments.back().isString())
             arguments.back() = group_of(arguments.back())->getGroupName();
         arguments.emplace_back(
             static_cast<std::int64_t>(c.given.defers(wanted, formula(), loss_.per_example) ? 0 : wanted));
-        sibling(from.op, "", "_forward").callBoxed(arguments);
+        call_boxed(sibling(from.op, "", "_forward"), arguments);
         return arguments[0].toTensorList().get(0);
     }
 
@@ -180,14 +200,15 @@ private:
         const bound_call c(*this, arguments);
         const tensor_set needed = c.given.differentiated(), computed = wanted_in(arguments);
         const bool defers = (needed & ~computed) != 0;
-        stack kept = defers ? arguments : stack();
+        stack kept(arguments.begin(), arguments.begin() + (defers ? std::ssize(schema_.parameters()) : 0));
         {
             const at::AutoDispatchBelowADInplaceOrView below;
             from.op.redispatchBoxed(from.keys & c10::after_ADInplaceOrView_keyset, &arguments);
         }
         tensors results = arguments[0].toTensorVector();
         if (defers) {
-            kept.back() = static_cast<std::int64_t>(needed);
+            if (returns_step()) schema_.put_step(kept, results.back());
+            kept.emplace_back(static_cast<std::int64_t>(needed));
             defer(results[0], c.given.select(needed), sibling(from.op, "_forward", "_backward"),
                   std::move(kept));
         } else if (needed != 0) {
@@ -217,7 +238,7 @@ private:
             values.emplace_back(upstream);
             std::optional<at::AutoDispatchBelowADInplaceOrView> below;
             if (!at::GradMode::is_enabled()) below.emplace();
-            backward.callBoxed(values);
+            call_boxed(backward, values);
             return values[0].toTensorVector();
         };
         arguments.emplace_back(backward.schema().name());
@@ -227,12 +248,15 @@ private:
     c10::IValue run_forward(const dispatched& /*from*/, stack& arguments) const {
         runnable_call c(*this, arguments);
         c.wants_loss = !loss_.per_example && !c.joins;
-        return c.forward(loss_, wanted_in(arguments));
+        tensors results = c.forward(loss_, wanted_in(arguments));
+        if (returns_step())
+            results.push_back(step_tensor::encode(name_, c, {{c.result.part().most_divisor}, {}}));
+        return results;
     }
 
     c10::IValue run_backward(const dispatched& /*from*/, stack& arguments) const {
         return runnable_call(*this, arguments)
-            .backward(loss_, wanted_in(arguments), arguments.back().toTensor());
+            .backward(loss_, wanted_in(arguments), arguments[schema_.parameters().size() + 1].toTensor());
     }
 
     c10::IValue describe_forward(const dispatched& /*from*/, stack& arguments) const {
@@ -247,6 +271,7 @@ private:
             loss_.per_example ? example_sizes(c.given, c, formula()) : std::vector<c10::SymInt>();
         tensors results = describe_gradients(c, wanted_in(arguments));
         results.insert(results.begin(), any.new_empty_symint(sizes, any.options().dtype(real_of(c))));
+        if (returns_step()) results.push_back(any.new_empty({step_tensor::header}, at::kDouble));
         return results;
     }
 
@@ -284,28 +309,41 @@ private:
                      *batches);
             }
         }
-        if (!batches)
+        if (batches.value_or(0) == 0)
             fail(
                 "_count needs lists of the micro-batches' labels, masks or weights, or of an input to tell "
                 "their shapes");
 
         const auto ranks = make_ranks_ != nullptr ? make_ranks_(group_of(arguments.back())) : nullptr;
+        if (ranks) {
+            const auto [fewest, most] = std::ranges::minmax(ranks->all_gather(*batches));
+            if (fewest != most) {
+                fail("the ranks have from ", fewest, " to ", most,
+                     " micro-batches, but each call is a collective. Add empty ones to even them out");
+            }
+        }
+        const auto bind = [&](std::size_t batch, tensor_call& c) {
+            for (std::size_t i = 0; i < parameters.size(); ++i)
+                op_schema::bind(*parameters[i],
+                                arguments[i].isList() ? arguments[i].toListRef()[batch] : arguments[i], c);
+        };
         const auto pass = [&](statistics_counter& statistics) {
             row_count total;
             for (std::size_t batch = 0; batch < *batches; ++batch) {
                 tensor_call c(by_, {.counter = &statistics});
-                for (std::size_t i = 0; i < parameters.size(); ++i)
-                    op_schema::bind(*parameters[i],
-                                    arguments[i].isList() ? arguments[i].toListRef()[batch] : arguments[i],
-                                    c);
+                bind(batch, c);
                 total += c.count(*kernels_);
             }
             return total;
         };
+        tensor_call first(by_, {});
+        bind(0, first);
         return step_tensor::encode(
-            by_, count_step(ranks ? *ranks : single_device, by_, formula().whole.reduces_batch, pass));
+            name_, first,
+            count_step(ranks ? *ranks : single_device, by_, formula().whole.reduces_batch, pass));
     }
 
+    std::string name_;
     std::shared_ptr<const erased_kernels> kernels_;
     std::vector<at::ScalarType> dtypes_;
     erased_loss loss_;

@@ -77,7 +77,8 @@ inline at::Tensor run_and_record(tensor_call& c, const erased_loss& loss,
     if (formula.whole.reduces_batch && (has_peers || c.where.step != nullptr)) {
         fail<std::logic_error>(
             "under NONE, the gradient of a formula with a batch_ reduction needs the upstream gradients of "
-            "the whole batch, and this call has only a part. Reduce in the loss, and give any factors as weight");
+            "the whole batch, and this call has only a part. Reduce in the loss, and give any factors as "
+            "weight");
     }
     const std::size_t arrays = c.described.size();
     at::Tensor value = c.forward(loss, 0).front();

@@ -18,7 +18,7 @@
 namespace xloss::detail::libtorch {
 
 struct op_parameter : parameter_name {
-    enum class type : std::uint8_t { tensor, integer, step, group };
+    enum class type : std::uint8_t { tensor, integer, size, step, group };
 
     type takes = type::tensor;
     std::optional<std::int64_t> call::*option = nullptr;
@@ -52,7 +52,7 @@ public:
         offer({key_name<key::ignore_label>, type::integer, &call::ignore_label});
         offer({key_name<key::class_axis>, type::integer, &call::class_axis}, has_elements);
         offer({key_name<key::example_axes>, type::integer, &call::example_axes}, has_elements);
-        offer({key_name<key::global_batch>, type::integer, &call::global_batch}, loss.takes_global_batch);
+        offer({key_name<key::global_batch>, type::size, &call::global_batch}, loss.takes_global_batch);
         // A step's statistics hold for an upstream gradient that all examples share.
         takes_step_ = !loss.per_example && (loss.by != divisor::one || formula.whole.reduces_batch);
         offer({{"step", role::option}, type::step}, takes_step_);
@@ -94,11 +94,19 @@ public:
         return p.takes != op_parameter::type::step && p.option != &call::global_batch;
     }
 
-    /// Gives a call an argument, unless that is None, a step or a group.
+    /// Gives a call an argument, unless that is None, a step, a group or a tracer's symbol.
     static void bind(const op_parameter& p, const c10::IValue& value, tensor_call& c) {
         if (value.isNone()) return;
         if (p.takes == op_parameter::type::tensor) c.given.add(p, value.toTensor());
-        if (p.takes == op_parameter::type::integer) c.*p.option = value.toInt();
+        if (p.option != nullptr && value.isInt()) c.*p.option = value.toInt();
+    }
+
+    /// Gives some arguments a step, in place of any other source of their divisor.
+    void put_step(std::span<c10::IValue> arguments, const at::Tensor& step) const {
+        for (std::size_t i = 0; i < parameters_.size(); ++i) {
+            if (parameters_[i].option == &call::global_batch) arguments[i] = c10::IValue();
+            if (parameters_[i].takes == op_parameter::type::step) arguments[i] = step;
+        }
     }
 
     /// Throws unless a name can stand in a schema, and in a call from Python.
@@ -120,6 +128,7 @@ private:
 
     static std::string type_of(const op_parameter& p) {
         return p.takes == op_parameter::type::integer ? "int"
+               : p.takes == op_parameter::type::size  ? "SymInt"
                : p.takes == op_parameter::type::group ? "str"
                                                       : "Tensor";
     }

@@ -110,9 +110,12 @@ inline void refuse_tracing() {
     const bool fx_traces =
         c10::impl::tls_is_dispatch_key_included(c10::DispatchKey::PreDispatch) ||
         c10::impl::TorchDispatchModeTLS::get_mode(c10::impl::TorchDispatchModeKey::PROXY).has_value();
-    if (!jit_traces && !fx_traces) return;
+    const bool compiles =
+        c10::impl::TorchDispatchModeTLS::get_mode(c10::impl::TorchDispatchModeKey::FAKE).has_value();
+    if (!jit_traces && !fx_traces && !compiles) return;
     fail<std::logic_error>(
-        "jit.trace, make_fx and torch.export cannot record this call, and would freeze its result "
+        "torch.compile, jit.trace, make_fx and torch.export cannot record this call, and would freeze its "
+        "result "
         "into a constant. Register the loss with xl::define_op, and count a step outside the trace");
 }
 
