@@ -58,25 +58,22 @@ public:
             library.impl(op.c_str(),
                          torch::dispatch(key, torch::CppFunction::makeFromBoxedFunctor(std::move(kernel))));
         };
-        const auto declare = [&](const std::string& text) {
-            library.def(text.c_str(), {at::Tag::pt2_compliant_tag});
+        const auto declare = [&](const std::string& text, bool has_collectives = false) {
+            c10::FunctionSchema schema = torch::schema(text.c_str());
+            library.def(has_collectives ? ordered(schema) : std::move(schema), {at::Tag::pt2_compliant_tag});
         };
-
-        // A compiler may reorder or drop a pure operator, and each rank's would do so differently. It keeps
-        // the order of those that name a class among their parameters, so the ones with collectives name one.
-        const std::string ordered =
-            make_ranks_ != nullptr ? ", *, __torch__.torch.classes.c10d.ProcessGroup _ordered=None" : "";
+        const bool on_ranks = make_ranks_ != nullptr;
 
         declare(name + "(" + schema_.public_text() + ") -> Tensor");
         implement(name, CompositeImplicitAutograd, &registered_loss::choose_gradients);
 
-        declare(forward + "(" + schema_.inner_text() + ", int _wanted" + ordered + ") -> Tensor[]");
+        declare(forward + "(" + schema_.inner_text() + ", int _wanted) -> Tensor[]", on_ranks);
         implement(forward, Autograd, &registered_loss::record);
         implement(forward, Meta, &registered_loss::describe_forward);
         implement(forward, CPU, &registered_loss::run_forward);
 
-        declare(backward + "(" + schema_.inner_text() + ", int _wanted, Tensor _upstream" + ordered +
-                ") -> Tensor[]");
+        declare(backward + "(" + schema_.inner_text() + ", int _wanted, Tensor _upstream) -> Tensor[]",
+                on_ranks);
         library.impl(backward.c_str(),
                      torch::dispatch(Autograd, torch::autograd::autogradNotImplementedFallback()));
         implement(backward, Meta, &registered_loss::describe_backward);
@@ -149,6 +146,17 @@ private:
     /// collective.
     bool returns_step() const {
         return make_ranks_ != nullptr && schema_.takes_step() && !formula().whole.reduces_batch;
+    }
+
+    /// A compiler may reorder or drop a pure operator, and each rank's would do so differently. It keeps the
+    /// order of those that name a class among their parameters. So this adds one that is never given, which
+    /// the parser would refuse.
+    static c10::FunctionSchema ordered(const c10::FunctionSchema& schema) {
+        std::vector<c10::Argument> parameters = schema.arguments();
+        parameters.emplace_back("_ordered", c10::getCustomClassType<group_pointer>(), std::nullopt,
+                                c10::IValue(),
+                                /*kwarg_only=*/true);
+        return schema.cloneWithArguments(std::move(parameters));
     }
 
     /// Calls an operator with the defaults of the parameters that are left.
