@@ -17,7 +17,7 @@ endif
 test('the LibTorch example trains', check, args: ['example_trains', libtorch], kwargs: settings, priority: 1)
 
 operators = shared_module('operators', 'operators.cpp', dependencies: torch_dep, override_options: unoptimised)
-test('the operators from Python', check, args: ['operators_work', operators], kwargs: settings, priority: 1)
+test('the operators from Python', check, args: ['operators_work', operators.full_path()], kwargs: settings + {'depends': operators}, priority: 1)
 test('the PyTorch extension fine-tunes', check, args: 'extension_trains', kwargs: settings, priority: 1)
 
 # The flags that docs/torch.md gives. Here the libraries come before the source, so the linker must keep them.

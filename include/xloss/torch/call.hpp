@@ -4,6 +4,7 @@
 #include <c10/util/SmallVector.h>
 
 #include <algorithm>
+#include <cmath>
 #include <cstdint>
 #include <cstring>
 #include <span>
@@ -44,50 +45,51 @@ public:
 
     /// The value or the examples' values, and then the `wanted` gradients for an upstream gradient of 1. A
     /// share's value is 0.
-    tensors forward(const erased_loss& loss, tensor_set wanted) {
-        tensors results = prepare(loss, wanted, 1);
+    tensors forward(const erased_loss& of, tensor_set wanted) {
+        tensors results = prepare(of, wanted, 1);
         const auto make = [&](const shape& leading) {
             results[0] = allocate(leading, real_);
             return results[0].mutable_data_ptr();
         };
-        if (loss.per_example) make_values = make;
-        loss.kernels.run(*this);
+        if (of.per_example) make_values = make;
+        of.kernels.run(*this);
         make_values = {};
 
-        if (loss.per_example) {
+        if (of.per_example) {
             if (joins) results[0] = gathered(results[0]);
             return results;
         }
-        const double value = joins ? joined_value() : call::loss;
+        const double value = joins ? joined_value() : loss;
         if (real_ == at::kFloat) *static_cast<float*>(make({})) = static_cast<float>(value);
         if (real_ == at::kDouble) *static_cast<double*>(make({})) = value;
         return results;
     }
 
     /// The `wanted` gradients for this upstream one. The kernel applies it, so each is rounded once.
-    tensors backward(const erased_loss& loss, tensor_set wanted, const at::Tensor& upstream) {
+    tensors backward(const erased_loss& of, tensor_set wanted, const at::Tensor& upstream) {
         bool is_applied = true;
-        if (loss.per_example) {
-            weigh_by(joins ? own_part(upstream, loss.kernels.formula()) : upstream);
+        if (of.per_example) {
+            weigh_by(joins ? own_part(upstream, of.kernels.formula()) : upstream);
         } else {
             const auto factor = upstream.item<double>();
             is_applied = is_grad_scale(factor, real_range(dtype::f32));
-            grad_scale = is_applied ? factor : 1;
+            // An infinite or undefined factor must reach every element, and not find some rounded to 0.
+            grad_scale = is_applied ? factor : std::abs(factor) < 1 ? 1 : 0x1p64;
         }
-        tensors gradients = prepare(loss, wanted, 0);
-        loss.kernels.run(*this);
-        return is_applied ? gradients : scaled(upstream, std::move(gradients));
+        tensors gradients = prepare(of, wanted, 0);
+        of.kernels.run(*this);
+        return is_applied ? gradients : scaled(upstream.div(grad_scale), std::move(gradients));
     }
 
 private:
     /// Describes the tensors and the gradients, and returns those after `spare` empty places.
-    tensors prepare(const erased_loss& loss, tensor_set wanted, std::size_t spare) {
+    tensors prepare(const erased_loss& of, tensor_set wanted, std::size_t spare) {
         // A kernel of floats or doubles converts its inputs a tile at a time. One of halves takes only its
         // own.
-        const at::ScalarType common = given.common_dtype(loss.dtypes);
+        const at::ScalarType common = given.common_dtype(of.dtypes);
         for (named_tensor& each : given.all) {
             if (each.per_element() && each.type == dtype::boolean && c10::elementSize(common) == 2 &&
-                std::ranges::count(loss.dtypes, at::kFloat) == 0)
+                std::ranges::count(of.dtypes, at::kFloat) == 0)
                 each = {{each, *dtype_from(common)}, each.tensor.to(common)};
         }
         describe_tensors();
@@ -99,7 +101,7 @@ private:
             parameter_name name = given.all[i];
             name.is = role::grad;
             results.push_back(
-                allocate_like(given.all[i].tensor, given.gradient_dtype(i, loss.kernels.formula(), real_)));
+                allocate_like(given.all[i].tensor, given.gradient_dtype(i, of.kernels.formula(), real_)));
             if (where.shared) results.back().zero_();  // a replica writes only its own part
             describe(name, results.back());
         }

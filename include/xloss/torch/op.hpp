@@ -114,21 +114,21 @@ private:
 
     /// A call with the tensors and options among some arguments.
     struct bound_call : tensor_call {
-        bound_call(const registered_loss& loss, const stack& arguments) : tensor_call(loss.by_, {}) {
-            for (std::size_t i = 0; const op_parameter& p : loss.schema_.parameters())
+        bound_call(const registered_loss& of, const stack& arguments) : tensor_call(of.by_, {}) {
+            for (std::size_t i = 0; const op_parameter& p : of.schema_.parameters())
                 op_schema::bind(p, arguments[i++], *this);
         }
     };
 
     /// The same with its step and its ranks, ready to run.
     struct runnable_call : bound_call {
-        runnable_call(const registered_loss& loss, const stack& arguments) : bound_call(loss, arguments) {
-            for (std::size_t i = 0; const op_parameter& p : loss.schema_.parameters()) {
+        runnable_call(const registered_loss& of, const stack& arguments) : bound_call(of, arguments) {
+            for (std::size_t i = 0; const op_parameter& p : of.schema_.parameters()) {
                 const c10::IValue& value = arguments[i++];
-                if (p.takes == type::group) ranks = loss.make_ranks_(group_of(value));
+                if (p.takes == type::group) ranks = of.make_ranks_(group_of(value));
                 if (p.takes != type::step || value.isNone()) continue;
                 if (global_batch) fail("repeated divisor: give one of step and global_batch");
-                step = step_tensor::decode(loss.name_, *this, value.toTensor());
+                step = step_tensor::decode(of.name_, *this, value.toTensor());
                 where.step = &step.found;
                 where.statistics = &step.statistics;
             }
