@@ -82,8 +82,8 @@ Tensor distributions(const Tensor& x) { return torch::randn_like(x).softmax(1); 
 Tensor no_loss(const Tensor& x, const Tensor& /*target*/) {
     using namespace xl::detail::libtorch;
     Tensor value = allocate({}, torch::kFloat);
-    differentiated inputs[] = {{x, allocate(x.sizes(), torch::kFloat)}};
-    loss_node::attach(value, inputs);
+    tensors gradients{allocate_like(x, torch::kFloat)};
+    loss_node::attach(value, {x}, gradients);
     return value;
 }
 
