@@ -197,12 +197,14 @@ def run_rank(rank, store):
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     torch.set_num_threads(1)
     dist.init_process_group("gloo", f"file://{store}", datetime.timedelta(seconds=120), len(ROWS), rank)
-    for check in (ddp, compiled, summed, accumulation, float16, none, statistics, from_cpp, misuse):
+    for check in (ddp, summed, accumulation, float16, none, statistics, from_cpp, misuse):
         check()
-    any_global_batch()
     if torch.__version__ >= (2, 16):  # an older one shards only on accelerators
-        fsdp()
-        compiled_in_order()
+        for check in (fsdp, compiled, compiled_in_order, any_global_batch):
+            check()
+    else:
+        with pytest.raises(Exception, match="outside the compiled function"):
+            compiled()
     dist.destroy_process_group()
 
 

@@ -5,6 +5,7 @@
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <torch/csrc/autograd/autograd_not_implemented_fallback.h>
 #include <torch/library.h>
+#include <torch/version.h>
 #include <torch/csrc/distributed/c10d/GroupRegistry.hpp>
 
 #include <cstddef>
@@ -268,6 +269,12 @@ private:
     }
 
     c10::IValue describe_forward(const dispatched& /*from*/, stack& arguments) const {
+        constexpr bool keeps_order = TORCH_VERSION_MAJOR > 2 || TORCH_VERSION_MINOR >= 16;
+        if (!keeps_order && make_ranks_ != nullptr) {
+            fail(
+                "before PyTorch 2.16 a compiler may reorder the ranks' collectives. Call this operator "
+                "outside the compiled function");
+        }
         if (loss_.per_example && make_ranks_ != nullptr) {
             fail(
                 "under NONE an operator returns the values of all ranks, and a tracer cannot know how many "

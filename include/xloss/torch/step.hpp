@@ -43,8 +43,7 @@ struct step_tensor {
         if (numbers[1] != tag(c)) {
             fail(
                 "step was counted with other arguments. Give _count the same mask, offsets and ignore_label "
-                "as the calls, "
-                "and their weight and class_weight if the loss divides by its weights");
+                "as the calls, and their weight and class_weight if the loss divides by its weights");
         }
         const auto whole = [&](std::size_t i) { return static_cast<std::uint64_t>(numbers[i]); };
         step_count step{{numbers[2]},
