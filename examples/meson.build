@@ -1,4 +1,10 @@
-eigen_dep = dependency('eigen3', include_type: 'system')
+# Before 12.3, g++ 12 takes the AVX-512 intrinsics in Eigen's products for reads of uninitialised registers.
+cpp = meson.get_compiler('cpp')
+is_mistaken = cpp.get_id() == 'gcc' and cpp.version().version_compare('>=12') and cpp.version().version_compare('<12.3')
+eigen_dep = declare_dependency(
+  compile_args: is_mistaken ? ['-Wno-uninitialized', '-Wno-maybe-uninitialized'] : [],
+  dependencies: dependency('eigen3', include_type: 'system'),
+)
 
 fashion_mnist_dep = declare_dependency(
   include_directories: '.',

@@ -172,7 +172,9 @@ TEST_CASE("the axes of one example need not flatten", "[cpu]") {
 }
 
 TEST_CASE("no layout makes a call copy a whole array", "[cpu]") {
-    const std::size_t images = 8, pixels = 3000, classes = 21, size = images * pixels * classes;
+    // A kernel's buffers hold a number of registers, so the batch grows with those.
+    const std::size_t pixels = std::max<std::size_t>(3000, 375 * xl::simd::lanes<float>::size);
+    const std::size_t images = 8, classes = 21, size = images * pixels * classes;
     std::vector<float> x(2 * size), g(2 * size);
     const std::vector<int> y(images * (pixels + 1));
     using strides = std::vector<std::size_t>;
