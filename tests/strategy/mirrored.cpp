@@ -68,8 +68,8 @@ TEST_CASE("mirrored needs a replica") {
 
 TEST_CASE("each replica gets its own shard") {
     mirrored replicas{4};
-    CHECK(results(replicas, [](auto& replica) { return replica.shard(3).size(); }) ==
-          std::vector<std::size_t>{1, 1, 1, 0});
+    CHECK(results(replicas, [](auto& replica) { return static_cast<int>(replica.shard(3).size()); }) ==
+          std::vector{1, 1, 1, 0});
 }
 
 TEST_CASE("reduce adds the shares exactly") {

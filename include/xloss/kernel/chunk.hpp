@@ -29,7 +29,11 @@ namespace stack_bytes {
 
 constexpr std::size_t row_buffers = 3 * sizeof(row_buffer<float>);
 #if defined(__OPTIMIZE__)
+#if defined(__AVX512F__)  // the loops' own buffers and spills are twice as large
+constexpr std::size_t blocks_and_spills = 16 << 10;
+#else
 constexpr std::size_t blocks_and_spills = 24 << 10;
+#endif
 constexpr std::size_t registers = SIZE_MAX;  // only those that spill take any
 #else
 constexpr std::size_t blocks_and_spills = 8 << 10;

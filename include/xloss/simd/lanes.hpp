@@ -111,13 +111,13 @@ struct lanes<T, U, Arch, std::index_sequence<I...>> {
     }
 
     friend XLOSS_INLINE mask operator<(const lanes& a, const lanes& b) {
-        return {{(batch(a.reg[I]) < batch(b.reg[I]))...}};
+        return {{native::compared(batch(a.reg[I]) < batch(b.reg[I]))...}};
     }
     friend XLOSS_INLINE mask operator<=(const lanes& a, const lanes& b) {
-        return {{(batch(a.reg[I]) <= batch(b.reg[I]))...}};
+        return {{native::compared(batch(a.reg[I]) <= batch(b.reg[I]))...}};
     }
     friend XLOSS_INLINE mask operator==(const lanes& a, const lanes& b) {
-        return {{(batch(a.reg[I]) == batch(b.reg[I]))...}};
+        return {{native::compared(batch(a.reg[I]) == batch(b.reg[I]))...}};
     }
     friend XLOSS_INLINE mask operator>(const lanes& a, const lanes& b) { return b < a; }
     friend XLOSS_INLINE mask operator>=(const lanes& a, const lanes& b) { return b <= a; }

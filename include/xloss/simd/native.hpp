@@ -80,6 +80,15 @@ struct native<T, Arch, std::index_sequence<L...>> : target<T, Arch> {
         return a;
     }
 
+    /// The result of a comparison. g++ 12.2 may spill an AVX-512 mask as one byte and load it as four, when
+    /// it has merged the comparison with a zero extension. This barrier keeps those apart.
+    static XLOSS_INLINE flags compared(flags m) {
+#if defined(__AVX512F__) && !defined(__clang__) && !defined(__NVCC__)
+        if constexpr (bytes == 64) asm("" : "+k"(m.data));
+#endif
+        return m;
+    }
+
     static XLOSS_INLINE type keep(flags m, type a) {
         if constexpr (bytes == 64) {
             return base::select(m, a, type{});

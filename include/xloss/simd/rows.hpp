@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include <xloss/simd/lanes.hpp>
+#include <xloss/simd/scratch.hpp>
 #include <xloss/simd/shuffle.hpp>
 
 // Narrow rows that lie end to end in a buffer: moving them from and to an array of any element type, and
@@ -51,6 +52,10 @@ template <any_lanes V, loadable From, storable To>
     for (std::size_t i = 0; i < count; i += pair::size) pair::load(from + i).store(to + i);
 }
 
+/// `V::size` narrow rows. Those of AVX-512 may be too large for the stack.
+template <any_lanes V, class S>
+using raw_rows = local<S[max_columns * V::size], 8 << 10>;
+
 }  // namespace detail
 
 /// Reads `rows` rows of up to `max_columns` elements, and adds rows of zeros up to a multiple of `V::size`.
@@ -63,7 +68,8 @@ template <any_lanes V, loadable S>
     std::size_t done = stride == packed_stride ? rows - rows % V::size : 0;
     detail::convert_all<V>(first, done * width, packed);
     for (; done < rows; done += V::size) {
-        S raw[max_columns * V::size];
+        detail::raw_rows<V, S> memory;
+        S* const raw = *memory;
         const std::size_t count = std::min(V::size, rows - done);
         detail::copy_rows(first + static_cast<std::ptrdiff_t>(done) * stride, stride * size, raw,
                           packed_stride * size, count, width * size);
@@ -81,7 +87,8 @@ template <any_lanes V, storable S>
     std::size_t done = stride == packed_stride ? rows - rows % V::size : 0;
     detail::convert_all<V>(packed, done * width, first);
     for (; done < rows; done += V::size) {
-        S raw[max_columns * V::size];
+        detail::raw_rows<V, S> memory;
+        S* const raw = *memory;
         detail::convert_all<V>(packed + done * width, V::size * width, raw);
         detail::copy_rows(raw, packed_stride * size, first + static_cast<std::ptrdiff_t>(done) * stride,
                           stride * size, std::min(V::size, rows - done), width * size);
