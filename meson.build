@@ -31,6 +31,15 @@ else
 endif
 meson.override_dependency('xloss-estimator', xloss_estimator_dep)
 
+# Heads multiply with OpenBLAS. Likewise, without it this is not found.
+openblas_dep = dependency('openblas', include_type: 'system', required: false)
+if openblas_dep.found()
+  xloss_linear_dep = declare_dependency(dependencies: [xloss_dep, openblas_dep])
+else
+  xloss_linear_dep = dependency('', required: false)
+endif
+meson.override_dependency('xloss-linear', xloss_linear_dep)
+
 # The flags of each variant of a dispatched file, in the order to link them. See docs/building.md.
 xloss_variants = {'baseline': []}
 if host_machine.cpu_family() == 'x86_64'

@@ -11,6 +11,10 @@ if libtorch != ''
   shared_module('timed_ops', 'pytorch/timed_ops.cpp', dependencies: torch_dep)
 endif
 
+if xloss_linear_dep.found()
+  shared_module('timed_heads', 'heads/on_arrays.cpp', dependencies: xloss_linear_dep)
+endif
+
 if xloss_estimator_dep.found()
   checkpoint_deps = [xloss_estimator_dep, dependency('benchmark', include_type: 'system')]
   executable('checkpoint', 'checkpoint.cpp', dependencies: checkpoint_deps)

@@ -83,6 +83,7 @@ groups = {
     'program/sweeps.cpp',
   ],
   'mdspan': ['array/from_mdspan.cpp'],
+  'heads': ['head/linear.cpp', 'head/pairwise.cpp'],
   # The estimator that its tests drive, behind an interface that needs no optimisation of its callers.
   'rig': ['estimator/rig.cpp', 'estimator/tiny_net.cpp'],
   'training': ['estimator/training.cpp'],
@@ -97,7 +98,7 @@ groups = {
   ],
   'examples': ['examples/configured.cpp', 'examples/fashion_mnist.cpp', 'examples/models.cpp'],
   'mpi': ['mpi/loss.cpp', 'mpi/multi_worker.cpp'],
-  'mpi_unoptimised': ['mpi/estimator.cpp', 'mpi/sweeps.cpp'],
+  'mpi_unoptimised': ['mpi/estimator.cpp', 'mpi/heads.cpp', 'mpi/sweeps.cpp'],
 }
 
 # With sanitizers the catalogue takes minutes to compile, and it differs from the other formulas in arithmetic alone.
@@ -141,13 +142,14 @@ tests_dep = declare_dependency(
 )
 training_deps = [
   xloss_estimator_dep,
+  xloss_linear_dep,
   groups['examples'] == [] ? [] : [fashion_mnist_dep, layers_dep, declare_dependency(link_with: [configured_losses, gan])],
   groups['mpi'] + groups['mpi_unoptimised'] == [] ? [] : mpi_dep,
 ]
 
 # Each program's units, with their groups and options. The linker keeps the first copy of a template, so the
 # optimised units come first.
-estimator_groups = ['training', 'estimator', 'examples', 'mpi_unoptimised']
+estimator_groups = ['training', 'estimator', 'examples', 'heads', 'mpi_unoptimised']
 programs = {
   'unit_tests': {
     'catalogue': [['catalogue'], []],

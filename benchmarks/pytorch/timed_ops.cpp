@@ -1,6 +1,8 @@
-// The operators that time_ops.py times.
+// The operators that time_ops.py and time_heads.py time.
 
 #include <xloss/torch.hpp>
+
+#include "../heads/formulas.hpp"
 
 TORCH_LIBRARY(timed, library) {
     namespace xl = xloss;
@@ -10,4 +12,12 @@ TORCH_LIBRARY(timed, library) {
                                              xl::make_loss<xl::reduction::NONE>(crossentropy));
     xl::define_op<at::kFloat>(library, "binary",
                               xl::make_loss(xl::binary_crossentropy(xl::truth, xl::logits)));
+
+    const auto head = xl::logits = xl::linear("hidden", "weights");
+    const auto pairs = xl::logits = xl::pairwise("hidden", "weights");
+    const auto diagonal = xl::label = xl::diagonal;
+    xl::define_op<at::kFloat, at::kBFloat16>(library, "crossentropy", xl::make_loss(crossentropy), head);
+    xl::define_op<at::kFloat>(library, "sequences", xl::make_loss(heads::sequences), head);
+    xl::define_op<at::kFloat>(library, "clip", xl::make_loss(heads::clip), diagonal, pairs);
+    xl::define_op<at::kFloat>(library, "siglip", xl::make_loss(heads::siglip), diagonal, pairs);
 }

@@ -18,6 +18,12 @@ pkgconfig.generate(
   requires: ['xloss = ' + meson.project_version(), 'nlohmann_json >= 3.9', 'zlib >= 1.2.9'],
   install_dir: pkgconfig_dir,
 )
+pkgconfig.generate(
+  name: 'xloss-linear',
+  description: 'Losses of xloss on a linear layer or on all pairs',
+  requires: ['xloss = ' + meson.project_version(), 'openblas'],
+  install_dir: pkgconfig_dir,
+)
 
 cmake_dir = get_option('datadir') / 'cmake/xloss'
 import('cmake').configure_package_config_file(

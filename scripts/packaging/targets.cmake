@@ -1,6 +1,6 @@
 # Shared by the installed package and the top-level CMakeLists.txt, which set xloss_INCLUDE_DIR. It defines
-# xloss_dispatch, xloss::xloss and xloss::estimator. In place of a target whose dependencies are not found, it
-# names them in xloss_MISSING or xloss_estimator_MISSING.
+# xloss_dispatch, xloss::xloss, xloss::estimator and xloss::linear. In place of a target whose dependencies are not
+# found, it names them in xloss_MISSING, xloss_estimator_MISSING or xloss_linear_MISSING.
 include("${CMAKE_CURRENT_LIST_DIR}/dispatch.cmake")
 
 # xloss_find(MISSING TARGET PACKAGE [VERSION]) finds the package, unless the project has its own TARGET.
@@ -37,6 +37,15 @@ xloss_find(xloss_estimator_MISSING nlohmann_json::nlohmann_json nlohmann_json 3.
 xloss_find(xloss_estimator_MISSING ZLIB::ZLIB ZLIB 1.2.9)
 xloss_find_headers(xloss_estimator_MISSING protozero protozero/pbf_writer.hpp)
 
+# OpenBLAS has a target if CMake built it, and only variables otherwise.
+set(xloss_linear_MISSING "${xloss_MISSING}")
+if(NOT TARGET OpenBLAS::OpenBLAS)
+  find_package(OpenBLAS CONFIG QUIET)
+endif()
+if(NOT TARGET OpenBLAS::OpenBLAS AND NOT OpenBLAS_FOUND)
+  string(JOIN ", " xloss_linear_MISSING ${xloss_linear_MISSING} OpenBLAS)
+endif()
+
 # The targets of a subdirectory are global. Those of a package stay in its directory, with their dependencies.
 if(NOT xloss_MISSING AND NOT TARGET xloss::xloss)
   add_library(xloss::xloss INTERFACE IMPORTED ${xloss_SCOPE})
@@ -54,4 +63,15 @@ if(NOT xloss_estimator_MISSING AND NOT TARGET xloss::estimator)
   add_library(xloss::estimator INTERFACE IMPORTED ${xloss_SCOPE})
   target_include_directories(xloss::estimator INTERFACE "${xloss_protozero_DIR}")
   target_link_libraries(xloss::estimator INTERFACE xloss::xloss nlohmann_json::nlohmann_json ZLIB::ZLIB)
+endif()
+
+if(NOT xloss_linear_MISSING AND NOT TARGET xloss::linear)
+  add_library(xloss::linear INTERFACE IMPORTED ${xloss_SCOPE})
+  target_link_libraries(xloss::linear INTERFACE xloss::xloss)
+  if(TARGET OpenBLAS::OpenBLAS)
+    target_link_libraries(xloss::linear INTERFACE OpenBLAS::OpenBLAS)
+  else()
+    target_include_directories(xloss::linear INTERFACE ${OpenBLAS_INCLUDE_DIRS})
+    target_link_libraries(xloss::linear INTERFACE ${OpenBLAS_LIBRARIES})
+  endif()
 endif()

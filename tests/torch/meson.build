@@ -1,4 +1,4 @@
-torch_sources = ['loss.cpp', 'replicas.cpp'] + (mpi_dep.found() ? ['ranks.cpp'] : [])
+torch_sources = ['heads.cpp', 'loss.cpp', 'replicas.cpp'] + (mpi_dep.found() ? ['ranks.cpp'] : [])
 # The unit tests cover the optimised kernels, which would only slow this build.
 torch_tests = executable(
   'torch_tests',
@@ -33,7 +33,7 @@ foreach header : run_command('ls', meson.project_source_root() / 'include/xloss/
   arguments = [compiler, '-include', 'xloss/torch' / header, '-fsyntax-only', '-xc++', '/dev/null']
   test(f'xloss/torch/@header@ alone', env, args: arguments, kwargs: settings)
 endforeach
-linted = ['tests/torch/loss.cpp', 'tests/torch/replicas.cpp', 'tests/torch/ranks.cpp', 'examples/torch/main.cpp', 'benchmarks/torch.cpp', 'benchmarks/sweep/sweep_torch.cpp']
+linted = ['tests/torch/heads.cpp', 'tests/torch/loss.cpp', 'tests/torch/replicas.cpp', 'tests/torch/ranks.cpp', 'examples/torch/main.cpp', 'benchmarks/torch.cpp', 'benchmarks/sweep/sweep_torch.cpp']
 linted += ['tests/torch/operators.cpp', 'examples/pytorch/losses.cpp', 'benchmarks/pytorch/timed_ops.cpp']
 foreach source : linted
   test('clang-tidy on ' + source, lint, args: ['tidy', source, flags], kwargs: settings)

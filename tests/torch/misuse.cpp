@@ -37,8 +37,13 @@ void misuse(mirrored::replica& replica, ddp& rank, const at::Tensor& y, const at
     each(replica, truth = y, pred = p).mean().backward();  // says: their mean would depend on the split
 }
 
+void heads(const at::Tensor& y, const at::Tensor& p, const std::vector<float>& v) {
+    local(truth = y, pred = xl::linear(p, v)).backward();  // says: a head is made of tensors
+}
+
 void define(torch::Library& library) {
     xl::define_op(library, "a",
                   xl::make_loss<xl::reduction::SUM, mirrored>(formula));  // says: those of torch.distributed
     xl::define_op(library, "b", xl::make_loss<ddp>(formula));             // says: write SUM_OVER_GLOBAL_BATCH
+    xl::define_op(library, "c", xl::make_loss(formula), pred = xl::linear(1, 2));  // says: the names of the
 }

@@ -17,6 +17,7 @@ constexpr xl::input<"reference", kind::row> reference;
 
 constexpr auto crossentropy = sparse_categorical_crossentropy(label, logits);
 constexpr auto preference = dpo(chosen, log_prob(label, logits), reference, scale);
+constexpr auto clip = symmetric_info_nce(label, scale* logits);
 constexpr auto error = sum(emphasis * square(pred - truth));
 constexpr auto excess = square(error - batch_mean(error));
 
@@ -38,6 +39,20 @@ TORCH_LIBRARY(xloss_test, library) {
     xl::define_op<at::kDouble>(library, "lm_each_ddp", xl::make_loss<NONE, ddp>(crossentropy));
     xl::define_op<at::kDouble>(library, "excess_ddp", xl::make_loss<SUM_OVER_GLOBAL_BATCH, ddp>(excess));
     xl::define_op<at::kDouble>(library, "excess_each_ddp", xl::make_loss<NONE, ddp>(excess));
+
+    const auto head = logits = xl::linear("hidden", "weights", "bias");
+    xl::define_op(library, "head", xl::make_loss(crossentropy), head);
+    xl::define_op<at::kDouble>(library, "dpo_head_each", xl::make_loss<NONE>(preference), head);
+    xl::define_op<at::kDouble>(library, "head_ddp", xl::make_loss<SUM_OVER_GLOBAL_BATCH, ddp>(crossentropy),
+                               head);
+
+    const auto diagonal = label = xl::diagonal;
+    const auto pairs = logits = xl::pairwise("images", "texts");
+    xl::define_op<at::kDouble>(library, "clip", xl::make_loss(clip), diagonal, pairs);
+    xl::define_op<at::kDouble>(library, "clip_ddp", xl::make_loss<SUM_OVER_GLOBAL_BATCH, ddp>(clip), diagonal,
+                               pairs);
+    xl::define_op<at::kDouble>(library, "info_nce_each_ddp", xl::make_loss<NONE, ddp>(crossentropy), diagonal,
+                               pairs);
 
     // A C++ user's accumulation over two micro-batches, through a group that Python has made.
     library.def("accumulated", [](const at::Tensor& y, const at::Tensor& x, const std::string& group) {

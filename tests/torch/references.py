@@ -51,6 +51,39 @@ def excess_each(truth, pred, emphasis):
     return (error - error.mean()).square()
 
 
+def with_head(arguments):
+    """The same arguments, with a linear layer in place of the logits."""
+
+    def draw_all(*sizes):
+        given = arguments(*sizes)
+        rows, classes = given.pop("logits").shape
+        layer = {"hidden": draw(rows, 3), "weights": draw(classes, 3), "bias": draw(classes)}
+        return given | layer | {"head_bytes": 1000}
+
+    return draw_all
+
+
+def on_logits(loss):
+    def unfused(hidden, weights, bias, head_bytes=None, **given):
+        return loss(logits=nn.linear(hidden.double(), weights.double(), bias.double()), **given)
+
+    return unfused
+
+
+def embeddings(rows=9, depth=4):
+    return {
+        "images": draw(rows, depth),
+        "texts": draw(rows, depth),
+        "scale": torch.tensor(2.0, dtype=torch.float64, requires_grad=True),
+        "mask": torch.arange(rows) % 4 != 1,
+    }
+
+
+def clip(images, texts, scale, mask):
+    z = scale * images[mask] @ texts[mask].T
+    return (nn.cross_entropy(z, torch.arange(len(z))) + nn.cross_entropy(z.T, torch.arange(len(z)))) / 2
+
+
 # By operator: its arguments, and what it should return.
 CASES = {
     "lm": (tokens, crossentropy),
@@ -60,6 +93,9 @@ CASES = {
     "dpo_each": (pairs, dpo_each),
     "excess": (errors, lambda **given: excess_each(**given).mean()),
     "excess_each": (errors, excess_each),
+    "head": (with_head(tokens), on_logits(crossentropy)),
+    "dpo_head_each": (with_head(pairs), on_logits(dpo_each)),
+    "clip": (embeddings, clip),
 }
 
 

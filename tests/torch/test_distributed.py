@@ -9,7 +9,7 @@ import conftest  # noqa: F401  # the ranks need the operators too
 import pytest
 import torch
 import torch.distributed as dist
-from references import ERRORS, crossentropy, errors, excess_each, ops, tokens
+from references import ERRORS, clip, crossentropy, embeddings, errors, excess_each, ops, tokens
 from torch.nn.parallel import DistributedDataParallel
 
 ROWS = [2, 0, 7]
@@ -181,6 +181,40 @@ def from_cpp():
     assert_trained_alike(model, value, twin, crossentropy(y.abs() % 7, twin(x)))
 
 
+def head():
+    """The layer is outside DDP here, so the test averages its gradients."""
+    model, twin, x, y = problem()
+    value = ops.head_ddp(
+        label=mine(y), hidden=mine(x), weights=model.weight, bias=model.bias, ignore_label=-100, group=world()
+    )
+    value.backward()
+    for parameter in model.parameters():
+        dist.all_reduce(parameter.grad.div_(len(ROWS)))
+    assert_trained_alike(model, value, twin, crossentropy(y, twin(x)))
+
+
+def pairs():
+    def towers(model, x):
+        return dict(zip(("images", "texts"), model(torch.stack([x, x.flip(1).sin()]))))
+
+    model, twin, x, _ = problem()
+    wrapped, given = DistributedDataParallel(model), embeddings()
+    scale, mask = given["scale"], given["mask"]
+    value = ops.clip_ddp(**towers(wrapped, mine(x)), scale=scale, mask=mine(mask), group=world())
+    value.backward()
+    by_scale, scale.grad = scale.grad, None
+    dist.all_reduce(by_scale)
+    assert_trained_alike(model, value, twin, clip(**towers(twin, x), scale=scale, mask=mask))
+    torch.testing.assert_close(by_scale / len(ROWS), scale.grad)
+
+    model, twin, x, _ = problem()
+    wrapped, whole = DistributedDataParallel(model), towers(twin, x)
+    value = ops.info_nce_each_ddp(**towers(wrapped, mine(x)), group=world()).cumsum(0).sin().mean()
+    value.backward()
+    expected = crossentropy(torch.arange(9), whole["images"] @ whole["texts"].T, reduction="none")
+    assert_trained_alike(model, value, twin, expected.cumsum(0).sin().mean())
+
+
 def misuse():
     length = 1 + dist.get_rank()
     with pytest.raises(ERRORS, match="Pad the other axes alike"):
@@ -197,7 +231,7 @@ def run_rank(rank, store):
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     torch.set_num_threads(1)
     dist.init_process_group("gloo", f"file://{store}", datetime.timedelta(seconds=120), len(ROWS), rank)
-    for check in (ddp, summed, accumulation, float16, none, statistics, from_cpp, misuse):
+    for check in (ddp, summed, accumulation, float16, none, statistics, from_cpp, head, pairs, misuse):
         check()
     if torch.__version__ >= (2, 16):  # an older one shards only on accelerators
         for check in (fsdp, compiled, compiled_in_order, any_global_batch):

@@ -41,6 +41,8 @@ def test_the_schema_follows_the_loss():
     assert names(ops.lm_ddp) == names(ops.lm) | {"global_batch", "group"}
     assert names(ops.dpo) == common | {"chosen", "reference", "scale", "offsets", "step"}
     assert names(ops.excess) == {"truth", "pred", "emphasis", "mask", "class_axis", "example_axes", "step"}
+    assert names(ops.head) == names(ops.lm) - {"logits"} | {"hidden", "weights", "bias", "head_bytes"}
+    assert {"label", "logits", "step"}.isdisjoint(names(ops.clip))
 
 
 @each_case
@@ -55,7 +57,7 @@ def test_opcheck_passes(name):
     torch.library.opcheck(getattr(ops, name).default, (), CASES[name][0]())
 
 
-@pytest.mark.parametrize("name", ["lm", "lm_each", "dpo_each", "excess"])
+@pytest.mark.parametrize("name", ["lm", "lm_each", "dpo_each", "excess", "head", "clip"])
 def test_it_compiles_once_for_all_shapes(name):
     arguments, reference = CASES[name]
     step = torch.compile(lambda **given: getattr(ops, name)(**given).sin(), fullgraph=True, dynamic=True)

@@ -26,6 +26,10 @@ public:
         if (shape().count() != 0) footprint_.place(origin);
     }
 
+    /// Has a shape, and no memory.
+    XLOSS_PER_ISA staged_bytes(const xloss::shape& lengths, std::size_t element_size)
+        : footprint_{row_major(lengths), nullptr, static_cast<std::ptrdiff_t>(element_size)} {}
+
     /// Refers to `a`.
     template <strided_array A>
     XLOSS_PER_ISA [[gnu::noinline]] explicit staged_bytes(A& a)

@@ -28,6 +28,8 @@ struct array_argument : typed_name, staged_bytes {
     std::size_t repeat = 1;  ///< how many consecutive rows of the batch each of them serves
 };
 
+class head_source;
+
 using replica_function = function_ref<void(const communicator&)>;
 
 /// Where a call runs.
@@ -35,8 +37,9 @@ struct execution_context {
     const communicator* replica = nullptr;  ///< whose shard the arrays are; none on one device
     bool shared = false;  ///< whether every replica passes the same arrays, and takes a part
 
-    /// A strategy that shards the arrays, and its `run`.
+    /// A strategy that shards the arrays, the communicator of its processes, and its `run`.
     topology* strategy = nullptr;
+    const communicator* processes = nullptr;
     void (*run)(topology&, replica_function) = nullptr;
 
     const normaliser* step = nullptr;             ///< the divisor of a step that has been counted
@@ -54,7 +57,7 @@ struct call {
     execution_context where;
     std::span<array_argument> arrays;
 
-    std::optional<std::int64_t> ignore_label, global_batch, example_axes, class_axis;
+    std::optional<std::int64_t> ignore_label, global_batch, example_axes, class_axis, head_bytes;
     std::optional<std::size_t> planned;  ///< the first-axis entries of the whole step
     double grad_scale = 1;
     running_mean* running = nullptr;
@@ -68,6 +71,9 @@ struct call {
 
     /// For a call that returns a value for each row: makes a row-major array of a shape, in its precision.
     function_ref<void*(const shape&)> make_values;
+
+    /// What computes the arrays that are products, if there are any.
+    const head_source* heads = nullptr;
 
     bool wants_loss = false;  ///< whether its rows are a whole batch, whose loss it returns
 

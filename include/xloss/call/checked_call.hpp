@@ -5,11 +5,13 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <memory>
 
 #include <xloss/batch/shard.hpp>
 #include <xloss/call/call.hpp>
 #include <xloss/call/errors.hpp>
 #include <xloss/call/geometry.hpp>
+#include <xloss/call/head_tiles.hpp>
 
 namespace xloss::detail::XLOSS_ISA {
 
@@ -106,6 +108,15 @@ struct checked_call : geometry {
         };
         const std::size_t first = first_group(index), end = first_group(index + 1);
         return {first_row(first), first_row(end), first, end};
+    }
+
+    /// The tiles in which a replica computes its rows of the products; null if the call has none. The back
+    /// end needs `reserved` bytes of their memory for itself.
+    std::unique_ptr<head_tiles> open_heads(const communicator& peers, row_range mine,
+                                           std::size_t reserved = 0) const {
+        if (described.heads == nullptr) return nullptr;
+        return described.heads->open({peers, mine.begin, mine.end, width, columns, order, reserved,
+                                      formula.whole.reduces_groups || formula.whole.reduces_batch});
     }
 
     /// Finds an array's rows, and notes what it is to the call.

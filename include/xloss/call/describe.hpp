@@ -21,6 +21,7 @@ XLOSS_PER_ISA execution_context describe_context(Context& where) {
         context.replica = &executor_of(where);
     } else if constexpr (strategy_policy<Executor>) {
         context.strategy = &executor_of(where);
+        context.processes = &executor_of(where).peers();
         context.run = [](topology& replicas, replica_function step) {
             static_cast<Executor&>(replicas).run(step);
         };
@@ -41,6 +42,7 @@ XLOSS_PER_ISA void describe_option([[maybe_unused]] call& c,
     if constexpr (one_of<Key, key::global_batch>) c.global_batch = static_cast<std::int64_t>(arg.value);
     if constexpr (one_of<Key, key::example_axes>) c.example_axes = static_cast<std::int64_t>(arg.value);
     if constexpr (one_of<Key, key::class_axis>) c.class_axis = static_cast<std::int64_t>(arg.value);
+    if constexpr (one_of<Key, key::head_bytes>) c.head_bytes = static_cast<std::int64_t>(arg.value);
     if constexpr (one_of<Key, key::grad_scale>) c.grad_scale = static_cast<double>(arg.value);
     if constexpr (one_of<Key, key::planned>) c.planned = arg.value.entries();
     if constexpr (one_of<Key, key::padding_begins>) c.padding_begins = arg.value;

@@ -53,6 +53,15 @@ inline constexpr const char* binary_advice =
          binary_advice);
 }
 
+/// A batch of one pair is no mistake.
+[[gnu::cold, gnu::noinline]] inline void refuse_one_class(const parameter_name& a, const shape& whole,
+                                                          std::span<const array_argument> arrays) {
+    for (const array_argument& other : arrays) {
+        if (other.part == head_part::diagonal) return;
+    }
+    fail_on_one_class(a, whole);
+}
+
 /// How many axes of `a`, a per-element input, count the rows.
 inline std::size_t leading_rank(const parameter_name& a, const shape& whole, const signature& rules,
                                 std::optional<std::int64_t> axes) {
@@ -294,7 +303,7 @@ inline geometry measure(const call& c, const signature& rules, dtype precision) 
              ", but this formula reads ", too_few ? "column " : "only up to column ",
              (too_few ? rules.least_width : rules.most_width) - 1, ", numbered from 0");
     }
-    if (batch.width == 1 && rules.two_classes && knows_width) fail_on_one_class(model, whole);
+    if (batch.width == 1 && rules.two_classes && knows_width) refuse_one_class(model, whole, arrays);
     if (batch.width > max_classes(precision) &&
         std::any_of(arrays.begin(), arrays.end(), [](const array_argument& a) { return a.is_label(); })) {
         fail(model, " has rows of width ", batch.width, ", and a formula with a label takes at most ",
@@ -311,8 +320,9 @@ inline void check_overlaps(std::span<const array_argument> arrays) {
             fail(output, " has several indices for one element, and is written to");
         for (const array_argument& other : arrays) {
             if (&other == &output || !overlap(output.footprint(), other.footprint())) continue;
-            const bool own_input =
-                output.is == role::grad && other.is == role::input && output.belongs_to(other);
+            const bool own_input = output.is == role::grad && other.is == role::input &&
+                                   output.belongs_to(other) && output.part == other.part &&
+                                   output.part <= head_part::hidden;
             if (own_input && same_elements(output.footprint(), other.footprint())) continue;
             fail(output, " shares memory with ", other,
                  ". Give it a buffer of its own: only grad(x) may write over "

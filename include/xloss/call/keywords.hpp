@@ -40,6 +40,18 @@ enum class extent : std::uint8_t {
     offsets,
 };
 
+/// What an array is to a head. A front end describes a head by its factors, and the driver sees their
+/// product.
+enum class head_part : std::uint8_t {
+    none,
+    product,     ///< has a shape and no memory
+    hidden,      ///< the first factor
+    weights,     ///< the second of `linear`
+    candidates,  ///< the second of `pairwise`
+    bias,
+    diagonal,  ///< the labels that `diagonal` stands for
+};
+
 constexpr extent extent_of(role is, kind holds) {
     switch (is) {
         case role::mask:
@@ -69,6 +81,7 @@ struct ignore_label : spelled<"ignore_label"> {};
 struct global_batch : spelled<"global_batch"> {};
 struct example_axes : spelled<"example_axes"> {};
 struct class_axis : spelled<"class_axis"> {};
+struct head_bytes : spelled<"head_bytes"> {};
 struct grad_scale : spelled<"grad_scale"> {};
 struct planned : spelled<"planned"> {};
 struct running : spelled<"running"> {};
@@ -92,6 +105,7 @@ struct parameter_name {
     role is;
     kind holds;
     extent spans;
+    head_part part = head_part::none;
     std::uint64_t input;  ///< for an input or its gradient, a hash of the name and the kind
 
     constexpr parameter_name(std::string_view text, role part, kind values = kind::row,
@@ -103,11 +117,26 @@ struct parameter_name {
     constexpr bool is_label() const { return holds == kind::label; }
     constexpr bool per_element() const { return holds <= kind::probs; }
     constexpr grain varies_by() const { return grain_of(holds); }
+    constexpr bool is_product() const { return part == head_part::product; }
+    constexpr bool is_factor() const { return part >= head_part::hidden && part <= head_part::bias; }
+
+    /// The name of one part of a head that is bound to this name.
+    constexpr parameter_name as(head_part which) const {
+        parameter_name named = *this;
+        named.part = which;
+        if (!is_label()) named.spans = which <= head_part::hidden ? extent::elements : extent::classes;
+        return named;
+    }
 
     /// Whether it is this input, or its gradient.
     constexpr bool belongs_to(const parameter_name& other) const { return input == other.input; }
 
     friend std::ostream& operator<<(std::ostream& stream, const parameter_name& p) {
+        if (p.is_factor()) {
+            stream << (p.part == head_part::hidden ? "the first array of "
+                       : p.part == head_part::bias ? "the bias of "
+                                                   : "the second array of ");
+        }
         if (!p.is_gradient()) return stream << p.name;
         return stream << (p.is == role::grad ? "grad(" : "add_grad(") << p.name << ')';
     }
@@ -178,6 +207,9 @@ inline constexpr detail::keyword<detail::key::example_axes> example_axes{};
 
 /// The axis that holds a row, which labels, weights and masks lack; the last by default. It may be negative.
 inline constexpr detail::keyword<detail::key::class_axis> class_axis{};
+
+/// The memory that a call's heads may take on each thread; 64 MB by default.
+inline constexpr detail::keyword<detail::key::head_bytes> head_bytes{};
 
 /// Multiplies the gradients and not the value.
 inline constexpr detail::keyword<detail::key::grad_scale> grad_scale{};

@@ -27,7 +27,8 @@ template <class Key, class List>
 concept listed_in = mp::mp_contains<List, Key>::value;
 
 template <class Key>
-concept count_key = one_of<Key, key::ignore_label, key::global_batch, key::example_axes, key::class_axis>;
+concept count_key =
+    one_of<Key, key::ignore_label, key::global_batch, key::example_axes, key::class_axis, key::head_bytes>;
 
 template <class T>
 concept real_element = one_of<T, float, double, float16, bfloat16>;
@@ -304,10 +305,10 @@ constexpr bool report() {
     static_assert(Found != misuse::formula_option,
                   "unused argument: this option belongs in the formula, as in "
                   "binary_crossentropy(truth, logits, label_smoothing = 0.1)");
-    static_assert(
-        Found != misuse::no_integer,
-        "ignore_label, global_batch, example_axes and class_axis each take one integer. A plan counts "
-        "examples and not rows, so its size goes in as xl::planned = step.size()");
+    static_assert(Found != misuse::no_integer,
+                  "ignore_label, global_batch, example_axes, class_axis and head_bytes each take one "
+                  "integer. A plan counts "
+                  "examples and not rows, so its size goes in as xl::planned = step.size()");
     static_assert(Found != misuse::no_number, "grad_scale takes one number");
     static_assert(Found != misuse::no_step_size,
                   "planned takes the size of a batch plan's step: xl::planned = step.size()");

@@ -24,9 +24,9 @@ struct row_kernel {
     }
 
     void run(const checked_call& batch, const converter<T>& convert, const double* parameters,
-             const communicator& /*replica*/, row_range rows, const scaling& by,
-             exact_accumulator& sum) const {
-        chunk_feeder<T> feeder(batch, convert, formula.inputs.size());
+             const communicator& replica, row_range rows, const scaling& by, exact_accumulator& sum) const {
+        const auto heads = batch.open_heads(replica, rows);
+        chunk_feeder<T> feeder(batch, convert, heads.get(), formula.inputs.size());
         for (std::size_t i = 0; i < formula.inputs.size(); ++i) {
             feeder.connect(i, feeder.source, formula.inputs[i], ports[i]);
             if (ports[i].has_gradient) feeder.connect(i, feeder.target, formula.inputs[i], ports[i]);

@@ -216,6 +216,7 @@ private:
 template <class T, class Elements>
 inline constexpr converter<T> converter_for{Elements{}};
 
+using real_elements = mp::mp_list<float16, bfloat16, float, double>;
 using all_elements = mp::mp_list<bool, std::uint8_t, std::int8_t, std::uint16_t, std::int16_t, std::uint32_t,
                                  std::int32_t, std::uint64_t, std::int64_t, float16, bfloat16, float, double>;
 

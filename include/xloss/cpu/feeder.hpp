@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <span>
 
+#include <xloss/call/head_tiles.hpp>
 #include <xloss/cpu/weigh.hpp>
 #include <xloss/kernel/chunk.hpp>
 
@@ -26,6 +27,7 @@ struct port_type {
 /// Feeds a kernel with chunks of a call's arrays. A per-element array of the kernel's type stays where it is,
 /// if either its rows or its columns are contiguous, and a chunk then ends where a run of its rows does. Any
 /// other passes through a tile, and so does a gradient that the kernel computes and the call does not want.
+/// The rows of a product come from the replica's `head_tiles`.
 ///
 /// A replica's memory holds row buffers for the values, the weights and the labels, and then the other
 /// buffers.
@@ -39,11 +41,16 @@ public:
         in_place,
         packed,     ///< copied to row-major order
         converted,  ///< likewise, as `T`
-        converted_columns
+        converted_columns,
+        computed
     };
 
-    chunk_feeder(const checked_call& batch, const converter<T>& convert, std::size_t ports)
-        : batch_(batch), convert_(convert), ports_(ports), size_((2 + batch.labels) * row_size) {}
+    chunk_feeder(const checked_call& batch, const converter<T>& convert, head_tiles* heads, std::size_t ports)
+        : batch_(batch),
+          convert_(convert),
+          heads_(heads),
+          ports_(ports),
+          size_((2 + batch.labels) * row_size) {}
 
     /// Connects a port to the array of an input, or to that of its gradient. A source may read that too.
     XLOSS_INLINE void connect(std::size_t port, side which, const parameter_name& input,
@@ -57,7 +64,8 @@ public:
         } else if (!input.per_element() || array == nullptr) {
             add_buffer(port, which, input.per_element());
             links_[link_count_ - 1].array = array;
-        } else if (types.takes_as_stored(*array) && array->rows.is_matrix()) [[likely]] {
+        } else if (types.takes_as_stored(*array) && array->rows.is_matrix() && !array->is_product())
+            [[likely]] {
             links_[link_count_++] = {array, route::in_place, 0, 0, port + which};
             element_bytes_ += size_of(array->type);
         } else {
@@ -112,6 +120,13 @@ public:
                 fill(memory + l.offset, reach, l.offset >= (2 + batch_.labels) * row_size);
         }
 
+        if (has_products_) [[unlikely]] {
+            const auto weigh = [&](std::size_t first) {
+                return before(first, std::min(most_rows_, end - first), weights, operands);
+            };
+            heads_->begin_sweep(weigh, weights);
+        }
+
         next.columnar = columnar_;
         for (std::size_t first = begin; first < end; first += next.rows) {
             const std::size_t most = std::min(most_rows_, end - first);
@@ -130,6 +145,7 @@ public:
                     store(l, first, next.rows, memory + l.offset);
             }
         }
+        if (has_products_) heads_->end_sweep();
     }
 
     /// Gives a chunk's values to `out` if the call has it, and to `sum` otherwise.
@@ -174,6 +190,13 @@ private:
 
     [[gnu::noinline]] void connect_irregular(std::size_t port, side which, const array_argument& a,
                                              bool as_stored) {
+        if (a.is_product()) {
+            heads_->connect(a);
+            add_buffer(port, which, true, route::computed);
+            links_[link_count_ - 1].array = &a;
+            has_products_ = has_runs_ = true;
+            return;
+        }
         const std::size_t run = a.rows.in_run(0, batch_.rows);
         const bool long_runs = a.rows.is_even() || run * batch_.width >= least_run_elements;
         const bool columnar = a.rows.is_columnar() && long_runs && run >= least_columnar_rows;
@@ -191,13 +214,14 @@ private:
         has_runs_ |= !a.rows.is_even();
     }
 
-    /// How many of `most` rows from `first` on are evenly spaced in each array that needs them to be.
+    /// How many of `most` rows from `first` on are evenly spaced in each array that needs them to be, and lie
+    /// in one tile of the heads.
     [[gnu::noinline]] std::size_t in_runs(std::size_t first, std::size_t most) const {
         for (const link& l : links()) {
             if (l.by == route::in_place || l.by == route::converted_columns)
                 most = l.array->rows.in_run(first, most);
         }
-        return most;
+        return has_products_ ? heads_->advance(first, most) : most;
     }
 
     /// Readies the buffer of an array for `count` of the rows [first, end).
@@ -205,6 +229,10 @@ private:
                                    T* buffer) const {
         const array_argument& a = *l.array;
         const bool is_source = l.operand < target;
+        if (l.by == route::computed) {
+            const auto [data, stride] = heads_->rows_of(a, count, buffer);
+            return {data, stride};
+        }
         if (l.by == route::converted_columns) {
             if (is_source) convert_.read_columns(a, first, count, buffer, tile_rows(true));
             return {buffer, 1, static_cast<std::ptrdiff_t>(tile_rows(true))};
@@ -221,6 +249,7 @@ private:
     }
 
     [[gnu::noinline]] void store(const link& l, std::size_t first, std::size_t count, const T* buffer) const {
+        if (l.by == route::computed) return heads_->take_gradient(*l.array, count, buffer);
         if (l.by == route::packed) return l.array->rows.unpack(first, count, buffer);
         if (l.by == route::converted) return convert_.write(*l.array, first, count, l.columns(), buffer);
         convert_.write_columns(*l.array, first, count, buffer, tile_rows(true));
@@ -228,10 +257,11 @@ private:
 
     const checked_call& batch_;
     const converter<T>& convert_;
+    head_tiles* heads_;
     std::size_t ports_, size_;
     std::size_t element_bytes_ = 0;  // of one element in all the per-element arrays
     std::size_t most_rows_ = chunk_rows;
-    bool has_tiles_ = false, has_runs_ = false, columnar_ = false;
+    bool has_tiles_ = false, has_runs_ = false, has_products_ = false, columnar_ = false;
     std::size_t link_count_ = 0;
     link links_[2 * max_inputs];
 };

@@ -229,14 +229,15 @@ struct static_kernels {
 
     static constexpr bool has_statistics() { return form_of<F>.reduces_batch; }
 
-    template <class Reduction, class T, class Elements>
+    /// `MaySpill` is whether the gradients' buffers last from one sweep to the next.
+    template <class Reduction, class T, class Elements, bool MaySpill = true>
     void run(call& c) const {
         using ports = mp::mp_transform_q<ports_in_place<T, Elements>, inputs_of<F>>;
         using converted = mp::mp_if<std::is_same<Reduction, reduction::NONE>, converted_elements<Elements, T>,
                                     converted_elements<Elements>>;
         // A table's kernels never spill, since a gradient that their call does not want has no buffer.
         constexpr bool spills =
-            spans_rows<F> && mp::mp_apply<frame, mp::mp_push_front<ports, T>>::stores_as_computed;
+            MaySpill && spans_rows<F> && mp::mp_apply<frame, mp::mp_push_front<ports, T>>::stores_as_computed;
         run_on_cpu<Reduction::divides_by, converted>(
             c, kernel_of<F, T, ports, wanted_by<F, ports>, spills>::value, row_formula.numbers.data());
     }

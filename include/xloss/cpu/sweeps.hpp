@@ -36,8 +36,11 @@ public:
     /// Every gradient is multiplied by `scale`. If the divisor is 0, `counts` is false, and every row is
     /// dead.
     sweep_runner(const sweep_kernels<T>& kernels, const checked_call& batch, const converter<T>& convert,
-                 const double* numbers, row_range rows, T scale, bool counts)
-        : kernels_(kernels),
+                 const double* numbers, const communicator& replica, row_range rows, T scale, bool counts)
+        : heads_(batch.open_heads(replica, rows,
+                                  kernels.shared.statistics[2 * kernels.shared.phases].at(batch.width) *
+                                      sizeof(exact_accumulator))),
+          kernels_(kernels),
           plan_(kernels.shared),
           batch_(batch),
           convert_(convert),
@@ -222,7 +225,7 @@ private:
         const simd::scratch<double> bins(doubles);
         const simd::scratch<reducer> reducers(ports.size());
 
-        feeder arrays(batch_, convert_, ports.size());
+        feeder arrays(batch_, convert_, heads_.get(), ports.size());
         double* free_bins = bins.data();
         for (std::size_t i = 0; i < ports.size(); free_bins += doubles_for(ports[i++])) {
             const sweep_port& p = ports[i];
@@ -370,6 +373,7 @@ private:
                          {batch_, first + found.row, s.rows == grain::group});
     }
 
+    std::unique_ptr<head_tiles> heads_;
     const sweep_kernels<T>& kernels_;
     const plan& plan_;
     const checked_call& batch_;
@@ -427,7 +431,7 @@ struct sweep_kernels {
                  " rows lie along one axis, so each would be a group of its own. For packed rows add "
                  "offsets = starts. For padded ones, give the arrays an axis of groups and then one of rows");
         }
-        sweep_runner<T> runner(*this, batch, convert, numbers, rows, static_cast<T>(by.multiplier),
+        sweep_runner<T> runner(*this, batch, convert, numbers, replica, rows, static_cast<T>(by.multiplier),
                                by.divisor != 0.0);
         const initialised<double> found(runner.statistics_before(2 * shared.phases));
         const initialised<exact_accumulator> input_sums(runner.input_sums_before(formula.inputs.size()));
@@ -465,7 +469,7 @@ struct sweep_kernels {
         checked_call batch(c, formula, dtype_of<T>);
         if (batch.rows == 0) return;  // so it may have any width
         for (array_argument& a : c.arrays) batch.bind(a);
-        sweep_runner<T> runner(*this, batch, convert, numbers, batch.part(0, 1), 1, true);
+        sweep_runner<T> runner(*this, batch, convert, numbers, single_device, batch.part(0, 1), 1, true);
 
         statistics_counter& counter = *c.where.counter;
         const int last = counter.phase;

@@ -16,7 +16,7 @@ struct shared_kernels {
 
     std::shared_ptr<const erased_kernels> held;
 
-    template <class Reduction, class T, class Elements>
+    template <class Reduction, class T, class Elements, bool MaySpill = true>
     void run(call& c) const {
         table().run(c);
     }

@@ -63,6 +63,16 @@ inline void refuse_inside_run(divisor by) {
         "alone. Write make_loss<reduction::SUM_OVER_GLOBAL_BATCH, strategy::mirrored> and pass the replica");
 }
 
+/// Whether an argument binds `linear`, `pairwise` or `diagonal`, and the plain argument that stands in for it
+/// while a call is checked. <xloss/head/arguments.hpp> specialises them.
+template <class Arg>
+inline constexpr bool binds_head = false;
+template <class Arg>
+struct stand_in : std::type_identity<Arg> {};
+
+template <class... Args>
+concept has_head = (binds_head<Args> || ...);
+
 /// A call on a GPU. <xloss/cuda.hpp> defines it.
 template <class Reduction>
 struct device_call;
@@ -93,6 +103,12 @@ XLOSS_PER_ISA [[gnu::noinline]] auto call_on_host(function_ref<void(call&)> run,
     }
 }
 
+struct openblas;
+
+/// A call on arrays that has a head. <xloss/linear.hpp> defines it.
+template <class Kernels, class Library = openblas>
+struct head_call;
+
 /// The front end of a loss on arrays. Another, such as that for LibTorch's tensors, has the same members.
 template <class Kernels>
 struct array_front_end {
@@ -100,24 +116,47 @@ struct array_front_end {
 
     /// The type as which an argument is checked.
     template <class Arg>
-    using seen_as = Arg;
+    using seen_as = typename stand_in<Arg>::type;
+
+    /// Whether the heads among some arguments are right. If not, it fires one error.
+    template <class... Args>
+    static constexpr bool takes_heads() {
+        constexpr bool has_products = requires { sizeof(head_call<Kernels>); };
+        static_assert(has_products,
+                      "heads on arrays multiply with OpenBLAS. Include <xloss/linear.hpp>, and link with it");
+        if constexpr (has_products) return head_call<Kernels>::template takes<Args...>();
+        return false;
+    }
 
     Kernels kernels;
 
     template <class Reduction, class Context, class... Args>
     XLOSS_PER_ISA auto run(Context& where, const Args&... args) const {
-        const auto launch = [this](call& c) {
-            kernels.template run<Reduction, real_for<Args...>, elements_of<Args...>>(c);
-        };
-        return call_on_host<Reduction>(launch, where, args...);
+        if constexpr (has_head<Args...>) {
+            return head_call<Kernels>::template run<Reduction>(kernels, where, args...);
+        } else {
+            const auto launch = [this](call& c) {
+                kernels.template run<Reduction, real_for<Args...>, elements_of<Args...>>(c);
+            };
+            return call_on_host<Reduction>(launch, where, args...);
+        }
     }
 
     template <class... Args>
     XLOSS_PER_ISA row_count count(divisor by, const execution_context& where, const Args&... args) const {
-        described_call<array_keys<Args...>> c(by, where, args...);
-        return kernels.template count<real_for<Args...>, elements_of<Args...>>(c);
+        if constexpr (has_head<Args...>) {
+            return head_call<Kernels>::count(kernels, by, where, args...);
+        } else {
+            described_call<array_keys<Args...>> c(by, where, args...);
+            return kernels.template count<real_for<Args...>, elements_of<Args...>>(c);
+        }
     }
 };
+
+/// Whether some arguments have no head, or heads that a front end takes.
+template <class FrontEnd, class... Args>
+concept heads_are_right =
+    (!has_head<Args...> && !given<key::head_bytes, Args...>) || FrontEnd::template takes_heads<Args...>();
 
 template <class Key>
 concept tells_rows =
@@ -164,9 +203,12 @@ struct micro_batch_counter {
 
     template <class... Args>
     XLOSS_PER_ISA void operator()(const Args&... args) const {
-        if constexpr (count_is_right<Reduction, typename FrontEnd::formula_type,
-                                     typename FrontEnd::template seen_as<Args>...>())
+        if constexpr (!heads_are_right<FrontEnd, Args...>) {
+            return;
+        } else if constexpr (count_is_right<Reduction, typename FrontEnd::formula_type,
+                                            typename FrontEnd::template seen_as<Args>...>()) {
             total += front_end.count(Reduction::divides_by, {.counter = statistics}, args...);
+        }
     }
 };
 
@@ -242,6 +284,8 @@ private:
         using F = typename FrontEnd::formula_type;
         if constexpr (!context_is_right<Reduction, Strategy, std::remove_const_t<Context>,
                                         key_of<Args>...>()) {
+            return refused_result{};
+        } else if constexpr (!heads_are_right<FrontEnd, Args...>) {
             return refused_result{};
         } else if constexpr ((on_device<Args> || ...)) {
             return device_call<Reduction>::enqueue(front_end_, where, args...);

@@ -80,9 +80,10 @@ public:
     }
 
     /// The dtype of a gradient, in a call that computes in `real`. A batch's statistics are not kept for the
-    /// backward pass, so the gradient of its float16 input is in float until that has scaled it.
+    /// backward pass, so the gradient of its float16 input is in float until that has scaled it. So are those
+    /// of a head, which are sums in that type.
     at::ScalarType gradient_dtype(std::size_t i, const signature& formula, at::ScalarType real) const {
-        const bool widens = all[i].type == dtype::f16 && formula.whole.reduces_batch;
+        const bool widens = all[i].is_factor() || (all[i].type == dtype::f16 && formula.whole.reduces_batch);
         return all[i].per_element() && !widens ? all[i].tensor.scalar_type() : real;
     }
 

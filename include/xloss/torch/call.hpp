@@ -27,6 +27,9 @@ struct erased_loss {
     bool per_example;                        ///< whether its reduction is `NONE`
 };
 
+/// Runs a call whose arrays are the factors of heads. Only a loss that has some compiles one.
+using head_lowering = void (*)(call&, function_ref<void()> run);
+
 /// The description of a call on tensors, and perhaps on other arrays. It runs once.
 class tensor_call : public call {
 public:
@@ -38,9 +41,18 @@ public:
     /// Whether it returns the result of all replicas together, and not its own replica's.
     bool joins = false;
 
+    head_lowering lower = nullptr;
+
+    void add_diagonal(const parameter_name& label) {
+        described.emplace_back(typed_name{label.as(head_part::diagonal), dtype::i64}, shape{0},
+                               sizeof(std::int64_t));
+    }
+
     row_count count(const erased_kernels& kernels) {
         describe_tensors();
-        return kernels.count(*this);
+        row_count counted;
+        lowered([&] { counted = kernels.count(*this); });
+        return counted;
     }
 
     /// The value or the examples' values, and then the `wanted` gradients for an upstream gradient of 1. A
@@ -52,7 +64,7 @@ public:
             return results[0].mutable_data_ptr();
         };
         if (of.per_example) make_values = make;
-        of.kernels.run(*this);
+        lowered([&] { of.kernels.run(*this); });
         make_values = {};
 
         if (of.per_example) {
@@ -77,11 +89,13 @@ public:
             grad_scale = is_applied ? factor : std::abs(factor) < 1 ? 1 : 0x1p64;
         }
         tensors gradients = prepare(of, wanted, 0);
-        of.kernels.run(*this);
+        lowered([&] { of.kernels.run(*this); });
         return is_applied ? gradients : scaled(upstream.div(grad_scale), std::move(gradients));
     }
 
 private:
+    void lowered(const auto& run) { lower != nullptr ? lower(*this, run) : run(); }
+
     /// Describes the tensors and the gradients, and returns those after `spare` empty places.
     tensors prepare(const erased_loss& of, tensor_set wanted, std::size_t spare) {
         // A kernel of floats or doubles converts its inputs a tile at a time. One of halves takes only its

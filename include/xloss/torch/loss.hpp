@@ -8,6 +8,7 @@
 
 #include <xloss/loss/loss.hpp>
 #include <xloss/torch/call.hpp>
+#include <xloss/torch/heads.hpp>
 #include <xloss/torch/record.hpp>
 #include <xloss/torch/share.hpp>
 
@@ -26,10 +27,17 @@ template <class Arg>
 struct as_checked : std::conditional<a_tensor<Arg>, dynamic_array, Arg> {};
 template <class Key, a_tensor Value>
 struct as_checked<argument<Key, Value>> : std::type_identity<argument<Key, dynamic_array>> {};
+template <class Key, class Value>
+requires binds_head<argument<Key, Value>>
+struct as_checked<argument<Key, Value>> : std::type_identity<argument<Key, dynamic_array>> {
+};
+
+template <class Key, class Factor>
+using is_tensor_factor = mp::mp_bool<a_tensor<Factor>>;
 
 template <class Arg>
-concept binds_array_input =
-    input_key<key_of<Arg>> && !label_key<key_of<Arg>> && !a_tensor<typename Arg::value_type>;
+concept binds_array_input = input_key<key_of<Arg>> && !label_key<key_of<Arg>> &&
+                            !a_tensor<typename Arg::value_type> && !binds_head<Arg>;
 
 template <at::ScalarType Dtype, class Element, bool Anyway, at::ScalarType... Listed>
 using if_listed = mp::mp_if_c<(Anyway || ... || (Dtype == Listed)), Element, void>;
@@ -42,6 +50,10 @@ using elements_for = mp::mp_remove<
         if_listed<at::kFloat, float, Mixed, Dtypes...>, if_listed<at::kDouble, double, Mixed, Dtypes...>>,
     void>;
 
+/// The same for a call with heads, whose products are in float or in double.
+template <bool Mixed, at::ScalarType... Dtypes>
+using reals_for = mp::mp_unique<mp::mp_transform<real_of, elements_for<Mixed, Dtypes...>>>;
+
 /// Whether a replica's calls return the result of all replicas together.
 template <class Replica>
 concept joining_replica = Replica::joins_results;
@@ -50,6 +62,11 @@ template <class Key, class Value>
 void add_argument(tensor_call& c, const argument<Key, Value>& arg) {
     if constexpr (!array_key<Key>) {
         describe_option(c, arg);
+    } else if constexpr (one_of<std::remove_cvref_t<Value>, diagonal_labels>) {
+        c.add_diagonal(key_name<Key>);
+    } else if constexpr (binds_head<argument<Key, Value>>) {
+        each_factor(arg,
+                    [&](const parameter_name& name, const at::Tensor& factor) { c.given.add(name, factor); });
     } else if constexpr (a_tensor<Value>) {
         c.given.add(key_name<Key>, arg.value);
     } else {
@@ -65,12 +82,25 @@ struct tensor_front_end {
     template <class Arg>
     using seen_as = typename as_checked<Arg>::type;
 
+    template <class... Args>
+    static constexpr bool takes_heads() {
+        if constexpr (!heads_fit_their_names<Args...>()) {
+            return false;
+        } else {
+            static_assert(all_factors<is_tensor_factor, Args...>,
+                          "in a loss on tensors, a head is made of tensors");
+            return all_factors<is_tensor_factor, Args...>;
+        }
+    }
+
     Kernels kernels;
 
     template <class Reduction, class Context, class... Args>
     auto run(Context& where, const Args&... args) const {
         // An input that is no tensor may raise the precision.
-        using elements = elements_for<(binds_array_input<Args> || ...), Dtypes...>;
+        constexpr bool mixed = (binds_array_input<Args> || ...);
+        using elements =
+            mp::mp_if_c<has_head<Args...>, reals_for<mixed, Dtypes...>, elements_for<mixed, Dtypes...>>;
         using executor = executor_t<Context>;
         constexpr divisor by = Reduction::divides_by;
         constexpr bool per_example = one_of<Reduction, reduction::NONE>, joins = joining_replica<executor>;
@@ -80,6 +110,7 @@ struct tensor_front_end {
         refuse_tracing();
         tensor_call c(by, describe_context(where));
         (add_argument(c, args), ...);
+        if constexpr (has_head<Args...>) c.lower = lower_heads<elements>;
         c.joins = joins;
         c.wants_loss = !per_example && !is_share && !joins;
         const auto keep = [&] {
@@ -106,6 +137,7 @@ struct tensor_front_end {
         refuse_tracing();
         tensor_call c(by, where);
         (add_argument(c, args), ...);
+        if constexpr (has_head<Args...>) c.lower = lower_heads<mp::mp_list<float, double>>;
         return c.count(kernels.template table<divisor::one, elements>());
     }
 };

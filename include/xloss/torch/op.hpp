@@ -39,15 +39,17 @@ class registered_loss : public std::enable_shared_from_this<registered_loss> {
 public:
     using ranks_maker = std::shared_ptr<const communicator> (*)(group_pointer);
 
-    /// `ranks` is null on one device.
+    /// `ranks` is null on one device, and `lower` if there are no `heads`.
     registered_loss(std::shared_ptr<const erased_kernels> kernels, std::vector<at::ScalarType> dtypes,
-                    const op_schema::policies& policies, ranks_maker ranks)
+                    const op_schema::policies& policies, ranks_maker ranks,
+                    std::span<const op_parameter> heads, head_lowering lower)
         : kernels_(std::move(kernels)),
           dtypes_(std::move(dtypes)),
           loss_{*kernels_, dtypes_, policies.per_example},
           by_(policies.by),
-          schema_(kernels_->formula(), policies),
-          make_ranks_(ranks) {}
+          schema_(kernels_->formula(), policies, heads),
+          make_ranks_(ranks),
+          lower_(lower) {}
 
     void define(torch::Library& library, const std::string& name) {
         using enum c10::DispatchKey;
@@ -118,6 +120,8 @@ private:
         bound_call(const registered_loss& of, const stack& arguments) : tensor_call(of.by_, {}) {
             for (std::size_t i = 0; const op_parameter& p : of.schema_.parameters())
                 op_schema::bind(p, arguments[i++], *this);
+            for (const parameter_name& label : of.schema_.diagonals()) add_diagonal(label);
+            lower = of.lower_;
         }
     };
 
@@ -171,7 +175,7 @@ private:
         const auto wanted = static_cast<tensor_set>(arguments[schema_.parameters().size()].toInt());
         for (std::size_t i = 0; i < 64; ++i) {
             if (contains(wanted, i) &&
-                (i >= formula().inputs.size() || !arguments[i].toTensor().is_floating_point()))
+                (i >= schema_.inputs() || !arguments[i].toTensor().is_floating_point()))
                 fail("_wanted names no real input. Call the operator without _forward or _backward");
         }
         return wanted;
@@ -320,8 +324,8 @@ private:
             if (!arguments[i].isList()) continue;
             if (const std::size_t length = arguments[i].toListRef().size();
                 batches.emplace(batches.value_or(length)) != length) {
-                fail(*parameters[i], " has ", length, " micro-batches, but an argument before it has ",
-                     *batches);
+                fail(parameters[i]->keyword, " has ", length,
+                     " micro-batches, but an argument before it has ", *batches);
             }
         }
         if (batches.value_or(0) == 0)
@@ -347,6 +351,7 @@ private:
             for (std::size_t batch = 0; batch < *batches; ++batch) {
                 tensor_call c(by_, {.counter = &statistics});
                 bind(batch, c);
+                c.lower = lower_;
                 total += c.count(*kernels_);
             }
             return total;
@@ -365,6 +370,7 @@ private:
     divisor by_;
     op_schema schema_;
     ranks_maker make_ranks_;
+    head_lowering lower_;
 };
 
 template <class Strategy>
@@ -380,6 +386,30 @@ inline constexpr registered_loss::ranks_maker ranks_maker_for<strategy::external
     return std::make_shared<torch_ranks<Exchange>>(std::move(group));
 };
 
+template <class Key, class Factor>
+using is_keyword = std::is_convertible<Factor, std::string>;
+
+/// Whether `Heads` name the arrays of some heads. If not, it fires one error.
+template <class... Heads>
+constexpr bool heads_are_named() {
+    constexpr bool named =
+        ((binds_head<Heads> && input_key<key_of<Heads>>)&&...) && all_factors<is_keyword, Heads...>;
+    static_assert(
+        named,
+        "after the loss, define_op takes heads whose arrays are the names of the operator's arguments: "
+        "logits = xl::linear(\"hidden\", \"weights\")");
+    if constexpr (named && sizeof...(Heads) != 0) return heads_fit_their_names<Heads...>();
+    return named;
+}
+
+template <class Head>
+void add_parts(std::vector<op_parameter>& parts, const Head& bound) {
+    if constexpr (label_key<key_of<Head>>) parts.push_back({key_name<key_of<Head>>});
+    each_factor(bound, [&](const parameter_name& name, const std::string& keyword) {
+        parts.push_back({name, op_parameter::type::tensor, nullptr, keyword});
+    });
+}
+
 }  // namespace xloss::detail::libtorch
 
 namespace xloss {
@@ -387,15 +417,20 @@ namespace xloss {
 /// Registers a loss as an operator of PyTorch, inside `TORCH_LIBRARY`. Its arguments are the formula's inputs
 /// and the call's options, by name. Under `strategy::external` it also takes a process `group`, and returns
 /// the loss of all its ranks. As `for_torch` does, it compiles kernels for every one of the `Dtypes`.
-template <at::ScalarType... Dtypes, detail::loss_operators::a_loss Loss>
+///
+/// With `logits = linear("hidden", "weights")` among the `heads`, it takes those two in place of the logits.
+template <at::ScalarType... Dtypes, detail::loss_operators::a_loss Loss, class... Heads>
 requires(detail::libtorch::is_real(Dtypes) && ...) void define_op([[maybe_unused]] torch::Library& library,
                                                                   [[maybe_unused]] const std::string& name,
-                                                                  [[maybe_unused]] const Loss& loss) {
+                                                                  [[maybe_unused]] const Loss& loss,
+                                                                  [[maybe_unused]] const Heads&... heads) {
     using namespace detail;
     if constexpr (one_of<Loss, refused_loss>) {
         return;
+    } else if constexpr (!libtorch::heads_are_named<Heads...>()) {
+        return;
     } else if constexpr (sizeof...(Dtypes) == 0) {
-        define_op<at::kFloat, at::kDouble, at::kHalf, at::kBFloat16>(library, name, loss);
+        define_op<at::kFloat, at::kDouble, at::kHalf, at::kBFloat16>(library, name, loss, heads...);
     } else {
         using reduction_type = typename Loss::reduction_type;
         constexpr bool replicated = Loss::strategy_type::replicated;
@@ -407,11 +442,15 @@ requires(detail::libtorch::is_real(Dtypes) && ...) void define_op([[maybe_unused
         constexpr libtorch::op_schema::policies policies{
             reduction_type::divides_by, one_of<reduction_type, reduction::NONE>,
             one_of<reduction_type, reduction::SUM_OVER_GLOBAL_BATCH>, replicated};
-        auto kernels = loss.front_end()
-                           .kernels.template shared_table<reduction_type::divides_by,
-                                                          libtorch::elements_for<false, Dtypes...>>();
+        using elements = mp::mp_if_c<has_head<Heads...>, libtorch::reals_for<false, Dtypes...>,
+                                     libtorch::elements_for<false, Dtypes...>>;
+        auto kernels = loss.front_end().kernels.template shared_table<reduction_type::divides_by, elements>();
+        std::vector<libtorch::op_parameter> parts;
+        (libtorch::add_parts(parts, heads), ...);
+        libtorch::head_lowering lower = nullptr;
+        if constexpr (has_head<Heads...>) lower = libtorch::lower_heads<elements>;
         std::make_shared<libtorch::registered_loss>(std::move(kernels), std::vector{Dtypes...}, policies,
-                                                    ranks)
+                                                    ranks, parts, lower)
             ->define(library, name);
     }
 }

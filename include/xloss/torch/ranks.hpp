@@ -1,10 +1,12 @@
 #pragma once
 
 #include <ATen/core/Tensor.h>
+#include <ATen/ops/from_blob.h>
 #include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
 
 #include <algorithm>
 #include <cstddef>
+#include <cstdint>
 #include <span>
 #include <utility>
 #include <vector>
@@ -60,6 +62,26 @@ private:
         const std::size_t longest = parts.longest(this->count());
         if (longest != 0)
             gather(*group_, parts[this->index()], longest, [&](std::size_t rank) { return parts[rank]; });
+    }
+
+    /// Each rank gathers the terms of its part, and adds them in the order of the ranks.
+    void reduce_scatter_bytes(const detail::collective& /*call*/, const detail::partition& parts,
+                              detail::adder add) const override {
+        const std::span<std::byte> mine = parts[this->index()];
+        const at::Tensor terms = detail::libtorch::allocate(shape{this->count(), mine.size()}, at::kByte);
+        for (std::size_t owner = 0; owner < this->count(); ++owner) {
+            if (parts[owner].empty()) continue;
+            std::vector<at::Tensor> sent{
+                at::from_blob(parts[owner].data(), {std::ssize(parts[owner])}, at::kByte)};
+            std::vector<std::vector<at::Tensor>> received;
+            if (owner == this->index()) received.push_back(terms.unbind());
+            c10d::GatherOptions options;
+            options.rootRank = static_cast<std::int64_t>(owner);
+            group_->gather(received, sent, options)->wait();
+        }
+        const auto* const first = static_cast<const std::byte*>(terms.const_data_ptr());
+        detail::add_in_order(
+            mine, this->count(), [&](std::size_t rank) { return first + rank * mine.size(); }, add);
     }
 
     group_pointer group_;

@@ -42,6 +42,7 @@ inline backward_rule run_again(const tensor_call& first, const erased_loss& loss
         kept.ranks = std::make_shared<const lone_replica>(*first.where.replica);
     const auto apply = [kept = std::move(kept), names = std::move(names), wanted, options = call(first),
                         found = normaliser{first.result.part().most_divisor}, joins = first.joins,
+                        lower = first.lower,
                         per_example = loss.per_example](const at::Tensor& upstream, const tensors& saved) {
         if (at::GradMode::is_enabled())
             fail<std::logic_error>(
@@ -51,11 +52,24 @@ inline backward_rule run_again(const tensor_call& first, const erased_loss& loss
         c.ignore_label = options.ignore_label;
         c.example_axes = options.example_axes;
         c.class_axis = options.class_axis;
+        c.head_bytes = options.head_bytes;
         c.joins = joins;
+        c.lower = lower;
         for (std::size_t i = 0; i < saved.size(); ++i) c.given.add(names[i], saved[i]);
         return c.backward({*kept.kernels, real_dtypes, per_example}, wanted, upstream);
     };
     return {apply, {}};
+}
+
+/// Whether a call pairs its rows with other replicas', or shards them and must add up a gradient that they
+/// share.
+inline bool crosses_replicas(const tensor_call& c, tensor_set wanted) {
+    bool crosses = std::ranges::count(c.described, head_part::diagonal, &parameter_name::part) != 0;
+    for (std::size_t i = 0; const named_tensor& each : c.given.all) {
+        const bool is_shared = contains(wanted, i++) && each.spans >= extent::classes;
+        crosses |= each.part == head_part::candidates || (is_shared && c.where.strategy != nullptr);
+    }
+    return crosses;
 }
 
 /// Runs a call, and returns its result as a tensor in autograd's graph.
@@ -79,6 +93,12 @@ inline at::Tensor run_and_record(tensor_call& c, const erased_loss& loss,
             "under NONE, the gradient of a formula with a batch_ reduction needs the upstream gradients of "
             "the whole batch, and this call has only a part. Reduce in the loss, and give any factors as "
             "weight");
+    }
+    if (has_peers && crosses_replicas(c, wanted)) {
+        fail<std::logic_error>(
+            "under NONE, and for a float16 input, the gradients wait for the backward pass. These need the "
+            "other "
+            "replicas, which that cannot reach. Reduce in the loss, and give any factors as weight");
     }
     const std::size_t arrays = c.described.size();
     at::Tensor value = c.forward(loss, 0).front();

@@ -22,10 +22,11 @@ struct op_parameter : parameter_name {
 
     type takes = type::tensor;
     std::optional<std::int64_t> call::*option = nullptr;
+    std::string keyword{name};  ///< what the operator calls it
 
     /// Whether each micro-batch of a step has its own.
     bool is_by_batch() const {
-        return takes == type::tensor && is != role::class_weight && varies_by() != grain::batch;
+        return takes == type::tensor && spans != extent::classes && spans != extent::scalar;
     }
 };
 
@@ -37,10 +38,21 @@ public:
         bool per_example, takes_global_batch, takes_group;
     };
 
-    /// The formula's inputs come first, so an input's number is also its tensor's.
-    op_schema(const signature& formula, const policies& loss) {
+    /// The formula's inputs come first, so the number of such a parameter is also its tensor's. The parts of
+    /// `heads` take the place of their inputs.
+    op_schema(const signature& formula, const policies& loss, std::span<const op_parameter> heads) {
         using type = op_parameter::type;
-        for (const parameter_name& input : formula.inputs) add({input});
+        for (const op_parameter& part : heads) {
+            if (misuse_of_name(part, formula, loss.by) != misuse::fine)
+                fail("define_op: ", part.name, " is bound to a head, but the formula does not read it");
+        }
+        for (const parameter_name& input : formula.inputs) {
+            if (std::ranges::count(heads, input.input, &parameter_name::input) == 0) add({input});
+            for (const op_parameter& part : heads) {
+                if (part.belongs_to(input)) part.is_factor() ? add(part) : diagonals_.push_back(part);
+            }
+        }
+        inputs_ = parameters_.size();
         const auto offer = [&](const op_parameter& p, bool is_useful = true) {
             if (is_useful && misuse_of_name(p, formula, loss.by) == misuse::fine) add(p);
         };
@@ -52,14 +64,20 @@ public:
         offer({key_name<key::ignore_label>, type::integer, &call::ignore_label});
         offer({key_name<key::class_axis>, type::integer, &call::class_axis}, has_elements);
         offer({key_name<key::example_axes>, type::integer, &call::example_axes}, has_elements);
+        offer({key_name<key::head_bytes>, type::integer, &call::head_bytes}, !heads.empty());
         offer({key_name<key::global_batch>, type::size, &call::global_batch}, loss.takes_global_batch);
         // A step's statistics hold for an upstream gradient that all examples share.
-        takes_step_ = !loss.per_example && (loss.by != divisor::one || formula.whole.reduces_batch);
+        takes_step_ = !loss.per_example && diagonals_.empty() &&
+                      (loss.by != divisor::one || formula.whole.reduces_batch);
         offer({{"step", role::option}, type::step}, takes_step_);
         offer({{"group", role::option}, type::group}, loss.takes_group);
     }
 
     bool takes_step() const { return takes_step_; }
+    std::size_t inputs() const { return inputs_; }
+
+    /// The labels that are `diagonal`, and so no parameters.
+    std::span<const parameter_name> diagonals() const { return diagonals_; }
     std::span<const op_parameter> parameters() const { return parameters_; }
 
     /// The parameters that users see. They go by name alone.
@@ -119,10 +137,10 @@ public:
 
 private:
     void add(const op_parameter& p) {
-        check_name(p.name);
-        if (std::ranges::count(parameters_, p.name, &op_parameter::name) != 0)
-            fail("define_op: the operator would have two arguments called ", p,
-                 ". Rename the formula's input");
+        check_name(p.keyword);
+        if (std::ranges::count(parameters_, p.keyword, &op_parameter::keyword) != 0)
+            fail("define_op: the operator would have two arguments called ", p.keyword,
+                 ". Rename the formula's input, or the head's array");
         parameters_.push_back(p);
     }
 
@@ -138,12 +156,14 @@ private:
         std::string all;
         for (const op_parameter& p : parameters_) {
             if (std::string one = pattern(p); !one.empty())
-                all += ", " + one.replace(one.find('%'), 1, p.name);
+                all += ", " + one.replace(one.find('%'), 1, p.keyword);
         }
         return all;
     }
 
     std::vector<op_parameter> parameters_;
+    std::vector<parameter_name> diagonals_;
+    std::size_t inputs_ = 0;
     bool takes_step_ = false;
 };
 
