@@ -63,6 +63,11 @@ foreach recipe : ['batch_dice', 'dpo', 'grpo']
   test(recipe, program, suite: 'examples', timeout: 60)
 endforeach
 
+if xloss_linear_dep.found()
+  contrastive = {'build_by_default': false, 'dependencies': xloss_linear_dep, 'override_options': 'optimization=0'}
+  test('contrastive', executable('contrastive', 'recipes/contrastive.cpp', kwargs: contrastive), suite: 'examples')
+endif
+
 if mpi_dep.found()
   train_fashion_mnist_mpi = executable(
     'train_fashion_mnist_mpi',

@@ -1,5 +1,6 @@
 """Times heads on one core, or with `memory` measures what they take. Other words select cases."""
 
+import ctypes
 import os
 import re
 import subprocess
@@ -8,14 +9,12 @@ from pathlib import Path
 
 # The libraries count the cores as they are loaded.
 os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
-# Debian 12's OpenBLAS does not know the newer processors that have AVX-512.
-if "avx512vl" in Path("/proc/cpuinfo").read_text():
-    os.environ.setdefault("OPENBLAS_CORETYPE", "SkylakeX")
 
 import matplotlib as mpl
 import numpy as np
 from chart import STYLE
-from contenders import Case, Problem
+from contenders import Case, Problem, native
+from machine import description
 from matplotlib.figure import Figure
 from timing import in_python, race
 
@@ -50,6 +49,8 @@ def time_case(case: Case) -> dict[str, float]:
 
 
 def print_times(words: list[str]) -> None:
+    native.openblas_get_config.restype = ctypes.c_char_p
+    print(description(), f"- {native.openblas_get_config().decode()}\n", sep="\n")
     print(
         "| Case | Arrays | over its products | Operator | over its products "
         "| Eager | Compiled | Fused | JAX | Speed-up |\n|---|" + "--:|" * 9

@@ -1,4 +1,5 @@
-// All the C++ of the extension: direct preference optimization on packed pairs, as two operators.
+// All the C++ of the extension: direct preference optimization on packed pairs, on logits and on the last
+// layer.
 
 #include <xloss/torch.hpp>
 
@@ -14,7 +15,9 @@ constexpr auto pair_loss = xl::dpo(chosen, xl::log_prob(xl::label, xl::logits), 
 }  // namespace
 
 TORCH_LIBRARY(packed_dpo, library) {
-    xl::define_op<at::kFloat, at::kBFloat16>(library, "on_one_device", xl::make_loss(pair_loss));
+    const auto head = xl::logits = xl::linear("hidden", "weights");
+    xl::define_op<at::kFloat, at::kBFloat16>(library, "on_logits", xl::make_loss(pair_loss));
+    xl::define_op<at::kFloat, at::kBFloat16>(library, "on_one_device", xl::make_loss(pair_loss), head);
     xl::define_op<at::kFloat, at::kBFloat16>(
-        library, "on_ranks", xl::make_loss<xl::reduction::SUM_OVER_GLOBAL_BATCH, ddp>(pair_loss));
+        library, "on_ranks", xl::make_loss<xl::reduction::SUM_OVER_GLOBAL_BATCH, ddp>(pair_loss), head);
 }

@@ -38,7 +38,8 @@ void misuse(mirrored::replica& replica, ddp& rank, const at::Tensor& y, const at
 }
 
 void heads(const at::Tensor& y, const at::Tensor& p, const std::vector<float>& v) {
-    local(truth = y, pred = xl::linear(p, v)).backward();  // says: a head is made of tensors
+    local(truth = y, pred = xl::linear(p, v)).backward();        // says: a head is made of tensors
+    xl::make_loss(formula)(truth = v, pred = xl::linear(v, v));  // says: Include <xloss/linear.hpp>
 }
 
 void define(torch::Library& library) {

@@ -25,14 +25,18 @@ ops = torch.ops.packed_dpo
 
 
 class Policy(torch.nn.Module):  # type: ignore[misc, unused-ignore]
-    """Gives the logits of a batch's answers. Dropout is off, so that runs can be compared."""
+    """Gives the hidden states of a batch's answers, and the last layer. Dropout is off, so that runs can be compared."""
 
     def __init__(self) -> None:
         super().__init__()
         self.model = AutoModelForCausalLM.from_pretrained(MODEL).eval()
 
-    def forward(self, tokens: Tensor, predicts_answer: Tensor) -> Tensor:
-        return self.model.lm_head(self.model.transformer(tokens).last_hidden_state[predicts_answer])
+    def forward(self, tokens: Tensor, predicts_answer: Tensor) -> dict[str, Tensor]:
+        hidden = self.model.transformer(tokens).last_hidden_state[predicts_answer]
+        return {"hidden": hidden, "weights": self.model.lm_head.weight}
+
+    def logits(self, batch: Batch) -> Tensor:
+        return nn.linear(*self(batch.tokens, batch.predicts_answer).values())
 
 
 def log_probs(logits: Tensor, batch: Batch) -> Tensor:
@@ -42,7 +46,7 @@ def log_probs(logits: Tensor, batch: Batch) -> Tensor:
 def arguments_of(frozen: Policy, batch: Batch) -> dict[str, Tensor]:
     """All that the loss takes but the logits."""
     with torch.no_grad():
-        reference = log_probs(frozen(batch.tokens, batch.predicts_answer), batch)
+        reference = log_probs(frozen.logits(batch), batch)
     return {"label": batch.label, "chosen": batch.chosen, "offsets": batch.offsets, "reference": reference}
 
 
@@ -70,7 +74,7 @@ def train_rank(rank: int, folder: Path) -> None:
         for batch, given in zip(batches, arguments):
             with contextlib.nullcontext() if batch is batches[-1] else model.no_sync():
                 loss = ops.on_ranks(
-                    logits=model(batch.tokens, batch.predicts_answer), **given, step=step, group=group
+                    **model(batch.tokens, batch.predicts_answer), **given, step=step, group=group
                 )
                 loss.backward()
             total += loss.item()
@@ -85,7 +89,7 @@ def train_plainly(policy: Policy, batch: Batch, reference: Tensor) -> list[float
     optimizer, losses = torch.optim.SGD(policy.parameters(), RATE), []
     for _ in range(STEPS):
         optimizer.zero_grad()
-        loss = plain_dpo(policy(batch.tokens, batch.predicts_answer), batch, reference)
+        loss = plain_dpo(policy.logits(batch), batch, reference)
         loss.backward()
         optimizer.step()
         losses.append(loss.item())
@@ -96,16 +100,51 @@ def distance(a: dict[str, Tensor], b: dict[str, Tensor]) -> float:
     return float(torch.stack([(a[name] - b[name]).norm() for name in a]).norm())
 
 
-def print_cost(name: str, loss: Callable[[Tensor], Tensor], logits: Tensor) -> None:
+def print_cost(name: str, loss: Callable[..., Tensor], *inputs: Tensor) -> None:
     def both_passes() -> None:
-        torch.autograd.grad(loss(logits), logits)
+        torch.autograd.grad(loss(*inputs), inputs)
 
-    seconds = min(timeit.repeat(both_passes, number=1, repeat=20))
+    seconds = min(timeit.repeat(both_passes, number=1, repeat=20 if len(inputs) == 1 else 2))
     with torch.profiler.profile(profile_memory=True) as profile:
         both_passes()
     events = [event for event in profile.profiler.kineto_results.events() if event.name() == "[memory]"]
     changes = torch.tensor([event.nbytes() for event in sorted(events, key=lambda event: event.start_ns())])
     print(f"{name:8} {1e3 * seconds:8.1f} {changes.cumsum(0).max() / 1e6:8.1f}")
+
+
+def layer_of(policy: Policy, batch: Batch) -> list[Tensor]:
+    return [x.detach().requires_grad_() for x in policy(batch.tokens, batch.predicts_answer).values()]
+
+
+def head_errors(policy: Policy, batch: Batch, given: dict[str, Tensor]) -> tuple[float, float]:
+    """The largest relative error in the value and the gradients, against float64: xloss's, and PyTorch's."""
+
+    def results(loss: Callable[[Tensor, Tensor], Tensor], dtype: torch.dtype) -> list[Tensor]:
+        layer = [x.to(dtype) for x in layer_of(policy, batch)]
+        value = loss(*layer)
+        return [value.detach(), *torch.autograd.grad(value, layer)]
+
+    def plain(hidden: Tensor, weights: Tensor) -> Tensor:
+        return plain_dpo(nn.linear(hidden, weights), batch, given["reference"])
+
+    def error(loss: Callable[[Tensor, Tensor], Tensor]) -> float:
+        return max(float((a - b).norm() / b.norm()) for a, b in zip(results(loss, torch.float32), exact))
+
+    exact = results(plain, torch.float64)
+    return error(lambda h, w: ops.on_one_device(hidden=h, weights=w, **given)), error(plain)
+
+
+def print_costs(policy: Policy) -> None:
+    torch.set_num_threads(1)
+    batch = pack(AutoTokenizer.from_pretrained(MODEL), PAIRS * 16)
+    given, logits = arguments_of(policy, batch), policy.logits(batch).detach().requires_grad_()
+    print(f"\nThe loss and its gradient, on logits of {logits.nbytes / 1e6:.1f} MB:\n{'ms':>17} {'peak MB':>8}")
+    print_cost("xloss", lambda z: ops.on_logits(logits=z, **given), logits)
+    print_cost("PyTorch", lambda z: plain_dpo(z, batch, given["reference"]), logits)
+    print("With the last layer, and its gradient:")
+    layer = layer_of(policy, batch)
+    print_cost("xloss", lambda h, w: ops.on_one_device(hidden=h, weights=w, **given), *layer)
+    print_cost("PyTorch", lambda h, w: plain_dpo(nn.linear(h, w), batch, given["reference"]), *layer)
 
 
 def main() -> None:
@@ -122,15 +161,11 @@ def main() -> None:
     apart = distance(weights, policy.state_dict()) / distance(start, policy.state_dict())
     print(f"The weights differ by {apart:.1e} of the way that they have moved.")
 
-    torch.set_num_threads(1)
-    logits = policy(batch.tokens, batch.predicts_answer).detach().requires_grad_()
-    print(
-        f"\nThe loss and its gradient, on logits of {logits.nbytes / 1e6:.1f} MB:\n{'ms':>17} {'peak MB':>8}"
-    )
-    print_cost("xloss", lambda z: ops.on_one_device(logits=z, **given), logits)
-    print_cost("PyTorch", lambda z: plain_dpo(z, batch, given["reference"]), logits)
+    error, plain_error = head_errors(policy, batch, given)
+    print(f"Against float64, the head is out by {error:.1e}, and PyTorch in float by {plain_error:.1e}.")
+    print_costs(policy)
 
-    follows = apart < 1e-3 and all(abs(a - b) < 1e-4 for a, b in zip(losses, expected))
+    follows = apart < 1e-3 and error < 1e-4 and all(abs(a - b) < 1e-4 for a, b in zip(losses, expected))
     if not (follows and expected[-1] < expected[0]):
         sys.exit("The two runs do not agree, or did not learn.")
 

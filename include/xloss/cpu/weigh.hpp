@@ -78,7 +78,7 @@ public:
             }
         });
         if (Counts && !all(good)) fail_in(first, count, buffers);
-        if (weighted_ && batch_.class_weight) weigh_classes(first, count, buffers);
+        if (weighted_ && batch_.class_weight) weigh_classes(first, count, buffers, marks);
         return fold_lanes(unmasked, std::plus<>{});
     }
 
@@ -180,9 +180,9 @@ private:
         }
     }
 
-    /// A call with `class_weight` has one label.
-    [[gnu::noinline]] void weigh_classes(std::size_t first, std::size_t count, T* buffers) const {
-        row_buffer<T> factors;
+    /// A call with `class_weight` has one label. It overwrites `factors`.
+    [[gnu::noinline]] void weigh_classes(std::size_t first, std::size_t count, T* buffers,
+                                         row_buffer<T>& factors) const {
         convert_.pick(*batch_.class_weight, buffers + buffer_size, count, factors.data);
         each_block<T>(count, [&](std::size_t i) {
             const V w = V::load(buffers + i);
