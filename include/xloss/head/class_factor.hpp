@@ -13,6 +13,16 @@
 
 namespace xloss::detail::XLOSS_ISA {
 
+/// Some rows of an array, if a matrix library can take them where they lie.
+template <class T>
+std::optional<blas_matrix<T>> matrix_in_place(const array_argument& a, std::size_t first, std::size_t count) {
+    const strided_rows& rows = a.rows;
+    if (a.type != dtype_of<T> || rows.data == nullptr || count == 0 || rows.in_run(first, count) != count)
+        return std::nullopt;
+    return blas_matrix<T>::at(static_cast<T*>(rows.row(first)), count, rows.width, rows.stride,
+                              rows.columns.stride);
+}
+
 /// A factor that has a row for each class: the weights, the candidates, or the bias as one column. It gives
 /// its rows to the products as `T`, and has a matrix of `T` in which they add up its gradient. Both are the
 /// caller's own arrays where the library can take those.
@@ -23,8 +33,8 @@ public:
     class_factor(array_argument& values, array_argument* gradient, const communicator& holders)
         : class_factor(values, gradient, holders, live_rows(0, values.shape()[0])) {
         classes_ = own_rows_;
-        stored_ = in_place(values);
-        if (gradient != nullptr && holders.count() == 1) sums_ = in_place(*gradient);
+        stored_ = matrix_in_place<T>(values, 0, classes_);
+        if (gradient != nullptr && holders.count() == 1) sums_ = matrix_in_place<T>(*gradient, 0, classes_);
         adds_ = sums_ && gradient->is == role::add_grad;
         if (!sums_) make_sums();
     }
@@ -82,12 +92,6 @@ private:
           depth_(is_bias() ? 1 : values.shape()[1]) {
         values.rows = values.as_rows(axes_from(1), depth_);
         if (gradient != nullptr) gradient->rows = gradient->as_rows(axes_from(1), depth_);
-    }
-
-    std::optional<blas_matrix<T>> in_place(const array_argument& a) const {
-        if (a.type != dtype_of<T> || a.rows.data == nullptr) return std::nullopt;
-        return blas_matrix<T>::at(static_cast<T*>(a.rows.data), classes_, depth_, a.rows.stride,
-                                  a.rows.columns.stride);
     }
 
     std::unique_ptr<T[]> allocate() const {

@@ -93,14 +93,15 @@ public:
     }
 
 private:
-    /// More rows or classes than these make a product no quicker.
-    static constexpr std::size_t most_rows = 1024, most_panel_classes = 2048;
+    /// A product of fewer rows is slower, and one of more rows or classes is no quicker.
+    static constexpr std::size_t few_rows = 256, most_rows = 1024, most_panel_classes = 2048;
 
     struct state {
         const product<T>* of;
         std::size_t hidden, tiles;  ///< where its buffers lie in the memory
         std::size_t kept = 0;       ///< how many of the first tiles are still in their slots
         bool reads = false, writes = false;
+        blas_matrix<T> first_factor{};  ///< the tile's rows of it
     };
 
     state& state_of(const array_argument& a) {
@@ -123,11 +124,14 @@ private:
         const std::size_t rows_here = wanted_.end - wanted_.begin;
         const std::size_t per_tile = products_.size() * row_pitch(), beside = (depths + depth + 1) * stacked_;
         panel_ = std::min(std::clamp<std::size_t>(sixteenth / depth, 16, most_panel_classes), classes_);
-        capacity_ = std::clamp<std::size_t>(14 * sixteenth / std::max<std::size_t>(per_tile + beside, 1), 1,
-                                            std::clamp<std::size_t>(rows_here, 1, most_rows));
-        if (wanted_.sweeps_again && capacity_ == most_rows)
-            slots_ = std::min((14 * sixteenth / capacity_ - beside) / std::max<std::size_t>(per_tile, 1),
+        const std::size_t room = 14 * sixteenth, fitting = room / std::max<std::size_t>(per_tile + beside, 1);
+        const std::size_t best =
+            wanted_.sweeps_again ? std::clamp(fitting / 8, few_rows, most_rows) : most_rows;
+        capacity_ = std::max<std::size_t>(std::min({fitting, best, rows_here}), 1);
+        if (wanted_.sweeps_again && capacity_ == best) {
+            slots_ = std::min((room / capacity_ - beside) / std::max<std::size_t>(per_tile, 1),
                               divide_up(rows_here, capacity_));
+        }
 
         std::size_t size = 0;
         const auto place = [&](std::size_t count) {
@@ -173,8 +177,7 @@ private:
 
     /// What a factor is multiplied by. For the bias that is a column of ones.
     blas_matrix<T> partner_of(const state& s, const class_factor<T>& factor) const {
-        return blas_matrix<T>::dense(factor.is_bias() ? ones() : memory_.data() + s.hidden, height_,
-                                     factor.depth());
+        return factor.is_bias() ? blas_matrix<T>::dense(ones(), height_, 1) : s.first_factor;
     }
 
     /// An array with a row for each of the batch's, as this call numbers them.
@@ -182,6 +185,12 @@ private:
         array_argument rows_in_order = reference_to(a);
         rows_in_order.rows = a.as_rows(wanted_.columns, stacked_ * depth, wanted_.order);
         return rows_in_order;
+    }
+
+    /// The tile's rows of such an array, if all are live and the library can take them where they lie.
+    std::optional<blas_matrix<T>> in_place(const array_argument& a) const {
+        if (stacked_ != 1 || height_ != tile_end_ - tile_begin_) return std::nullopt;
+        return matrix_in_place<T>(a, tile_begin_, height_);
     }
 
     void open_tile(std::size_t first) {
@@ -193,11 +202,14 @@ private:
         place_ = 0;
         height_ = live * stacked_;
 
-        for (const state& s : states_) {
+        for (state& s : states_) {
             const bool computes = s.reads && tile_ >= s.kept;
-            if (computes || s.writes)
-                live_.gather(as_batch_rows(*s.of->hidden, s.of->depth()), first, tile_end_,
-                             memory_.data() + s.hidden);
+            if (!computes && !s.writes) continue;
+            const array_argument hidden = as_batch_rows(*s.of->hidden, s.of->depth());
+            const auto stored = in_place(hidden);
+            s.first_factor =
+                stored.value_or(blas_matrix<T>::dense(memory_.data() + s.hidden, height_, s.of->depth()));
+            if (!stored) live_.gather(hidden, first, tile_end_, s.first_factor.data);
             each_chunk(0, computes ? classes_ : 0, panel_, [&](std::size_t column, std::size_t count) {
                 for (const class_factor<T>& factor : s.of->factors) {
                     Library::multiply(partner_of(s, factor), factor.rows(column, count, spare()).transposed(),
@@ -219,30 +231,35 @@ private:
     /// Threads that share the gradients take the slices of the classes in turn, each beginning with its own.
     /// So no two write to one at once, and the order of the sums is the same on every run.
     void multiply_back(const state& s) {
-        const product<T>& of = *s.of;
-        const auto by_hidden = blas_matrix<T>::dense(memory_.data() + hidden_gradient_, height_, of.depth());
+        std::optional<array_argument> gradient;
+        if (s.of->hidden_gradient != nullptr) gradient = as_batch_rows(*s.of->hidden_gradient, s.of->depth());
+        auto stored = gradient ? in_place(*gradient) : std::nullopt;
+        if (stored && stored->data == s.first_factor.data)
+            stored.reset();  // later panels need the first factor
+        const auto by_hidden =
+            stored.value_or(blas_matrix<T>::dense(memory_.data() + hidden_gradient_, height_, s.of->depth()));
+        bool has_begun = stored && gradient->is == role::add_grad;
+
         const std::size_t turns = takes_turns(s) ? slices() : 1;
-        bool has_begun = false;
         for (std::size_t turn = 0; turn < turns; ++turn) {
+            const auto multiply_panel = [&](std::size_t column, std::size_t count) {
+                const blas_matrix<T> panel = tile_of(s).some_columns(column, count);
+                if (gradient) {
+                    Library::multiply(panel, s.of->factors[0].rows(column, count, spare()), by_hidden,
+                                      std::exchange(has_begun, true));
+                }
+                for (const class_factor<T>& factor : s.of->factors) {
+                    if (!factor.sums()) continue;
+                    Library::multiply(panel.transposed(), partner_of(s, factor),
+                                      factor.sums()->some_rows(column, count),
+                                      factor.adds() || tile_ != 0 || turn != 0);
+                }
+            };
             const split slice(classes_, (wanted_.replica.local_index() + turn) % turns, turns);
-            each_chunk(slice.begin(), slice.begin() + slice.size(), panel_,
-                       [&](std::size_t column, std::size_t count) {
-                           const blas_matrix<T> panel = tile_of(s).some_columns(column, count);
-                           if (of.hidden_gradient != nullptr)
-                               Library::multiply(panel, of.factors[0].rows(column, count, spare()), by_hidden,
-                                                 std::exchange(has_begun, true));
-                           for (const class_factor<T>& factor : of.factors) {
-                               if (!factor.sums()) continue;
-                               Library::multiply(panel.transposed(), partner_of(s, factor),
-                                                 factor.sums()->some_rows(column, count),
-                                                 factor.adds() || tile_ != 0 || turn != 0);
-                           }
-                       });
+            each_chunk(slice.begin(), slice.end(), panel_, multiply_panel);
             if (takes_turns(s)) end_turn();
         }
-        if (of.hidden_gradient != nullptr)
-            live_.scatter(as_batch_rows(*of.hidden_gradient, of.depth()), tile_begin_, tile_end_,
-                          by_hidden.data);
+        if (gradient && !stored) live_.scatter(*gradient, tile_begin_, tile_end_, by_hidden.data);
     }
 
     T* spare() const { return memory_.data() + spare_; }
