@@ -46,7 +46,10 @@ class Case:
 class Arrays(ctypes.Structure):
     _fields_ = (
         *((name, ctypes.c_size_t) for name in ("groups", "length", "depth", "classes")),
-        *((name, ctypes.c_void_p) for name in ("labels", "hidden", "weights", "by_hidden", "by_weights", "stored")),
+        *(
+            (name, ctypes.c_void_p)
+            for name in ("labels", "hidden", "weights", "by_hidden", "by_weights", "stored")
+        ),
         *((name, ctypes.c_float) for name in ("scale", "by_scale")),
     )
 
@@ -123,7 +126,9 @@ class Problem:
         if self.case.is_paired:
             return self.differentiated(lambda _, a, b, scale: op(hidden=a, weights=b, scale=scale))
         return self.differentiated(
-            lambda y, h, w, _: op(label=y.view(GROUPS, -1), hidden=h.view(GROUPS, -1, h.shape[1]), weights=w, ignore_label=-100)
+            lambda y, h, w, _: op(
+                label=y.view(GROUPS, -1), hidden=h.view(GROUPS, -1, h.shape[1]), weights=w, ignore_label=-100
+            )
         )
 
     def aten(self) -> list[Step]:
@@ -147,13 +152,17 @@ class Problem:
 
         def loss(rows: int | None, y: Tensor, hidden: Tensor, weights: Tensor, _scale: Tensor) -> Tensor:
             chunks = {"batch_chunk_size": rows, "chunking_method": None} if rows else {}
-            return nn.linear_cross_entropy(hidden, weights, y, options=torch.nn.LinearCrossEntropyOptions(**chunks))
+            return nn.linear_cross_entropy(
+                hidden, weights, y, options=torch.nn.LinearCrossEntropyOptions(**chunks)
+            )
 
         sizes = [None, 256, 1024] if self.case.loss == "crossentropy" else []
         return self.differentiated(*(partial(loss, rows) for rows in sizes))
 
     def jax(self) -> list[Step]:
-        given = [jnp.asarray(x.detach().numpy()) for x in (self.labels, self.hidden, self.weights, self.scale)]
+        given = [
+            jnp.asarray(x.detach().numpy()) for x in (self.labels, self.hidden, self.weights, self.scale)
+        ]
         both = jax.value_and_grad(partial(jax_loss, self.case.loss), range(1, 1 + len(self.learned)))
 
         def step(jitted: Callable[..., Any]) -> Sequence[Any]:

@@ -19,17 +19,16 @@ from matplotlib.figure import Figure
 from timing import in_python, race
 
 CASES = [
-    *(
-        Case("crossentropy", 1024, depth, 50257, ignored)
-        for ignored in (0, 0.5)
-        for depth in (128, 768)
-    ),
+    *(Case("crossentropy", 1024, depth, 50257, ignored) for ignored in (0, 0.5) for depth in (128, 768)),
     Case("crossentropy", 64, 768, 50257),
     Case("crossentropy", 4000, 128, 8000),
     Case("crossentropy", 4096, 768, 1000),
     Case("crossentropy", 16384, 128, 10),
     *(Case("sequences", 1024, depth, 50257) for depth in (128, 768)),
-    *(Case("clip", rows, depth, rows) for rows, depth in ((256, 128), (4096, 128), (4096, 768), (10000, 128))),
+    *(
+        Case("clip", rows, depth, rows)
+        for rows, depth in ((256, 128), (4096, 128), (4096, 768), (10000, 128))
+    ),
     Case("siglip", 4096, 128, 4096),
 ]
 OURS, PRODUCTS, PEERS = ("on_arrays", "operator"), ("openblas", "aten"), ("eager", "compiled", "fused", "jax")
@@ -38,12 +37,16 @@ OURS, PRODUCTS, PEERS = ("on_arrays", "operator"), ("openblas", "aten"), ("eager
 def time_case(case: Case) -> dict[str, float]:
     problem = Problem(case)
     contenders = [
-        in_python(name, step, np.asarray) for name in OURS + PRODUCTS + PEERS for step in getattr(problem, name)()
+        in_python(name, step, np.asarray)
+        for name in OURS + PRODUCTS + PEERS
+        for step in getattr(problem, name)()
     ]
     expected = [x.copy() for x in contenders[0].results()]
     for each in contenders:
         pairs = zip(each.results(), expected, strict=True)
-        if each.name not in PRODUCTS and any(np.linalg.norm(a - b) > 1e-3 * np.linalg.norm(b) for a, b in pairs):
+        if each.name not in PRODUCTS and any(
+            np.linalg.norm(a - b) > 1e-3 * np.linalg.norm(b) for a, b in pairs
+        ):
             sys.exit(f"{each.name} differs on {case}")
     return race(contenders, rounds=3 if case.rows * case.depth * case.classes > 1e10 else 7)
 
@@ -64,7 +67,12 @@ def print_times(words: list[str]) -> None:
             cells += [f"{times[ours] / 1e3:,.1f}", f"{times[ours] / times[bare]:.2f}"]
         cells += [f"{times[peer] / 1e3:,.1f}" if peer in times else "" for peer in PEERS]
         best = min(times[peer] for peer in PEERS if peer in times)
-        print("|", " | ".join([*cells, ", ".join(f"{best / times[ours]:.2f}" for ours in OURS)]), "|", flush=True)
+        print(
+            "|",
+            " | ".join([*cells, ", ".join(f"{best / times[ours]:.2f}" for ours in OURS)]),
+            "|",
+            flush=True,
+        )
 
 
 def resident_bytes(field: str) -> int:

@@ -138,7 +138,9 @@ def print_costs(policy: Policy) -> None:
     torch.set_num_threads(1)
     batch = pack(AutoTokenizer.from_pretrained(MODEL), PAIRS * 16)
     given, logits = arguments_of(policy, batch), policy.logits(batch).detach().requires_grad_()
-    print(f"\nThe loss and its gradient, on logits of {logits.nbytes / 1e6:.1f} MB:\n{'ms':>17} {'peak MB':>8}")
+    print(
+        f"\nThe loss and its gradient, on logits of {logits.nbytes / 1e6:.1f} MB:\n{'ms':>17} {'peak MB':>8}"
+    )
     print_cost("xloss", lambda z: ops.on_logits(logits=z, **given), logits)
     print_cost("PyTorch", lambda z: plain_dpo(z, batch, given["reference"]), logits)
     print("With the last layer, and its gradient:")
