@@ -2,6 +2,7 @@ timed_deps = [xloss_dep, dependency('benchmark', include_type: 'system')]
 foreach name : ['replicas', 'rewrites', 'yardstick']
   executable(name, name + '.cpp', dependencies: timed_deps)
 endforeach
+shared_module('timed_catalogue', 'catalogue/timed_catalogue.cpp', dependencies: xloss_dep)
 if mpi_dep.found()
   executable('replicas_mpi', 'replicas_mpi.cpp', dependencies: [timed_deps, mpi_dep])
 endif

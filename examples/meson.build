@@ -68,6 +68,12 @@ if xloss_linear_dep.found()
   test('contrastive', executable('contrastive', 'recipes/contrastive.cpp', kwargs: contrastive), suite: 'examples')
 endif
 
+xgboost_dep = dependency('xgboost', required: false)
+if xgboost_dep.found()
+  boosted = {'build_by_default': false, 'dependencies': [xloss_dep, xgboost_dep], 'override_options': 'optimization=0'}
+  test('xgboost', executable('train_xgboost', 'xgboost/main.cpp', kwargs: boosted), suite: 'examples')
+endif
+
 if mpi_dep.found()
   train_fashion_mnist_mpi = executable(
     'train_fashion_mnist_mpi',

@@ -12,7 +12,7 @@ mkdir -p "$build"
 # shellcheck disable=SC2034  # for the scripts that source this one
 {
     estimator_packages=(nlohmann-json3-dev libprotozero-dev zlib1g-dev)
-    example_packages=("${estimator_packages[@]}" libopenblas-dev libeigen3-dev libcli11-dev dataset-fashion-mnist)
+    example_packages=("${estimator_packages[@]}" libopenblas-dev libxgboost-dev libeigen3-dev libcli11-dev dataset-fashion-mnist)
     test_packages=("${example_packages[@]}" catch2 libboost-context-dev)
     check_packages=(clang cmake make git xz-utils python3-venv libopenmpi-dev openmpi-bin)
     lint_packages=(git clang-format clang-tidy shellcheck python3-venv libbenchmark-dev libopenmpi-dev)

@@ -18,7 +18,7 @@ groups = {
     'formula/elementwise.cpp',
     'harness/cases.cpp',
   ],
-  'axes': ['catalogue/axes.cpp'],
+  'axes': ['catalogue/axes.cpp', 'catalogue/peers.cpp', 'catalogue/statistical.cpp', 'program/hessian.cpp'],
   'formulas': ['catalogue/overlap.cpp', 'formula/define.cpp', 'formula/rows.cpp', 'program/rewrite.cpp'],
   'calls': [
     'catalogue/checks.cpp',
@@ -26,7 +26,9 @@ groups = {
     'loss/any_loss.cpp',
     'loss/arrays.cpp',
     'loss/check_gradient.cpp',
+    'loss/hessian.cpp',
     'call/geometry.cpp',
+    'cpu/ctc.cpp',
     'cpu/feeder.cpp',
     'cpu/sweeps.cpp',
     'cpu/weigh.cpp',
@@ -62,6 +64,7 @@ groups = {
     'simd/lanes.cpp',
     'simd/log.cpp',
     'simd/rows.cpp',
+    'simd/special.cpp',
     'support/half.cpp',
   ],
   'structure': [

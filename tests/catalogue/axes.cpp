@@ -150,15 +150,7 @@ const named_call& call_of(const json& described) {
             joined.insert(joined.end(), some.begin(), some.end());
         return joined;
     }();
-    const auto without_spaces = [](std::string text) {
-        std::erase(text, ' ');
-        return text;
-    };
-    const auto found = std::find_if(all.begin(), all.end(), [&](const named_call& call) {
-        return without_spaces(call.text) == without_spaces(described.at("formula"));
-    });
-    REQUIRE(found != all.end());
-    return *found;
+    return harness::with_text(all, described.at("formula"));
 }
 
 template <class T>

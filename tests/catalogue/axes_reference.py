@@ -1,16 +1,15 @@
 #!/usr/bin/env python3
 """Writes boxes.json, parameters.json and extremes.json in tests/data. Needs PyTorch, torchvision and mpmath."""
 
-import json
 import math
-from collections.abc import Callable, Iterable, Iterator
-from pathlib import Path
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import mpmath as mp
 import numpy as np
 import torch
 import torchvision
+from case_files import Case, draw, random, write
 from torch.nn import functional
 from torchvision.ops import (
     complete_box_iou_loss,
@@ -18,35 +17,11 @@ from torchvision.ops import (
     generalized_box_iou_loss,
 )
 
-Case = dict[str, Any]
 Loss = Callable[..., Any]
 
 MEAN = "SUM_OVER_GLOBAL_BATCH"
 INF = math.inf
-random = np.random.default_rng(0)
 mp.mp.dps = 400
-
-
-def draw(low: float, high: float, *shape: int) -> Any:
-    """Numbers that float32 holds exactly."""
-    return (np.round(random.uniform(low, high, shape) * 1024) / 1024).tolist()
-
-
-def plain(x: Any) -> Any:
-    """Nested lists of numbers, with the infinities as strings."""
-    if isinstance(x, dict):
-        return {name: plain(part) for name, part in x.items()}
-    if isinstance(x, (list, np.ndarray, torch.Tensor)):
-        x = x if isinstance(x, list) else x.tolist()
-        return [plain(part) for part in x] if isinstance(x, list) else plain(x)
-    if isinstance(x, (str, int)):
-        return x
-    return float(x) if math.isfinite(x) else str(float(x))
-
-
-def write(name: str, cases: Iterable[Case]) -> None:
-    lines = ",\n".join(json.dumps(plain(case), separators=(",", ":")) for case in cases)
-    (Path(__file__).parent.parent / "data" / name).write_text(f"[\n{lines}\n]\n")
 
 
 def by_autograd(formula: str, source: str, loss: Loss, inputs: Any, wanted: list[str], **more: Any) -> Case:

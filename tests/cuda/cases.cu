@@ -123,6 +123,7 @@ TEST_CASE("the catalogue's cases pass on the device") { check_file("catalogue.js
 TEST_CASE("the reductions' cases pass on the device") { check_file("reductions.json", 9, 2e-5, false); }
 TEST_CASE("the edge cases pass on the device") { check_file("edges.json", 22, 1e-4, true); }
 TEST_CASE("the textbook's spellings pass on the device") { check_file("textbook.json", 14, 1e-4, true); }
+TEST_CASE("the special functions pass on the device") { check_file("functions.json", 4, 2e-5, false); }
 
 TEST_CASE("every formula agrees with the host however threads share a row", "[slow][card]") {
     std::set<std::string> seen;

@@ -23,7 +23,7 @@ def is_one_column(rows: object) -> bool:
 def groups() -> dict[tuple[str, bool, bool, bool], list[str]]:
     """The formulas that may share a kernel, which refuses the inputs that any of them would refuse."""
     inputs = defaultdict(list)
-    for name in ("catalogue", "reductions", "edges", "textbook"):
+    for name in ("catalogue", "reductions", "edges", "textbook", "functions"):
         for case in json.loads((DATA / f"{name}.json").read_text()):
             inputs[case["reduction"], case["formula"]].append(case["inputs"] if "value" in case else {})
     found = defaultdict(list)

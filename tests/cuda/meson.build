@@ -20,7 +20,7 @@ emulated_unit = configure_file(
 emulated_cases = custom_target(
   output: 'cases.hpp',
   command: [find_program('list_cases.py'), '10'],
-  depend_files: ['../data/catalogue.json', '../data/edges.json', '../data/reductions.json', '../data/textbook.json'],
+  depend_files: ['../data/catalogue.json', '../data/edges.json', '../data/functions.json', '../data/reductions.json', '../data/textbook.json'],
   capture: true,
 )
 

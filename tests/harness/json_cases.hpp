@@ -22,6 +22,20 @@ inline json cases_in(const std::string& file) {
     return json::parse(std::ifstream(XLOSS_TEST_DATA "/" + file));
 }
 
+inline std::string without_spaces(std::string text) {
+    std::erase(text, ' ');
+    return text;
+}
+
+/// The one of `all` whose `text` is that of a formula, spaces aside.
+const auto& with_text(const auto& all, const std::string& formula) {
+    const auto found = std::find_if(all.begin(), all.end(), [&](const auto& each) {
+        return without_spaces(each.text) == without_spaces(formula);
+    });
+    REQUIRE(found != all.end());
+    return *found;
+}
+
 template <class T>
 std::vector<T> flat(const json& numbers) {
     if (numbers.is_string()) return {static_cast<T>(std::stod(numbers.get<std::string>()))};

@@ -40,7 +40,7 @@ public:
             return name = static_cast<T>(entry(Key::text));
         } else if constexpr (one_of<Key, key::ignore_label, key::example_axes, key::class_axis>) {
             return name = static_cast<int>(entry(Key::text));
-        } else if constexpr (key.is_label() || one_of<Key, key::mask, key::offsets>) {
+        } else if constexpr (key.is_label() || one_of<Key, key::mask, key::offsets, transcript_key>) {
             return name = input(integers_, Key::text);
         } else {
             return name = input(reals_, Key::text);

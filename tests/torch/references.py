@@ -84,6 +84,29 @@ def clip(images, texts, scale, mask):
     return (nn.cross_entropy(z, torch.arange(len(z))) + nn.cross_entropy(z.T, torch.arange(len(z)))) / 2
 
 
+def utterances(frames=9, classes=5):
+    """The second transcript is too long to align."""
+    transcript = torch.tensor([[1, 2, 2, -1], [3, 3, 3, 3], [-1, -1, -1, -1]])
+    mask = torch.arange(frames) < torch.tensor([[frames], [6], [2]])
+    return {"transcript": transcript, "mask": mask, "logits": draw(3, frames, classes)}
+
+
+def ctc_each(transcript, mask, logits):
+    lengths = mask.sum(1), (transcript >= 0).sum(1)
+    scores = logits.log_softmax(2).transpose(0, 1)
+    return nn.ctc_loss(scores, transcript.clamp(0), *lengths, reduction="none", zero_infinity=True)
+
+
+def ctc_with_entropy(transcript, mask, logits):
+    entropy = -(logits.softmax(2) * logits.log_softmax(2)).sum(2)
+    return (ctc_each(transcript, mask, logits) + (entropy * mask).sum(1) / mask.sum(1)).mean()
+
+
+def utterances_with_head():
+    given = utterances()
+    return {"hidden": given.pop("logits"), "weights": draw(6, 5), **given}
+
+
 # By operator: its arguments, and what it should return.
 CASES = {
     "lm": (tokens, crossentropy),
@@ -96,6 +119,11 @@ CASES = {
     "head": (with_head(tokens), on_logits(crossentropy)),
     "dpo_head_each": (with_head(pairs), on_logits(dpo_each)),
     "clip": (embeddings, clip),
+    "ctc": (utterances, ctc_with_entropy),
+    "ctc_head_each": (
+        utterances_with_head,
+        lambda hidden, weights, **given: ctc_each(logits=hidden @ weights.T, **given),
+    ),
 }
 
 

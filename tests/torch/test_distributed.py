@@ -9,7 +9,16 @@ import conftest  # noqa: F401  # the ranks need the operators too
 import pytest
 import torch
 import torch.distributed as dist
-from references import ERRORS, clip, crossentropy, embeddings, errors, excess_each, ops, tokens
+from references import (
+    ERRORS,
+    clip,
+    crossentropy,
+    embeddings,
+    errors,
+    excess_each,
+    ops,
+    tokens,
+)
 from torch.nn.parallel import DistributedDataParallel
 
 ROWS = [2, 0, 7]

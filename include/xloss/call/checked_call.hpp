@@ -49,7 +49,7 @@ struct checked_call : geometry {
     const signature& formula;
     dtype precision;
     const array_argument *weight = nullptr, *group_weight = nullptr, *class_weight = nullptr, *mask = nullptr,
-                         *offsets = nullptr, *out = nullptr;
+                         *offsets = nullptr, *transcript = nullptr, *out = nullptr;
     std::size_t labels = 0;
     std::size_t unpadded_rows;
     bool masks;                 ///< whether some rows may be masked, ignored or padding
@@ -80,10 +80,12 @@ struct checked_call : geometry {
         return !masks && !formula.per_group() && (described.by != divisor::weight || !has_row_weights());
     }
 
-    /// The array of an input, or that of its gradient if the call has one.
+    /// The array of an input or a Hessian, or that of an input's gradient if the call has one.
     const array_argument* find(const parameter_name& input, bool gradient) const {
         for (const array_argument& a : described.arrays) {
-            if (a.belongs_to(input) && a.is_gradient() == gradient) return &a;
+            if (a.belongs_to(input) &&
+                (gradient && input.is == role::input ? a.is_gradient() : a.is == input.is))
+                return &a;
         }
         return nullptr;
     }
@@ -138,6 +140,7 @@ struct checked_call : geometry {
             case role::class_weight: class_weight = &a; break;
             case role::mask: mask = &a; break;
             case role::offsets: check_offsets(*(offsets = &a)); break;
+            case role::transcript: transcript = &a; break;
             case role::out: out = &a; break;
             default: labels += a.is_label();
         }

@@ -134,7 +134,7 @@ constexpr bool executor_is_right() {
 }
 
 template <class Key>
-concept overwriting_key = gradient_key<Key> && one_of<Key, key::grad<typename Key::of>>;
+concept overwriting_key = gradient_key<Key> && !one_of<Key, key::add_grad<typename Key::of>>;
 
 /// Whether a call with these keys can run in `Context`. If not, it fires one error.
 template <class Reduction, class Strategy, class Context, class... Keys>

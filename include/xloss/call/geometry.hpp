@@ -163,6 +163,7 @@ inline bool has_shape(const array_argument& a, const array_argument& model, cons
         case extent::groups: return found.rank() == 1 && found[0] == batch.groups;
         case extent::classes: return found.rank() == 1 && found[0] == batch.classes;
         case extent::scalar: return found.count() == 1;
+        case extent::symbols: return found.rank() == 2 && found[0] == batch.groups;
         default: return true;
     }
 }
@@ -189,7 +190,8 @@ inline bool has_shape(const array_argument& a, const array_argument& model, cons
     if (wanted == extent::scalar) fail(a, " has the shape ", a.shape(), ", but a scalar is one number");
     fail(a, " has the shape ", a.shape(), ", but the call has ", batch.groups, " groups, so it needs [",
          batch.groups,
-         "]: one number a group. A group is an entry of the first axis, unless the call has offsets");
+         wanted == extent::symbols ? ", longest]: a row of symbols for each" : "]: one number a group",
+         ". A group is an entry of the first axis, unless the call has offsets");
 }
 
 /// The most classes that a label can name. A kernel counts columns in its precision, and gathers by 32-bit

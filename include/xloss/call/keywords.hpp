@@ -6,6 +6,7 @@
 #include <string_view>
 #include <type_traits>
 
+#include <xloss/formula/inputs.hpp>
 #include <xloss/formula/traits.hpp>
 #include <xloss/support/hash.hpp>
 
@@ -20,11 +21,13 @@ enum class role : std::uint8_t {
     input,
     grad,
     add_grad,
+    hessian,
     out,
     weight,
     mask,
     class_weight,
     offsets,
+    transcript,
     option,
     unknown
 };
@@ -38,6 +41,7 @@ enum class extent : std::uint8_t {
     classes,   ///< one number for each element of a row
     scalar,
     offsets,
+    symbols,  ///< any number for each group
 };
 
 /// What an array is to a head. A front end describes a head by its factors, and the driver sees their
@@ -58,6 +62,7 @@ constexpr extent extent_of(role is, kind holds) {
         case role::weight: return extent::prefix;
         case role::class_weight: return extent::classes;
         case role::offsets: return extent::offsets;
+        case role::transcript: return extent::symbols;
         default: break;
     }
     if (holds <= kind::row) return holds <= kind::probs ? extent::elements : extent::rows;
@@ -113,6 +118,7 @@ struct parameter_name {
         : name(text), is(part), holds(values), spans(extent_of(part, values)), input(hash) {}
 
     constexpr bool is_gradient() const { return is == role::grad || is == role::add_grad; }
+    constexpr bool is_derivative() const { return is_gradient() || is == role::hessian; }
     constexpr bool is_output() const { return is >= role::grad && is <= role::out; }
     constexpr bool is_label() const { return holds == kind::label; }
     constexpr bool per_element() const { return holds <= kind::probs; }
@@ -137,8 +143,11 @@ struct parameter_name {
                        : p.part == head_part::bias ? "the bias of "
                                                    : "the second array of ");
         }
-        if (!p.is_gradient()) return stream << p.name;
-        return stream << (p.is == role::grad ? "grad(" : "add_grad(") << p.name << ')';
+        if (!p.is_derivative()) return stream << p.name;
+        return stream << (p.is == role::grad       ? "grad("
+                          : p.is == role::add_grad ? "add_grad("
+                                                   : "hessian(")
+                      << p.name << ')';
     }
 };
 
@@ -154,7 +163,12 @@ constexpr parameter_name name_of_key() {
         return {Key::text, role::input, Key::holds,
                 hash_step(hash_text(Key::text), static_cast<std::uint64_t>(Key::holds))};
     } else if constexpr (gradient_key<Key>) {
-        return {Key::of::text, Key::is, Key::of::holds, name_of_key<typename Key::of>().input};
+        parameter_name derivative = name_of_key<typename Key::of>();
+        derivative.is = role::hessian;
+        if constexpr (!is_hessian<Key>::value) derivative.is = Key::is;
+        return derivative;
+    } else if constexpr (std::same_as<Key, transcript_key>) {
+        return {"transcript", role::transcript};
     } else if constexpr (requires { role{Key::is}; }) {
         return {Key::text, Key::is};
     } else {
@@ -252,6 +266,13 @@ constexpr auto grad(const Input& /*x*/) {
 template <class Input>
 constexpr auto add_grad(const Input& /*x*/) {
     return detail::gradient_keyword<detail::key::add_grad, Input>();
+}
+
+/// `hessian(x) = buffer` writes the second derivative of the loss by each element of x, scaled and masked as
+/// the gradient is. The formula's rows must be independent.
+template <class Input>
+constexpr auto hessian(const Input& /*x*/) {
+    return detail::gradient_keyword<detail::hessian_of, Input>();
 }
 
 }  // namespace xloss

@@ -78,9 +78,10 @@ struct signature {
     }
 };
 
-template <class F>
+/// A kernel's `Inputs` have one more for each Hessian.
+template <class F, class Inputs = inputs_of<F>>
 constexpr signature signature_of(const auto& program) {
-    return {names_of<inputs_of<F>>,
+    return {names_of<Inputs>,
             form_of<F>,
             program.plain,
             program.needs.two_classes,
@@ -134,8 +135,12 @@ enum class misuse : std::uint8_t {
     real_label,
     real_mask,
     real_offsets,
+    real_transcript,
     unknown_element,
     unscaled_float16,
+    coupled_hessian,
+    shared_hessian,
+    erased_hessian,
     rounded_sum,
 };
 
@@ -153,7 +158,8 @@ constexpr misuse misuse_of_name(const parameter_name& given, const signature& fo
         if (given.belongs_to(as_logits) && reads(as_probs)) return misuse::logits_for_probs;
         return misuse::unused_input;
     }
-    if (given.is_gradient() && !reads(given)) return misuse::unused_gradient;
+    if (given.is == role::transcript && !formula.whole.reads_transcript) return misuse::unused_input;
+    if (given.is_derivative() && !reads(given)) return misuse::unused_gradient;
     if (given.is == role::class_weight && labels != 1) return misuse::unused_class_weight;
     if (given.is == role::option && given.name == key::ignore_label::text && labels == 0)
         return misuse::unused_ignore_label;
@@ -172,6 +178,7 @@ constexpr misuse misuse_of_dtype(const typed_name& given) {
     const bool is_integer = !is_real(given.type) && given.type != dtype::boolean;
     if (given.is_label() && !is_integer) return misuse::real_label;
     if (given.is == role::offsets && !is_integer) return misuse::real_offsets;
+    if (given.is == role::transcript && !is_integer) return misuse::real_transcript;
     return given.is == role::mask && is_real(given.type) ? misuse::real_mask : misuse::fine;
 }
 
@@ -223,9 +230,13 @@ constexpr misuse misuse_of_argument() {
         const misuse found =
             misuse_of_name(name, {names_of<inputs_of<F>>, form_of<F>}, Reduction::divides_by);
         if (found != misuse::fine) return found;
+        if (name.is == role::hessian && (form_of<F>.reduces_groups || form_of<F>.reduces_batch))
+            return misuse::coupled_hessian;
     }
+    if (name.is == role::hessian && !formula<F>) return misuse::erased_hessian;
+    if (name.is == role::hessian && name.varies_by() != grain::row) return misuse::shared_hessian;
     if (const misuse found = misuse_of_value<Key, Value>(); found != misuse::fine) return found;
-    if (name.is_gradient() && array_of<Value, float16> && Reduction::divides_by != divisor::one &&
+    if (name.is_derivative() && array_of<Value, float16> && Reduction::divides_by != divisor::one &&
         !given<key::grad_scale, Args...>)
         return misuse::unscaled_float16;
     if (name.is == role::add_grad && name.per_element() && array_of<Value, double> &&
@@ -257,6 +268,8 @@ constexpr misuse misuse_of_argument() {
     "categorical_crossentropy(truth, logits)"
 #define XLOSS_REAL_MASK "a mask holds bool or integers. For real factors, write weight = array"
 #define XLOSS_REAL_OFFSETS "offsets are integers: the first row of each group, and then the number of rows"
+#define XLOSS_REAL_TRANSCRIPT \
+    "a transcript holds integers: the classes of its symbols, and then negative padding"
 #define XLOSS_WEIGHTED_BATCH                                                                               \
     "weights would scale this formula's term for the whole batch, since it has a batch_ reduction. Write " \
     "make_loss<reduction::SUM_OVER_GLOBAL_WEIGHT>, or multiply the rows' term by an input of kind::row"
@@ -278,6 +291,7 @@ constexpr const char* message_of(misuse found) {
         case misuse::real_label: return XLOSS_REAL_LABEL;
         case misuse::real_mask: return XLOSS_REAL_MASK;
         case misuse::real_offsets: return XLOSS_REAL_OFFSETS;
+        case misuse::real_transcript: return XLOSS_REAL_TRANSCRIPT;
         case misuse::weighted_batch: return XLOSS_WEIGHTED_BATCH;
         case misuse::class_weight_in_group: return XLOSS_CLASS_WEIGHT_IN_GROUP;
         case misuse::global_batch_of_batch: return XLOSS_GLOBAL_BATCH_OF_BATCH;
@@ -324,6 +338,7 @@ constexpr bool report() {
                   "a gradient or out buffer holds float, double, float16 or bfloat16");
     static_assert(Found != misuse::real_label, XLOSS_REAL_LABEL);
     static_assert(Found != misuse::real_offsets, XLOSS_REAL_OFFSETS);
+    static_assert(Found != misuse::real_transcript, XLOSS_REAL_TRANSCRIPT);
     static_assert(Found != misuse::weighted_batch, XLOSS_WEIGHTED_BATCH);
     static_assert(Found != misuse::class_weight_in_group, XLOSS_CLASS_WEIGHT_IN_GROUP);
     static_assert(Found != misuse::global_batch_of_batch, XLOSS_GLOBAL_BATCH_OF_BATCH);
@@ -334,6 +349,15 @@ constexpr bool report() {
         Found != misuse::unscaled_float16,
         "a float16 gradient of a mean needs a loss scale, or its small elements round to zero. Add "
         "xl::grad_scale = 1024, say, and divide it out in float. Or use a bfloat16 or float buffer");
+    static_assert(Found != misuse::coupled_hessian,
+                  "hessian needs a formula of one row, and this one couples rows through a group_ or batch_ "
+                  "reduction. Pass what it shares as an input, or ask for the gradient alone");
+    static_assert(
+        Found != misuse::shared_hessian,
+        "hessian takes an input that each row has for itself, and not a scalar, a column or a group's. "
+        "Declare it with kind::row, or with a number for each element");
+    static_assert(Found != misuse::erased_hessian,
+                  "an any_loss has no kernels for a Hessian. Call the loss that make_loss returns");
     static_assert(
         Found != misuse::rounded_sum,
         "this call computes in float, so add_grad would round what its double buffer holds. Give it a "
@@ -353,8 +377,11 @@ constexpr bool report_missing() {
                   "missing argument: the formula reads probs. Add xl::probs = array");
     static_assert(!label_key<Input>,
                   "missing argument: the formula reads a label. Add xl::label = array, or its name");
-    static_assert(one_of<Input, truth_key, pred_key, logits_key, probs_key> || label_key<Input>,
-                  "missing argument: the formula reads the input named above. Add its name = array");
+    static_assert(!one_of<Input, transcript_key>,
+                  "missing argument: ctc reads a transcript. Add xl::transcript = array");
+    static_assert(
+        one_of<Input, truth_key, pred_key, logits_key, probs_key, transcript_key> || label_key<Input>,
+        "missing argument: the formula reads the input named above. Add its name = array");
     return false;
 }
 
@@ -363,9 +390,14 @@ template <class Key, class... Keys>
 concept doubled_gradient =
     one_of<key::grad<typename Key::of>, Keys...> && one_of<key::add_grad<typename Key::of>, Keys...>;
 
-/// The inputs that the compiler can require of a call.
+/// The names that a formula needs of a call.
 template <class F>
-using known_inputs = mp::mp_eval_if_c<!formula<F>, mp::mp_list<>, inputs_of, F>;
+using required_by =
+    mp::mp_if_c<form_of<F>.reads_transcript, mp::mp_push_back<inputs_of<F>, transcript_key>, inputs_of<F>>;
+
+/// Those that the compiler knows of.
+template <class F>
+using known_inputs = mp::mp_eval_if_c<!formula<F>, mp::mp_list<>, required_by, F>;
 
 /// Whether `Args` are right for a loss with this reduction and the formula `F`, of whose inputs it needs the
 /// `Required`.

@@ -4,7 +4,6 @@
 #include <numbers>
 
 #include <xloss/catalogue/checks.hpp>
-#include <xloss/catalogue/series.hpp>
 
 // Losses on a predicted box p and a target box t. A row is x₁, y₁, x₂, y₂, and a call throws for any other
 // width. As in torchvision, each denominator has 1e-7 added, and corners are taken in the order given. Where
@@ -17,33 +16,6 @@ namespace detail::ops {
 struct box_op {
     static constexpr std::size_t least_width = 4, most_width = 4;
     static constexpr auto value(auto corners) { return corners; }
-};
-
-/// tan(θ/2) from tan θ.
-struct half_angle_op {
-    static constexpr auto value(auto x) { return x / (1 + raw<op::sqrt>(fused(x, x, 1))); }
-};
-
-/// atan x for |x| up to tan(π/16), by Gregory's series.
-struct small_atan_op {
-    static constexpr double coefficient(std::size_t k) {
-        return (k % 2 == 0 ? 1 : -1) / static_cast<double>(2 * k + 1);
-    }
-    static constexpr auto value(auto x) { return x * power_series<11>(x * x, coefficient); }
-};
-
-/// atan(w / h). A box with no height has the limit, and a point has the angle 0 and no gradient.
-struct aspect_angle_op {
-    static constexpr auto value(auto w, auto h) {
-        const auto is_wide = abs(w) > abs(h);
-        const auto tangent = where(is_wide, h, w) / where(is_wide, w, where(h == 0, 1, h));
-        const auto angle = 4 * make<small_atan_op>(make<half_angle_op>(make<half_angle_op>(tangent)));
-        return where(is_wide, raw<op::copysign>(std::numbers::pi / 2, tangent) - angle, angle);
-    }
-    static constexpr auto derivative(auto w, auto h) {
-        const auto diagonal = w * w + h * h;
-        return partials(where(diagonal == 0, 0, h / diagonal), where(diagonal == 0, 0, -w / diagonal));
-    }
 };
 
 }  // namespace detail::ops
@@ -87,7 +59,12 @@ constexpr auto own_area(auto b) { return side<0>(b) * side<1>(b); }
 constexpr auto intersection(auto t, auto p) { return shared_side<0>(t, p) * shared_side<1>(t, p); }
 constexpr auto union_area(auto t, auto p) { return own_area(t) + own_area(p) - intersection(t, p); }
 constexpr auto iou(auto t, auto p) { return intersection(t, p) / (union_area(t, p) + epsilon); }
-constexpr auto aspect_angle(auto b) { return primitive<ops::aspect_angle_op>{}(side<0>(b), side<1>(b)); }
+
+/// atan(w / h). A box with no height has the limit, and a point has the angle 0 and no gradient.
+constexpr auto aspect_angle(auto b) {
+    return let(side<0>(b), side<1>(b),
+               [](auto w, auto h) { return atan2(where(h < 0, -w, w), where(h < 0, -h, h + 0)); });
+}
 
 /// The squared distance between the centres, over the squared diagonal of the enclosing box.
 constexpr auto distance_penalty(auto t, auto p) {

@@ -21,6 +21,7 @@ struct logit_crossentropy_op {
         const auto tail = sigmoid_tail(x);
         return partials(-x, absorbing(slope(t, x) + where(x < 0, tail, -tail)));
     }
+    static constexpr auto closed_derivative(auto t, auto x) { return partials(-x, sigmoid(x) - t); }
 };
 
 /// t sigmoid(-x) + (1 - t) sigmoid(x): the chance that a logit x is wrong.
@@ -31,6 +32,9 @@ struct logit_miss_op {
     }
     static constexpr auto derivative(auto t, auto x) {
         return partials(-tanh(0.5 * x), ((1 - t) - t) * sigmoid_op::derivative(x));
+    }
+    static constexpr auto closed_derivative(auto t, auto x) {
+        return partials(1 - 2 * sigmoid(x), ((1 - t) - t) * sigmoid_op::closed_derivative(x));
     }
 };
 

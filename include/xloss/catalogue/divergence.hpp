@@ -14,6 +14,7 @@ struct xlogx_op {
     static constexpr auto log_of(auto p) { return raw<op::log>(where(p == 0, 1, p)); }
     static constexpr auto value(auto p) { return p * log_of(p); }
     static constexpr auto derivative(auto p) { return where(p == 0, 0, log_of(p) + 1); }
+    static constexpr auto closed_derivative(auto p) { return where(p == 0, 0, log(p) + 1); }
 };
 
 }  // namespace detail::ops

@@ -12,6 +12,7 @@ namespace detail::ops {
 struct soft_margin_op {
     static constexpr auto value(auto z) { return softplus(-z); }
     static constexpr auto derivative(auto z) { return -sigmoid(-z); }
+    static constexpr auto closed_derivative(auto z) { return -sigmoid(-z); }
 };
 
 }  // namespace detail::ops

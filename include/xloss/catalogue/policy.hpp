@@ -10,23 +10,6 @@
 
 namespace xloss {
 
-namespace detail::ops {
-
-/// exp(x) - 1 - x. Near 0 even expm1(x) - x cancels, so there it is a Taylor series.
-struct exp_remainder_op {
-    /// 1 / (k + 2)!
-    static constexpr double coefficient(std::size_t k) {
-        return k == 0 ? 0.5 : coefficient(k - 1) / static_cast<double>(k + 2);
-    }
-    static constexpr auto value(auto x) {
-        return where(abs(x) < 0.5, square(x) * power_series<14>(x, coefficient),
-                     where(x == infinity, x, expm1(x) - x));
-    }
-    static constexpr auto derivative(auto x) { return expm1(x); }
-};
-
-}  // namespace detail::ops
-
 /// -min(ρA, clip(ρ, 1 - low, 1 + high) A), for the advantage A and ρ = exp(logp - old): the clipped surrogate
 /// of proximal policy optimization (Schulman et al., 2017). On a bound, ρ has the whole gradient. A ratio
 /// that overflows does no harm where it is clipped, or where A is 0.

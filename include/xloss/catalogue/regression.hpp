@@ -25,6 +25,9 @@ struct huber_op {
     static constexpr auto derivative(auto e, auto delta) {
         return partials(raw<op::copysign>(inside(e, delta), e), relu(abs(e) - delta));
     }
+    static constexpr auto closed_derivative(auto e, auto delta) {
+        return partials(clip(e, -delta, delta), relu(abs(e) - delta));
+    }
 };
 
 /// With u = exp|e| - 1, cosh e is 1 + u² / (2u + 2), which keeps a tiny e from cancelling.
@@ -39,6 +42,7 @@ struct log_cosh_op {
         const auto v = expm1_abs(e) * (expm1_abs(e) + 2);
         return raw<op::copysign>(v / (v + 2), e);
     }
+    static constexpr auto closed_derivative(auto e) { return tanh(e); }
 };
 
 }  // namespace detail::ops

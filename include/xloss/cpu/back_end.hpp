@@ -28,7 +28,8 @@ struct row_kernel {
         const auto heads = batch.open_heads(replica, rows);
         chunk_feeder<T> feeder(batch, convert, heads.get(), formula.inputs.size());
         for (std::size_t i = 0; i < formula.inputs.size(); ++i) {
-            feeder.connect(i, feeder.source, formula.inputs[i], ports[i]);
+            if (formula.inputs[i].is == role::input)
+                feeder.connect(i, feeder.source, formula.inputs[i], ports[i]);
             if (ports[i].has_gradient) feeder.connect(i, feeder.target, formula.inputs[i], ports[i]);
         }
 

@@ -16,11 +16,12 @@ struct port_type {
     dtype element;
     bool has_gradient;
     dtype gradient;
-    role gradient_role;
+    bool adds;
 
     /// Whether it reads or writes an array's elements without conversion.
     bool takes_as_stored(const array_argument& a) const {
-        return a.is == role::input ? a.type == element : a.type == gradient && a.is == gradient_role;
+        return a.is == role::input ? a.type == element
+                                   : a.type == gradient && (a.is == role::add_grad) == adds;
     }
 };
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <functional>
+#include <memory>
 
 #include <xloss/cpu/weigh.hpp>
 #include <xloss/reduction/column_totals.hpp>
@@ -145,6 +146,23 @@ private:
     std::size_t count_;
     simd::scratch<std::size_t> starts_;
     simd::scratch<T> sizes_, weights_;
+};
+
+/// A function of all the elements of each group that is no reduction. A sweep gives it the rows in order.
+template <class T>
+class group_scan {
+public:
+    using maker = std::unique_ptr<group_scan> (*)(const checked_call&, const group_table<T>&, row_range,
+                                                  double parameter, bool has_slopes);
+
+    virtual ~group_scan() = default;
+
+    /// Takes some rows, of which those of weight 0 are dead. As each group ends, its value goes to `results`,
+    /// which start at the replica's first group.
+    virtual void add(const T* terms, const T* weights, std::size_t first, std::size_t count, T* results) = 0;
+
+    /// In a later sweep, it writes the derivatives of those values by the terms of some rows.
+    virtual void slopes(std::size_t first, std::size_t count, T* to) = 0;
 };
 
 }  // namespace xloss::detail::XLOSS_ISA

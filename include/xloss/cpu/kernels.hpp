@@ -11,6 +11,7 @@
 #include <xloss/call/describe.hpp>
 #include <xloss/call/erased_kernels.hpp>
 #include <xloss/cpu/back_end.hpp>
+#include <xloss/cpu/ctc.hpp>
 #include <xloss/cpu/sweeps.hpp>
 #include <xloss/kernel/kernel.hpp>
 #include <xloss/program/sweeps.hpp>
@@ -21,10 +22,12 @@
 
 namespace xloss::detail::XLOSS_ISA {
 
+template <class Element>
+inline constexpr dtype dtype_or_any = dtype_of<mp::mp_if<std::is_void<Element>, float, Element>>;
+
 template <class Port, class Gradient = typename Port::gradient>
-inline constexpr port_type port_type_of{dtype_of<typename Port::element>, !std::is_void_v<Gradient>,
-                                        dtype_of<mp::mp_if<std::is_void<Gradient>, float, Gradient>>,
-                                        Port::adds ? role::add_grad : role::grad};
+inline constexpr port_type port_type_of{dtype_or_any<typename Port::element>, !std::is_void_v<Gradient>,
+                                        dtype_or_any<Gradient>, Port::adds};
 
 template <class... Ports>
 inline constexpr port_type port_types[] = {port_type_of<Ports>...};
@@ -32,19 +35,19 @@ inline constexpr port_type port_types[] = {port_type_of<Ports>...};
 template <class Input, class Port>
 using if_wanted = mp::mp_if<std::is_void<typename Port::gradient>, mp::mp_list<>, mp::mp_list<Input>>;
 
-/// The inputs of `F` whose ports have a gradient.
-template <class F, class Ports>
-using wanted_by = mp::mp_apply<mp::mp_append, mp::mp_transform<if_wanted, inputs_of<F>, Ports>>;
+/// The inputs whose ports have a gradient.
+template <class Inputs, class Ports>
+using wanted_by = mp::mp_apply<mp::mp_append, mp::mp_transform<if_wanted, Inputs, Ports>>;
 
 /// What runs the formula `F` in the type `T`, with a port for each input. With `Spills`, it may use the
 /// gradients' buffers as scratch between its sweeps.
-template <class F, class T, class Ports, class Wanted = wanted_by<F, Ports>, bool Spills = false>
+template <class F, class T, class Ports, class Wanted = wanted_by<inputs_of<F>, Ports>, bool Spills = false>
 struct kernel_of;
 
 template <class F, class T, class... Ports, class Wanted, bool Spills>
 struct kernel_of<F, T, mp::mp_list<Ports...>, Wanted, Spills> {
     using program = compiled<F, Wanted>;
-    static constexpr signature formula = signature_of<F>(program::value);
+    static constexpr signature formula = signature_of<F, kernel_inputs<F, Wanted>>(program::value);
     static constexpr row_kernel<T> value{formula, port_types<Ports...>, run_kernel<program, T, Ports...>};
 };
 
@@ -72,6 +75,13 @@ struct kernel_of_sweep {
     static constexpr sweep_kernel<T> value = with(std::make_integer_sequence<int, Sweep::ports.port_count>{});
 };
 
+/// Only a formula that has a scan compiles one.
+template <class F, class T>
+inline constexpr typename group_scan<T>::maker scan_for = nullptr;
+template <class F, class T>
+requires(form_of<F>.reads_transcript) inline constexpr
+    typename group_scan<T>::maker scan_for<F, T> = ctc_scan<T>::make;
+
 template <spans_rows F, class T, class... Ports, class Wanted, bool Spills>
 struct kernel_of<F, T, mp::mp_list<Ports...>, Wanted, Spills> {
     using sweeps = planned_sweeps<F, Wanted, Spills>;
@@ -82,8 +92,9 @@ struct kernel_of<F, T, mp::mp_list<Ports...>, Wanted, Spills> {
     }
 
     static constexpr auto kernels = each(std::make_integer_sequence<int, sweeps::planner.sweep_count>{});
-    static constexpr signature formula = signature_of<F>(sweeps::planner.whole);
-    static constexpr sweep_kernels<T> value{formula, port_types<Ports...>, sweeps::shared, kernels};
+    static constexpr signature formula = signature_of<F, typename sweeps::inputs>(sweeps::planner.whole);
+    static constexpr sweep_kernels<T> value{formula, port_types<Ports...>, sweeps::shared, kernels,
+                                            scan_for<F, T>};
 };
 
 /// The kernels of `F` are of this class.
@@ -99,8 +110,9 @@ using port_for = mp::mp_if_c<key_name<Input>.per_element(), port<Element, Gradie
 template <class T, class Elements>
 struct ports_in_place {
     template <class Input>
-    using fn = port_for<Input, T, element_at<Elements, Input>, gradient_element<Elements, Input>,
-                        adds_gradient<Elements, Input>>;
+    using fn = mp::mp_if<is_hessian<Input>, port_for<Input, T, void, element_at<Elements, Input>>,
+                         port_for<Input, T, element_at<Elements, Input>, gradient_element<Elements, Input>,
+                                  adds_gradient<Elements, Input>>>;
 };
 
 template <class KeyAndElement>
@@ -130,13 +142,13 @@ inline void check_names(const call& c, const signature& formula, bool counts) {
         if (a.is != role::weight || !c.signed_weights) check(a);
     }
     if (c.ignore_label) check(key_name<key::ignore_label>);
-    for (const parameter_name& input : inputs) {
-        const auto binds = [&](const array_argument& a) {
-            return a.is == role::input && a.belongs_to(input);
-        };
+    const auto require = [&](const parameter_name& input) {
+        const auto binds = [&](const array_argument& a) { return a.is == input.is && a.belongs_to(input); };
         if ((!counts || input.is_label()) && std::none_of(c.arrays.begin(), c.arrays.end(), binds))
             fail("missing argument: the formula reads ", input, ". Add ", input, " = array");
-    }
+    };
+    for (const parameter_name& input : inputs) require(input);
+    if (formula.whole.reads_transcript) require(key_name<transcript_key>);
 }
 
 /// Whether a kernel computes each gradient that a call wants. Unless it computes in its own element type, so
@@ -220,6 +232,13 @@ private:
     F formula_;
 };
 
+template <class F, class Wanted>
+constexpr bool has_second_derivatives() {
+    if constexpr (mp::mp_any_of<Wanted, is_hessian>::value)
+        return !program_of<F, Wanted>().lacks_second_derivative;
+    return true;
+}
+
 /// A formula whose calls each compile the kernel that they need.
 template <class F>
 struct static_kernels {
@@ -232,14 +251,21 @@ struct static_kernels {
     /// `MaySpill` is whether the gradients' buffers last from one sweep to the next.
     template <class Reduction, class T, class Elements, bool MaySpill = true>
     void run(call& c) const {
-        using ports = mp::mp_transform_q<ports_in_place<T, Elements>, inputs_of<F>>;
+        using inputs = kernel_inputs<F, mp::mp_transform<mp::mp_first, Elements>>;
+        using ports = mp::mp_transform_q<ports_in_place<T, Elements>, inputs>;
+        using wanted = wanted_by<inputs, ports>;
+        static_assert(
+            has_second_derivatives<F, wanted>(),
+            "hessian needs a second derivative that a primitive of this formula lacks, because it is "
+            "written on double. Write its value and derivative on auto, as formulas");
         using converted = mp::mp_if<std::is_same<Reduction, reduction::NONE>, converted_elements<Elements, T>,
                                     converted_elements<Elements>>;
-        // A table's kernels never spill, since a gradient that their call does not want has no buffer.
-        constexpr bool spills =
-            MaySpill && spans_rows<F> && mp::mp_apply<frame, mp::mp_push_front<ports, T>>::stores_as_computed;
-        run_on_cpu<Reduction::divides_by, converted>(
-            c, kernel_of<F, T, ports, wanted_by<F, ports>, spills>::value, row_formula.numbers.data());
+        // A table's kernels never spill, since a gradient that their call does not want has no buffer. Beside
+        // a scan, computing a value again is the quicker.
+        constexpr bool spills = MaySpill && spans_rows<F> && !form_of<F>.reads_transcript &&
+                                mp::mp_apply<frame, mp::mp_push_front<ports, T>>::stores_as_computed;
+        run_on_cpu<Reduction::divides_by, converted>(c, kernel_of<F, T, ports, wanted, spills>::value,
+                                                     row_formula.numbers.data());
     }
 
     template <class T, class Elements>

@@ -8,6 +8,7 @@
 #include <memory>
 #include <span>
 #include <stdexcept>
+#include <vector>
 
 #include <xloss/call/driver.hpp>
 #include <xloss/cpu/feeder.hpp>
@@ -89,9 +90,13 @@ public:
                                [](double x) { return static_cast<T>(x); });
         }
         if (batch_.width == 0) return;  // only an empty batch has that width, and no kernel takes it
-        for (const sweep_kernel<T>& next : kernels_.sweeps) {
-            if (next.ports.phase == phase && has_effect(next.ports, into)) run_sweep(next, into);
-        }
+        row_range block{rows_.begin, rows_.begin, rows_.first_group, rows_.first_group};
+        do {
+            block = block_after(block);
+            for (const sweep_kernel<T>& next : kernels_.sweeps) {
+                if (next.ports.phase == phase && has_effect(next.ports, into)) run_sweep(next, block, into);
+            }
+        } while (block.end_group != rows_.end_group);
     }
 
     /// How many sums the gradients of the scalars and columns before input `end` take.
@@ -127,16 +132,30 @@ private:
         exact_column_sums exact;
     };
 
-    std::size_t count_of(grain rows) const {
-        return rows == grain::row ? rows_.size() : rows == grain::group ? rows_.groups() : 1;
+    static std::size_t count_in(const row_range& range, grain rows) {
+        return rows == grain::row ? range.size() : rows == grain::group ? range.groups() : 1;
     }
-    std::size_t first_of(grain rows) const {
-        return rows == grain::row ? rows_.begin : rows == grain::group ? rows_.first_group : 0;
+    static std::size_t first_in(const row_range& range, grain rows) {
+        return rows == grain::row ? range.begin : rows == grain::group ? range.first_group : 0;
     }
+    std::size_t count_of(grain rows) const { return count_in(rows_, rows); }
+    std::size_t first_of(grain rows) const { return first_in(rows_, rows); }
+
+    /// Groups that do not depend on each other go through all the sweeps a few at a time, so that the later
+    /// sweeps find them in the cache. The tiles of a head take a whole sweep.
+    row_range block_after(const row_range& last) const {
+        constexpr std::size_t block_bytes = 1 << 20;
+        if (plan_.phases != 0 || !batch_.formula.whole.reduces_groups || heads_ != nullptr) return rows_;
+        const std::size_t row = last.end + block_bytes / sizeof(T) / batch_.width;
+        const std::size_t end = row < rows_.end ? groups_.containing(row) + 1 : rows_.end_group;
+        return {last.end, end == rows_.end_group ? rows_.end : groups_.first_row(end), last.end_group, end};
+    }
+
     std::size_t columns_of(const temporary& t) const { return t.per_element ? batch_.width : 1; }
 
     /// Weights that are all 1 take no memory, since the feeder fills a row buffer with ones.
     bool is_stored(const temporary& t) const {
+        if (t.from == origin::slopes) return false;
         return t.from != origin::weight || t.rows == grain::group || batch_.has_row_weights();
     }
 
@@ -179,7 +198,21 @@ private:
         } else if (each.rows != grain::row) {
             std::fill_n(data(t), count, T{0});
         }
+        if (each.from == origin::scan) open_scan(t);
     }
+
+    [[gnu::noinline]] void open_scan(int t) {
+        const temporary& scan = plan_.temporaries[t];
+        const bool has_slopes = std::any_of(
+            plan_.temporaries, plan_.temporaries + plan_.temporary_count,
+            [t](const temporary& each) { return each.from == origin::slopes && each.input == t; });
+        scans_.resize(static_cast<std::size_t>(t));
+        scans_.push_back(kernels_.make_scan(
+            batch_, groups_, rows_, scan.input != none ? parameters_.data()[scan.input] : scan.literal,
+            has_slopes));
+    }
+
+    group_scan<T>& scan_of(int t) const { return *scans_[static_cast<std::size_t>(t)]; }
 
     static bool is_skipped(port_use use, const totals& into) {
         const bool is_statistic = use == port_use::batch_sum || use == port_use::batch_max;
@@ -205,7 +238,7 @@ private:
 
     static bool is_exact(port_use use) { return use == port_use::batch_sum || use == port_use::input_sum; }
 
-    void run_sweep(const sweep_kernel<T>& next, const totals& into) {
+    void run_sweep(const sweep_kernel<T>& next, const row_range& block, const totals& into) {
         const sweep& s = next.ports;
         const std::span ports(s.ports, static_cast<std::size_t>(s.port_count));
         for (int k = 0; k < s.scalar_count; ++k)
@@ -248,6 +281,7 @@ private:
             if (s.rows == grain::row) weigh_rows(weights, first, count, weighed);
             if (s.rows == grain::group) weigh_groups(first, count, weighed);
             if (s.rows != grain::batch && !counts_) feeder::fill(weighed, count, 0);
+            if (!scans_.empty()) fetch_slopes(s, first, count, operands);
             return count;
         };
         const auto after = [&](std::size_t first, const chunk<T>& done, const bad_element& found) {
@@ -263,7 +297,7 @@ private:
         arrays.template run<simd::scratch<T>>(
             next.kernel,
             {0, s.has_columns ? batch_.width : 1, parameters_.data(), {}, {}, {}, unweighted, scale_, {}},
-            first_of(s.rows), first_of(s.rows) + count_of(s.rows), before, after);
+            first_in(block, s.rows), first_in(block, s.rows) + count_in(block, s.rows), before, after);
 
         for (std::size_t i = 0; i < ports.size(); ++i) {
             reducer& r = reducers.data()[i];
@@ -291,7 +325,7 @@ private:
 
     /// Whether a sweep over `rows` must have a temporary repeated, and so cannot reach it in place.
     bool needs_buffer(const temporary& t, bool per_element, grain rows) const {
-        return !per_element && (t.rows != rows || !is_stored(t));
+        return !is_stored(t) || (!per_element && t.rows != rows);
     }
 
     /// Gives a chunk its temporaries, and returns its number of rows. A chunk that reads a group's value for
@@ -317,6 +351,17 @@ private:
             }
         }
         return count;
+    }
+
+    [[gnu::noinline]] void fetch_slopes(const sweep& s, std::size_t first, std::size_t count,
+                                        const operand* operands) const {
+        for (int i = 0; i < s.port_count; ++i) {
+            const port_link source = s.ports[i].source;
+            if (source.use != port_use::temporary || plan_.temporaries[source.index].from != origin::slopes)
+                continue;
+            scan_of(plan_.temporaries[source.index].input)
+                .slopes(first, count, static_cast<T*>(operands[i].data));
+        }
     }
 
     /// Whether the kernels skip a group of weight 0. They may if no other example depends on it.
@@ -358,6 +403,8 @@ private:
         if (is_exact(use)) {
             p.per_element ? r.exact.add(terms, done.rows)
                           : add_exactly(*sums_for(s, p.target, into), terms, done.rows);
+        } else if (use == port_use::scan) {
+            scan_of(t).add(terms, done.weights, first, done.rows, data(t));
         } else if (use == port_use::batch_max) {
             r.rounded.add(terms, done.rows, first - first_of(s.rows));
         } else if (use == port_use::group_sum || use == port_use::group_max) {
@@ -385,6 +432,7 @@ private:
     group_table<T> groups_;
     simd::scratch<double> parameters_;  // the formula's numbers, the width, and a sweep's scalars
     simd::scratch<T> memory_;
+    std::vector<std::unique_ptr<group_scan<T>>> scans_;  // by temporary
 };
 
 /// `count` objects on loan from the thread's pool, each with its default value.
@@ -406,6 +454,7 @@ struct sweep_kernels {
     const port_type* ports;  ///< by input
     const plan& shared;
     std::span<const sweep_kernel<T>> sweeps;
+    typename group_scan<T>::maker make_scan;
 
     /// Checks the labels and weights of some rows, and counts their examples. It reads them as `Counted`.
     template <class Counted>

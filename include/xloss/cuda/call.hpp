@@ -58,6 +58,8 @@ constexpr bool suits_device() {
         static_assert(
             never<Context>,
             "a GPU runs formulas of one row: scalars, columns, groups and batch reductions need host arrays");
+    } else if constexpr ((is_hessian<key_of<Args>>::value || ...)) {
+        static_assert(never<Context>, "a GPU computes no Hessian: hessian(x) needs host arrays");
     } else if constexpr ((binds_host_array<Args> || ...)) {
         static_assert(
             never<Context>,

@@ -69,15 +69,15 @@ struct logsumexp_across {
 
 namespace detail {
 
-template <template <class> class Op, class X>
-constexpr auto over_group(const X& x) {
+template <class Op, class X, class... Rest>
+constexpr auto over_group(const X& x, const Rest&... rest) {
     constexpr bool has_rows = form_of<X>.rows == grain::row && !any_rejected<X>;
     static_assert(
         has_rows || any_rejected<X>,
         "this formula reduces twice: its argument is already one value for a group, or for the batch. "
         "Drop the outer group_ reduction. To average over the groups, give make_loss a reduction");
     if constexpr (has_rows) {
-        return make<Op<ops::rows_of_group>>(x);
+        return make<Op>(x, rest...);
     } else {
         return rejected{};
     }
@@ -100,15 +100,21 @@ constexpr auto over_batch(const X& x) {
 }  // namespace detail
 
 /// The sum of x over a group's live rows. It is added in double, in an order that the group alone decides.
-constexpr auto group_sum(const formula auto& x) { return detail::over_group<detail::ops::sum_across>(x); }
+constexpr auto group_sum(const formula auto& x) {
+    return detail::over_group<detail::ops::sum_across<detail::ops::rows_of_group>>(x);
+}
 
-constexpr auto group_mean(const formula auto& x) { return detail::over_group<detail::ops::mean_across>(x); }
+constexpr auto group_mean(const formula auto& x) {
+    return detail::over_group<detail::ops::mean_across<detail::ops::rows_of_group>>(x);
+}
 
 /// NaN if a live row is. Ties share the gradient equally.
-constexpr auto group_max(const formula auto& x) { return detail::over_group<detail::ops::max_across>(x); }
+constexpr auto group_max(const formula auto& x) {
+    return detail::over_group<detail::ops::max_across<detail::ops::rows_of_group>>(x);
+}
 
 constexpr auto group_logsumexp(const formula auto& x) {
-    return detail::over_group<detail::ops::logsumexp_across>(x);
+    return detail::over_group<detail::ops::logsumexp_across<detail::ops::rows_of_group>>(x);
 }
 
 /// The exact sum of x over the live rows of all replicas, or over their live groups if x is a group's value.

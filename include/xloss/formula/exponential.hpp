@@ -94,6 +94,9 @@ struct pow_op {
         const auto by_y = unless_zero(value(x, y)) * log_of(x);
         return partials(where((x != 0 && y != 0) || y == 1, by_x, 0), where(x == 0, 0, by_y));
     }
+    static constexpr auto closed_derivative(auto x, auto y) {
+        return partials(weighted(y, pow(x, y - 1)), where(x == 0, 0, weighted(pow(x, y), log(abs(x)))));
+    }
 };
 
 struct tanh_op {
@@ -109,6 +112,7 @@ struct tanh_op {
         return where(gap(x) < 4.25e-18, 0, 4 * (gap(x) * (1 - gap(x))));
     }
     static constexpr kind kind_of(form x) { return only(kind::logits, x.holds); }
+    static constexpr auto closed_derivative(auto x) { return 1 - square(tanh(x)); }
 };
 
 struct sigmoid_op {
@@ -120,12 +124,14 @@ struct sigmoid_op {
         return unless_zero(exp_neg_abs(x)) * square(1 / (1 + exp_neg_abs(x)));
     }
     static constexpr kind kind_of(form /*x*/) { return kind::probs; }
+    static constexpr auto closed_derivative(auto x) { return sigmoid(x) * (1 - sigmoid(x)); }
 };
 
 struct softplus_op {
     static constexpr auto is = function::softplus;
     static constexpr auto value(auto x) { return relu(x) + raw<op::log1p_unit>(exp_neg_abs(x)); }
     static constexpr auto derivative(auto x) { return absorbing(sigmoid_op::value(x)); }
+    static constexpr auto closed_derivative(auto x) { return sigmoid(x); }
 };
 
 struct log_sigmoid_op {

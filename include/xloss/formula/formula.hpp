@@ -10,3 +10,4 @@
 #include <xloss/formula/piecewise.hpp>
 #include <xloss/formula/rows.hpp>
 #include <xloss/formula/scores.hpp>
+#include <xloss/formula/special.hpp>

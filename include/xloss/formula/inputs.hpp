@@ -10,4 +10,11 @@ inline constexpr input<"logits", kind::logits> logits{};  ///< class scores befo
 inline constexpr input<"probs", kind::probs> probs{};     ///< class scores after one
 inline constexpr input<"label", kind::label> label{};     ///< one integer class a row
 
+namespace detail {
+struct transcript_key {};
+}  // namespace detail
+
+/// The symbols of each group, for `ctc`: integers of the shape [groups, longest], padded with negative ones.
+inline constexpr detail::keyword<detail::transcript_key> transcript{};
+
 }  // namespace xloss

@@ -37,6 +37,7 @@ struct form {
     kind holds = kind::real;
     grain rows = grain::constant;
     bool reduces_groups = false, reduces_batch = false;  ///< whether any of its terms does
+    bool reads_transcript = false;
 
     /// As a loss, what it has one number for. One that ends in a number for the batch gives that to every
     /// row.

@@ -20,6 +20,8 @@ namespace xloss {
 ///
 /// An `Op` has either an opcode, `code`, or a `value` written as a formula of its arguments. It may add
 ///  - `derivative`: a formula for each argument, which replaces differentiating through `value`;
+///  - `closed_derivative`: the same, with no bare opcode, if `derivative` has one. A Hessian differentiates
+///  it;
 ///  - `kind_of`: the kind of its result, from the forms of its arguments, or `declares`: a fixed kind;
 ///  - `demands`: what it asks of the arrays that it runs on;
 ///  - `least_width`, `most_width`: the widths of the rows that it takes;

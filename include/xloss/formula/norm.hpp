@@ -44,6 +44,7 @@ struct norm_op {
     }
     // This is one instruction so that x is divided by the norm before any other factor is applied.
     static constexpr auto derivative(auto x) { return fused(x, if_finite(1 / value(x)), 0); }
+    static constexpr auto closed_derivative(auto x) { return x * if_finite(1 / make<norm_op>(x)); }
 };
 
 /// The cosine of the angle between two rows: exactly 1 between equal ones, and 0 with no gradient if either
@@ -75,6 +76,13 @@ struct cosine_op {
             return fused(b, per_b, a * (-c * per_a)) * per_a;
         };
         return partials(from_norms(x, y, by_first), from_norms(y, x, by_first));
+    }
+    static constexpr auto closed_derivative(auto x, auto y) {
+        const auto by_first = [c = make<cosine_op>(x, y)](auto a, auto b) {
+            return (norm_op::closed_derivative(b) - c * norm_op::closed_derivative(a)) *
+                   if_finite(1 / make<norm_op>(a));
+        };
+        return partials(by_first(x, y), by_first(y, x));
     }
 };
 

@@ -48,7 +48,14 @@ enum class op : std::uint8_t {
     log_sum,  ///< log(a + b), without rounding the sum
     log1p,
     log1p_unit,  ///< for x in [0, 1]
-    call,        ///< a user's function on doubles
+    sin,
+    cos,
+    atan,
+    erf,
+    lgamma,
+    digamma,
+    trigamma,
+    call,  ///< a user's function on doubles
 
     // Conditions
     less,
@@ -63,6 +70,8 @@ enum class op : std::uint8_t {
     // is.
     group_sum,
     group_max,
+    ctc,        ///< a scan over a group's rows and columns, for the blank b
+    ctc_slope,  ///< its derivative by each element
     batch_sum,
     batch_max,
     sum_of_groups,
@@ -110,6 +119,13 @@ inline constexpr const char* op_names[] = {"literal",
                                            "log_sum",
                                            "log1p",
                                            "log1p_unit",
+                                           "sin",
+                                           "cos",
+                                           "atan",
+                                           "erf",
+                                           "lgamma",
+                                           "digamma",
+                                           "trigamma",
                                            "call",
                                            "less",
                                            "less_equal",
@@ -120,6 +136,8 @@ inline constexpr const char* op_names[] = {"literal",
                                            "invert",
                                            "group_sum",
                                            "group_max",
+                                           "ctc",
+                                           "ctc_slope",
                                            "batch_sum",
                                            "batch_max",
                                            "sum_of_groups",
@@ -134,8 +152,8 @@ constexpr bool is_leaf(op code) { return code <= op::gather; }
 constexpr bool is_condition(op code) { return code >= op::less && code <= op::invert; }
 constexpr bool is_reduction(op code) { return code >= op::sum; }
 constexpr bool crosses_rows(op code) { return code >= op::group_sum && code <= op::max_of_groups; }
-constexpr bool reduces_group(op code) { return code == op::group_sum || code == op::group_max; }
-constexpr bool reduces_batch(op code) { return crosses_rows(code) && !reduces_group(code); }
+constexpr bool reduces_group(op code) { return code >= op::group_sum && code <= op::ctc; }
+constexpr bool reduces_batch(op code) { return code >= op::batch_sum && code <= op::max_of_groups; }
 constexpr bool is_maximum_across(op code) {
     return code == op::group_max || code == op::batch_max || code == op::max_of_groups;
 }
@@ -145,7 +163,8 @@ constexpr bool commutes(op code) {
 
 /// Whether a result has a number for each element, given whether any operand has.
 constexpr bool varies_along_row(op code, bool operands_do) {
-    return code == op::column || (operands_do && !is_reduction(code) && code != op::width);
+    return code == op::column || code == op::ctc_slope ||
+           (operands_do && !is_reduction(code) && code != op::width && code != op::ctc);
 }
 
 /// What a reduction across rows has a term for.
@@ -155,12 +174,13 @@ constexpr grain grain_before(op code) {
 
 /// The grain of a result, given the finest of its operands.
 constexpr grain grain_after(op code, grain operands) {
+    if (code == op::ctc_slope) return grain::row;
     if (reduces_group(code) || code == op::group_size) return grain::group;
     return reduces_batch(code) ? grain::batch : code == op::width ? grain::constant : operands;
 }
 
 /// Whether it is a long dependency chain of machine instructions.
-constexpr bool is_long(op code) { return code >= op::exp && code <= op::log1p_unit; }
+constexpr bool is_long(op code) { return code >= op::exp && code <= op::trigamma; }
 
 /// Whether a result is cheaper to spill between two passes over a row than to compute again.
 constexpr bool is_costly(op code) { return code == op::divide || (code >= op::sqrt && code <= op::call); }

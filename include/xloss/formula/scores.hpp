@@ -20,7 +20,7 @@ struct max_shift_op {
 };
 
 struct exp_nonpositive_op : machine<op::exp_nonpositive> {
-    static constexpr auto derivative(auto x) { return raw<op::exp_nonpositive>(x); }
+    static constexpr auto derivative(auto x) { return make<exp_nonpositive_op>(x); }
 };
 
 /// The terms of softmax's denominator: each is at most 1, and one of them is 1.

@@ -4,6 +4,7 @@
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
+#include <initializer_list>
 #include <utility>
 
 #include <xloss/formula/node.hpp>
@@ -73,6 +74,7 @@ constexpr form result_form(mp::mp_list<Slots...> /*slots*/) {
             result.rows = grain_after(Op::code, result.rows);
             result.reduces_groups = reduces_group(Op::code);
             result.reduces_batch = reduces_batch(Op::code);
+            result.reads_transcript = Op::code == op::ctc;
         } else if constexpr (has_formula<Op, Slots...>) {
             constexpr form body = form_of<decltype(Op::value(Slots{}...))>;
             result = body;
@@ -86,16 +88,19 @@ constexpr form result_form(mp::mp_list<Slots...> /*slots*/) {
     }
 }
 
-constexpr form with_reductions(form result, bool groups, bool batch) {
-    return {result.varies, result.holds, result.rows, result.reduces_groups || groups,
-            result.reduces_batch || batch};
+/// A result's form, with all that its arguments' terms do.
+constexpr form with_terms_of(form result, std::initializer_list<form> arguments) {
+    for (const form& each : arguments) {
+        result.reduces_groups |= each.reduces_groups;
+        result.reduces_batch |= each.reduces_batch;
+        result.reads_transcript |= each.reads_transcript;
+    }
+    return result;
 }
 
 template <class Op, class... Args>
 struct form_impl<node<Op, Args...>> {
-    static constexpr form value =
-        with_reductions(result_form<Op>(slots_for<Args...>{}), (form_of<Args>.reduces_groups || ...),
-                        (form_of<Args>.reduces_batch || ...));
+    static constexpr form value = with_terms_of(result_form<Op>(slots_for<Args...>{}), {form_of<Args>...});
 };
 
 template <named_leaf Named>
@@ -143,7 +148,20 @@ struct inputs_impl<node<Named>> {
 };
 
 template <class Input>
-using is_label = mp::mp_bool<Input::holds == kind::label>;
+using is_label = mp::mp_bool < requires {
+    requires Input::holds == kind::label;
+}
+> ;
+
+/// The diagonal of the Hessian by an input: a call's key, and an entry in a list of the gradients that are
+/// wanted.
+template <class Input>
+struct hessian_of {
+    using of = Input;
+};
+
+template <class Key>
+using is_hessian = mp::mp_similar<Key, hessian_of<void>>;
 
 template <class Input>
 using is_shared_by_rows = mp::mp_bool<grain_of(Input::holds) != grain::row>;

@@ -124,7 +124,7 @@ template <class Arg>
 constexpr bool fits_its_name() {
     constexpr parameter_name name = key_name<key_of<Arg>>;
     if (head_form_of<Arg>::part == head_part::diagonal) return name.is_label();
-    return !binds_head<Arg> || name.per_element();
+    return !binds_head<Arg> || (name.per_element() && name.is != role::hessian);
 }
 
 /// Whether the heads among `Args` are bound to names that take them. If not, it fires one error.

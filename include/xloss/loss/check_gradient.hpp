@@ -16,12 +16,20 @@
 
 namespace xloss::detail::XLOSS_ISA {
 
+/// The key of `x` or of `hessian(x)`, where it stands bare among the arguments, and otherwise `void`.
+template <class Arg>
+struct bare_name : std::type_identity<void> {};
+template <class Input>
+struct bare_name<node<Input>> : std::type_identity<Input> {};
+template <class Input>
+struct bare_name<keyword<hessian_of<Input>>> : std::type_identity<hessian_of<Input>> {};
+
 /// An argument of `check_gradient` as a call takes it, in a tuple. A real input becomes a copy in double,
 /// with its classes last.
 template <class Arg>
 auto in_double(Arg& arg, [[maybe_unused]] std::optional<std::int64_t> class_axis) {
     using Key = key_of<Arg>;
-    if constexpr (formula<Arg>) {
+    if constexpr (!std::is_void_v<typename bare_name<std::remove_const_t<Arg>>::type>) {
         return std::tuple<>{};
     } else if constexpr (one_of<Key, key::class_axis>) {
         return std::tuple(argument<Key, int>{-1});
@@ -67,6 +75,31 @@ void check_input(gradient_report& worst, const F& row_loss, Args&... args) {
     check.run(worst);
 }
 
+/// Compares a Hessian with differences of the gradient.
+template <class Input, class F, class... Args>
+void check_hessian(gradient_report& worst, const F& row_loss, Args&... args) {
+    tensor<double>& x = value_of<Input>(args...);
+    std::size_t rows = 0;
+    const auto gradient_beside = [&](tensor<double>& second) {
+        tensor<double> first = x;
+        rows = tensor<double>(make_loss<reduction::NONE>(row_loss)(args..., grad(node<Input>{}) = first,
+                                                                   hessian(node<Input>{}) = second))
+                   .size();
+        return first;
+    };
+    tensor<double> unused = x;
+    gradient_beside(unused);
+    const gradient_check<tensor<double>> check{
+        .name = Input::text,
+        .x = x,
+        .is_probability = program_of<F>().range_checks[mp::mp_find<inputs_of<F>, Input>::value] != none,
+        .may_be_discrete = false,
+        .values = [&] { return gradient_beside(unused); },
+        .values_and_gradient = gradient_beside,
+        .hessian_rows = rows};
+    check.run(worst);
+}
+
 template <class Input, class Arg>
 concept binds_integers =
     std::same_as<key_of<Arg>, Input> && std::integral<element_t<typename Arg::value_type>>;
@@ -80,23 +113,20 @@ struct is_checked_by_default {
                                                               (binds_integers<Input, Args> || ...))>;
 };
 
-template <class Arg>
-using is_formula = mp::mp_bool<formula<Arg>>;
-
 }  // namespace xloss::detail::XLOSS_ISA
 
 namespace xloss::XLOSS_ISA {
 
 /// Compares a formula's gradient with central differences, in double, and reports the worst element. It takes
 /// the arguments of a call, and checks every input but `truth` and those bound to integers; or those that
-/// stand bare among the arguments: `check_gradient(f, truth, truth = y, pred = p)`. It costs two calls a
-/// column, and six more for a column that meets a kink. For a formula that spans rows it costs that for each
-/// element.
+/// stand bare among the arguments: `check_gradient(f, truth, truth = y, pred = p)`. A bare `hessian(x)`
+/// checks both derivatives by x. It costs two calls a column, and six more for a column that meets a kink.
+/// For a formula that spans rows it costs that for each element.
 template <formula F, class... Args>
 [[gnu::noinline]] gradient_report check_gradient(const F& row_loss, Args&&... args) {
     using namespace detail;
     using named_inputs =
-        mp::mp_transform<mp::mp_first, mp::mp_copy_if<mp::mp_list<std::remove_cvref_t<Args>...>, is_formula>>;
+        mp::mp_remove<mp::mp_list<typename bare_name<std::remove_cvref_t<Args>>::type...>, void>;
     using checked =
         mp::mp_if<mp::mp_empty<named_inputs>,
                   mp::mp_copy_if_q<inputs_of<F>, is_checked_by_default<std::remove_cvref_t<Args>...>>,
@@ -112,10 +142,15 @@ template <formula F, class... Args>
     auto copies = std::tuple_cat(in_double(args, axis)...);
     std::apply(
         [&]<class... Copies>(Copies&... copy) {
-            if constexpr (arguments_are_right<reduction::SUM_OVER_GLOBAL_WEIGHT, F, inputs_of<F>,
+            if constexpr (arguments_are_right<reduction::SUM_OVER_GLOBAL_WEIGHT, F, required_by<F>,
                                               std::remove_const_t<Copies>...>()) {
                 mp::mp_for_each<checked>([&]<class Input>(Input) {
-                    check_input<Input, !mp::mp_empty<named_inputs>::value>(worst, row_loss, copy...);
+                    if constexpr (is_hessian<Input>::value) {
+                        check_input<typename Input::of, true>(worst, row_loss, copy...);
+                        check_hessian<typename Input::of>(worst, row_loss, copy...);
+                    } else {
+                        check_input<Input, !mp::mp_empty<named_inputs>::value>(worst, row_loss, copy...);
+                    }
                 });
             }
         },

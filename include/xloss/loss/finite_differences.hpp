@@ -26,11 +26,14 @@ struct gradient_report {
     /// Their difference, relative to the largest of them and a thousandth of max(1, the row's loss).
     double error = 0;
 
+    bool is_hessian = false;  ///< whether those are of the gradient's own derivative
+
     XLOSS_PER_ISA bool passed(double tolerance = 1e-5) const { return error <= tolerance; }
 
     friend std::ostream& operator<<(std::ostream& stream, const gradient_report& r) {
-        return stream << "worst at " << r.input << '[' << r.row << ", " << r.column << "]: gradient "
-                      << r.analytic << ", finite difference " << r.numeric << ", relative error " << r.error;
+        return stream << "worst at " << r.input << '[' << r.row << ", " << r.column
+                      << (r.is_hessian ? "]: Hessian " : "]: gradient ") << r.analytic
+                      << ", finite difference " << r.numeric << ", relative error " << r.error;
     }
 };
 
@@ -54,11 +57,13 @@ struct gradient_check {
                            ///< needs
     std::function<Tensor()> values;
     std::function<Tensor(Tensor&)> values_and_gradient;
-    std::size_t whole_width = 0;  ///< the width of x, if the calls give one value for the whole batch
+    std::size_t whole_width = 0;   ///< the width of x, if the calls give one value for the whole batch
+    std::size_t hessian_rows = 0;  ///< if the "values" are gradients, and the "gradient" their Hessian
 
     void run(gradient_report& worst) const {
         const evaluation centre = evaluate();
-        const std::size_t rows = centre.values.size(), columns = rows == 0 ? 0 : x.size() / rows;
+        const std::size_t rows = hessian_rows != 0 ? hessian_rows : centre.values.size(),
+                          columns = rows == 0 ? 0 : x.size() / rows;
         for (std::size_t column = 0; column < columns; ++column) {
             std::vector<sample> samples = sample_column(column, columns, centre);
             if (std::any_of(samples.begin(), samples.end(),
@@ -73,7 +78,8 @@ struct gradient_check {
                 const std::size_t element = row * columns + column,
                                   width = whole_width == 0 ? columns : whole_width;
                 if (s.error() > worst.error || worst.input.empty())
-                    worst = {name, element / width, element % width, s.analytic, s.central, s.error()};
+                    worst = {name,      element / width, element % width,  s.analytic,
+                             s.central, s.error(),       hessian_rows != 0};
             }
         }
     }
@@ -136,7 +142,8 @@ private:
         std::vector<sample> samples;
         for (std::size_t row = 0, i = column; i < x.size(); ++row, i += columns) {
             const double at = x.data()[i], left = moved(at, -step), right = moved(at, step);
-            const double low = below.data()[row], value = centre.values.data()[row], high = above.data()[row];
+            const std::size_t k = hessian_rows != 0 ? i : row;
+            const double low = below.data()[k], value = centre.values.data()[k], high = above.data()[k];
             samples.push_back({value, centre.gradient.data()[i], slope(high - low, right - left),
                                slope(value - low, at - left), slope(high - value, right - at)});
         }

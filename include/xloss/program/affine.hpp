@@ -61,6 +61,9 @@ struct times_tail {
     static constexpr auto derivative(auto x, auto below, auto above) {
         return partials(absorbing(value(x, below, -above) * (1 / (1 + exp_neg_abs(x)))), 0, 0);
     }
+    static constexpr auto closed_derivative(auto x, auto below, auto above) {
+        return partials(where(x < 0, below, -above) * ops::sigmoid_op::closed_derivative(x), 0, 0);
+    }
 };
 
 /// A linear function of sigmoid(x) as the nearer of its limits, `low` and `high`, plus a multiple of the

@@ -6,6 +6,7 @@
 #include <limits>
 #include <type_traits>
 
+#include <xloss/program/polygamma.hpp>
 #include <xloss/program/statements.hpp>
 
 // Runs statements on any vector type `V`, whose operations are found by argument-dependent lookup. The loops
@@ -50,6 +51,13 @@ XLOSS_PORTABLE auto execute(const A& a, [[maybe_unused]] const B& b) {
     else if constexpr (Code == op::log_sum) return log_sum(a, b);
     else if constexpr (Code == op::log1p) return log1p(a);
     else if constexpr (Code == op::log1p_unit) return log1p_unit(a);
+    else if constexpr (Code == op::sin) return sin(a);
+    else if constexpr (Code == op::cos) return cos(a);
+    else if constexpr (Code == op::atan) return atan(a);
+    else if constexpr (Code == op::erf) return erf(a);
+    else if constexpr (Code == op::lgamma) return lgamma(a);
+    else if constexpr (Code == op::digamma) return polygamma<0>(a);
+    else if constexpr (Code == op::trigamma) return polygamma<1>(a);
     else if constexpr (Code == op::less) return a < b;
     else if constexpr (Code == op::less_equal) return a <= b;
     else if constexpr (Code == op::equal) return a == b;

@@ -146,10 +146,11 @@ struct graph {
             ++next.stage;
         } else if (crosses_rows(next.code)) {
             next.rows = grain_after(next.code, next.rows);
+            next.per_element = varies_along_row(next.code, next.per_element);
             next.constant = next.bounded = false;
             next.stage = 0;
             next.phase += reduces_batch(next.code);
-            next.round = reduces_batch(next.code) ? 0 : next.round + 1;
+            next.round = reduces_batch(next.code) ? 0 : next.round + reduces_group(next.code);
         }
 
         if (size == max_instructions) the_formula_is_too_large_split_it_into_several_losses();

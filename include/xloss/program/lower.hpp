@@ -41,6 +41,14 @@ struct spelling {
     const spelling* older = nullptr;
 };
 
+/// What lowering records on the tape.
+enum class taping : std::uint8_t {
+    off,
+    once,   ///< each primitive's partial derivatives
+    twice,  ///< those, and how they vary
+    inner,  ///< as `once`, within a partial derivative
+};
+
 /// What a formula asks of the arrays that it runs on.
 struct demands {
     bool classes = false;
@@ -63,6 +71,8 @@ struct lowering {
     } inputs[max_inputs]{};
 
     subformula (*rewrites)(lowering&, const subformula&) = nullptr;
+    subformula (*rewrites_twice)(lowering&, const subformula&) = nullptr;
+    bool in_derivative = false;
     bool has_rewrites = false;  ///< not every compiler can test that pointer at compile time
     bool verbatim = false;      ///< whether they are suspended
     bool saw_override = false;  ///< whether this rewrite has looked inside a primitive with a derivative
@@ -89,6 +99,19 @@ struct lowering {
         result.spelled = newest_ = new spelling{is, {args[0], args[1], args[2]}, contains, newest_};
         result.overridden = is == function::stop_gradient;
         return result;
+    }
+
+    /// Puts a node on the tape whose edges lead to `args`.
+    constexpr int record(tape_node next, const subformula* args) {
+        for (int i = 0; i < 3; ++i) next.edges[i].to = args[i].tape_index;
+        next.in_derivative = in_derivative;
+        return derivatives.record(next);
+    }
+
+    /// The same for a function whose derivatives are unknown.
+    constexpr int record_opaque(const subformula& result, const subformula* args) {
+        const edge unknown{none, instructions.literal(1)};
+        return record({result.value, result.per_element, {unknown, unknown, unknown}, true, true}, args);
     }
 
     constexpr void note(demand asked, int operand) {
@@ -137,31 +160,60 @@ template <class Op, std::size_t Arity, int Partial>
     return std::numeric_limits<double>::quiet_NaN();
 }
 
-/// Lowers the formula `F`. With `Taped`, it also records the derivatives on the way.
-template <class F, bool Taped>
+/// Lowers the formula `F`, and records its derivatives on the way.
+template <class F, taping Mode>
 struct lowered;
 
 /// Lowers an op's own formula on the op's arguments.
-template <bool Taped, class Body>
+template <taping Mode, class Body>
 constexpr subformula expand(lowering& state, const Body& body, const subformula* args) {
     scope inside{body.numbers.data(), args};
-    return lowered<Body, Taped>::in(state, inside);
+    return lowered<Body, Mode>::in(state, inside);
 }
 
-template <class Body>
-constexpr void expand_partials(lowering& state, const Body& body, const subformula* args, edge* edges) {
-    expand_partials(state, partials(body), args, edges);
+template <taping Mode, class Body>
+constexpr void expand_partials(lowering& state, const Body& body, const subformula* args,
+                               subformula* results) {
+    expand_partials<Mode>(state, partials(body), args, results);
 }
 
-template <class... Partials>
+template <taping Mode, class... Partials>
 constexpr void expand_partials(lowering& state, const node<partial_list, Partials...>& body,
-                               const subformula* args, edge* edges) {
+                               const subformula* args, subformula* results) {
+    const bool outer = std::exchange(state.assumed.closed, true);
     scope inside{body.numbers.data(), args};
-    ((edges++->partial = state.instructions.number(lowered<Partials, false>::in(state, inside).value)), ...);
+    ((*results++ = lowered<Partials, Mode>::in(state, inside)), ...);
+    state.assumed.closed = outer;
+}
+
+/// Puts an op's partial derivatives on the tape, so that a Hessian can differentiate them.
+template <class Op, class... Slots>
+constexpr void record_slopes(lowering& state, tape_node& recorded, const subformula* args) {
+    const bool outer = std::exchange(state.in_derivative, true);
+    subformula slopes[3];
+    if constexpr (requires { Op::closed_derivative(Slots{}...); }) {
+        expand_partials<taping::inner>(state, lift(Op::closed_derivative(Slots{}...)), args, slopes);
+    } else if constexpr (has_code<Op> || has_formula<Op, Slots...>) {
+        expand_partials<taping::inner>(state, lift(Op::derivative(Slots{}...)), args, slopes);
+    } else {
+        const subformula unknown{none,
+                                 state.record_opaque({recorded.value, none, recorded.per_element}, args)};
+        std::fill_n(slopes, sizeof...(Slots), unknown);
+    }
+    for (int i = 0; i < 3; ++i) recorded.edges[i].slope = slopes[i].tape_index;
+    state.in_derivative = outer;
+}
+
+/// Whether a bare opcode loses a derivative that its arguments have. A condition has none, and nothing
+/// depends on the shift of a softmax.
+constexpr bool loses_derivative(op code, const subformula* args) {
+    if (is_leaf(code) || is_condition(code) || code == op::round || code == op::nanmax) return false;
+    return args[0].tape_index != none ||
+           (code != op::copysign && (args[1].tape_index != none || args[2].tape_index != none));
 }
 
 /// Lowers `Op` as it is written, on arguments that are lowered already. `args` has room for three at least.
-template <class Op, bool Taped, class... Slots>
+template <class Op, taping Mode, class... Slots>
 constexpr subformula as_written(lowering& state, const subformula* args, mp::mp_list<Slots...> /*slots*/) {
     constexpr std::size_t arity = sizeof...(Slots);
     constexpr bool on_doubles = !has_code<Op> && !has_formula<Op, Slots...>;
@@ -169,7 +221,7 @@ constexpr subformula as_written(lowering& state, const subformula* args, mp::mp_
     const int a = args[0].value, b = args[1].value, c = args[2].value;
 
     constexpr bool own_derivative = [] {
-        if constexpr (Taped) return on_doubles || has_derivative<Op, Slots...>;
+        if constexpr (Mode != taping::off) return on_doubles || has_derivative<Op, Slots...>;
         return false;
     }();
     subformula result{.per_element = args[0].per_element || args[1].per_element || args[2].per_element};
@@ -179,7 +231,7 @@ constexpr subformula as_written(lowering& state, const subformula* args, mp::mp_
     } else if constexpr (on_doubles) {
         result.value = code.call(call_primitive<Op, arity, none>, a, b, c);
     } else {
-        result = expand<(Taped && !own_derivative)>(state, lift(Op::value(Slots{}...)), args);
+        result = expand<(own_derivative ? taping::off : Mode)>(state, lift(Op::value(Slots{}...)), args);
     }
 
     if constexpr (own_derivative) {
@@ -193,16 +245,18 @@ constexpr subformula as_written(lowering& state, const subformula* args, mp::mp_
             }
             (std::make_integer_sequence<int, static_cast<int>(arity)>{});
         } else {
-            const bool outer = std::exchange(state.assumed.closed, true);
-            expand_partials(state, lift(Op::derivative(Slots{}...)), args, recorded.edges);
-            state.assumed.closed = outer;
+            subformula slopes[3];
+            expand_partials<taping::off>(state, lift(Op::derivative(Slots{}...)), args, slopes);
+            for (std::size_t i = 0; i < arity; ++i) {
+                if (slopes[i].value == none) derivative_must_return_partials_with_one_for_each_argument();
+                recorded.edges[i].partial = code.number(slopes[i].value);
+            }
         }
-        for (std::size_t i = 0; i < arity; ++i) {
-            if (recorded.edges[i].partial == none)
-                derivative_must_return_partials_with_one_for_each_argument();
-            recorded.edges[i].to = args[i].tape_index;
-        }
-        result.tape_index = state.derivatives.record(recorded);
+        if constexpr (Mode == taping::twice) record_slopes<Op, Slots...>(state, recorded, args);
+        result.tape_index = state.record(recorded, args);
+    } else if constexpr (Mode == taping::inner && has_code<Op>) {
+        if (Op::code == op::absorbing) return args[0];
+        if (loses_derivative(Op::code, args)) result.tape_index = state.record_opaque(result, args);
     }
     return result;
 }
@@ -214,11 +268,11 @@ using element_slots =
 
 /// The stable form of a subformula. It is defined in `rewrite.hpp`, and compiled only if a formula calls for
 /// it.
-template <class State>
+template <class State, taping Mode = taping::once>
 constexpr subformula rewrite(State& state, const subformula& written);
 
 /// Lowers `Op`, in its stable form if the rewrites know one.
-template <class Op, bool Taped, class Slots>
+template <class Op, taping Mode, class Slots>
 constexpr subformula apply(lowering& state, const subformula* args, Slots slots) {
     if constexpr (requires { Op::demands; }) state.note(Op::demands, args[0].value);
     if constexpr (requires { Op::least_width; })
@@ -227,34 +281,35 @@ constexpr subformula apply(lowering& state, const subformula* args, Slots slots)
         state.needs.most_width = std::min(state.needs.most_width, Op::most_width);
     if constexpr (requires { Op::is; }) {
         // Naming `Op` keeps clang from instantiating the rewrites in every program.
-        if constexpr (calls_for_rewrites(Op::is))
+        if constexpr (calls_for_rewrites(Op::is) && Mode != taping::inner)
             state.enable(rewrite<mp::mp_first<mp::mp_list<lowering, Op>>>);
         // Neither the op's own formulas nor those of a rewrite are rewritten.
         const bool nested = std::exchange(state.verbatim, true);
-        subformula result = state.spell(as_written<Op, Taped>(state, args, slots), Op::is, args);
-        if (!nested && state.has_rewrites) result = state.rewrites(state, result);
+        subformula result = state.spell(as_written<Op, Mode>(state, args, slots), Op::is, args);
+        if (!nested && state.has_rewrites)
+            result = (Mode == taping::twice ? state.rewrites_twice : state.rewrites)(state, result);
         state.verbatim = nested;
         return result;
     } else {
-        return as_written<Op, Taped>(state, args, slots);
+        return as_written<Op, Mode>(state, args, slots);
     }
 }
 
-template <class Op, class... Args, bool Taped>
-struct lowered<node<Op, Args...>, Taped> {
+template <class Op, class... Args, taping Mode>
+struct lowered<node<Op, Args...>, Mode> {
     static constexpr subformula in(lowering& state, [[maybe_unused]] scope& where) {
-        const subformula args[] = {lowered<Args, Taped>::in(state, where)..., subformula{}, subformula{},
+        const subformula args[] = {lowered<Args, Mode>::in(state, where)..., subformula{}, subformula{},
                                    subformula{}};
         if constexpr (has_code<Op>) {
-            return apply<Op, Taped>(state, args, element_slots<sizeof...(Args)>{});
+            return apply<Op, Mode>(state, args, element_slots<sizeof...(Args)>{});
         } else {
-            return apply<Op, Taped>(state, args, slots_for<Args...>{});
+            return apply<Op, Mode>(state, args, slots_for<Args...>{});
         }
     }
 };
 
-template <bool Taped>
-struct lowered<numeral, Taped> {
+template <taping Mode>
+struct lowered<numeral, Mode> {
     static constexpr subformula in(lowering& state, scope& where) {
         const int index = where.numbers_read++;
         graph& code = state.instructions;
@@ -262,8 +317,8 @@ struct lowered<numeral, Taped> {
     }
 };
 
-template <named_leaf Named, bool Taped>
-struct lowered<node<Named>, Taped> {
+template <named_leaf Named, taping Mode>
+struct lowered<node<Named>, Mode> {
     static constexpr subformula in(lowering& state, scope& /*where*/) {
         const auto* found = state.inputs;
         while (found->name != Named::text || found->holds != Named::holds) ++found;
@@ -271,12 +326,12 @@ struct lowered<node<Named>, Taped> {
     }
 };
 
-template <std::size_t Index, level Varies, kind Holds, grain Rows, bool Taped>
-struct lowered<node<slot<Index, Varies, Holds, Rows>>, Taped> {
+template <std::size_t Index, level Varies, kind Holds, grain Rows, taping Mode>
+struct lowered<node<slot<Index, Varies, Holds, Rows>>, Mode> {
     static constexpr subformula in(lowering& /*state*/, scope& where) {
         if (Varies == level::absent) return {};
         subformula argument = where.slots[Index];
-        if (!Taped) argument.tape_index = none;
+        if (Mode == taping::off) argument.tape_index = none;
         return argument;
     }
 };

@@ -21,16 +21,17 @@ struct affine_size {
     constexpr void grow(bool per_element) { ++(per_element ? columns : scalars); }
 };
 
-/// What fills a temporary.
-enum class origin : std::uint8_t { sweep, input, statistic, weight, group_size };
+/// What fills a temporary. A scan gives a value for each group, and later its slopes, a tile at a time.
+enum class origin : std::uint8_t { sweep, input, statistic, weight, group_size, scan, slopes };
 
-/// A value for each row, for each group or for the batch, and perhaps for each column. None has a number for
-/// each element.
+/// A value for each row, for each group or for the batch, and perhaps for each column. None stores a number
+/// for each element.
 struct temporary {
     origin from = origin::sweep;
     grain rows = grain::batch;
     bool per_element = false;
-    int input = 0;        ///< the input's number, if it is a copy of one
+    int input = 0;  ///< the number of the input that it copies, of a scan's parameter, or of the slopes' scan
+    double literal = 0;   ///< the parameter of a scan, if that has no number
     affine_size place{};  ///< its offset among the batch's statistics, if it is one of them
 };
 
@@ -41,6 +42,7 @@ enum class port_use : std::uint8_t {
     array,
     spill,  ///< the buffer of an input's gradient, while it holds a value for a later sweep
     temporary,
+    scan,
     group_sum,
     group_max,
     batch_sum,

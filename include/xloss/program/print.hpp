@@ -113,7 +113,8 @@ inline std::string text_of(const program& p, std::span<const input_role> inputs,
     program_text::names called;
     for (const input_role& input : inputs) {
         called.inputs.emplace_back(input.name);
-        called.gradients.push_back("grad(" + called.inputs.back() + ')');
+        called.gradients.push_back((input.hessian_of != none ? "hessian(" : "grad(") + called.inputs.back() +
+                                   ')');
     }
     for (const double x : numbers) called.parameters.push_back(decimal(x));
     return program_text(p, std::move(called)).str();
@@ -129,12 +130,13 @@ inline std::string text_of(const sweep_program& extracted, const plan& shared,
         const temporary& t = shared.temporaries[is_input ? 0 : link.index];
         if (is_input || t.from == origin::input)
             return inputs[static_cast<std::size_t>(is_input ? link.index : t.input)].name;
+        if (t.from == origin::slopes) return "slopes(t" + std::to_string(t.input) + ')';
         return t.from == origin::weight       ? "weight"
                : t.from == origin::group_size ? "group_size"
                                               : 't' + std::to_string(link.index);
     };
-    constexpr const char* uses[] = {"",           "grad(",      "",           "",     "group_sum(",
-                                    "group_max(", "batch_sum(", "batch_max(", "grad("};
+    constexpr const char* uses[] = {"",           "grad(",      "",           "",           "ctc(",
+                                    "group_sum(", "group_max(", "batch_sum(", "batch_max(", "grad("};
     const sweep& s = extracted.ports;
     program_text::names called;
     for (const sweep_port& port : std::span(s.ports, static_cast<std::size_t>(s.port_count))) {

@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include <xloss/program/differentiate.hpp>
+#include <xloss/program/hessian.hpp>
 #include <xloss/program/lower.hpp>
 #include <xloss/program/rewrite.hpp>
 #include <xloss/program/schedule.hpp>
@@ -22,6 +23,7 @@ struct program {
     bool flat = false;  ///< whether it is plain and reads no number a row, so that rows may lie end to end
     bool has_long_value = false;  ///< whether the value takes an exponential or a logarithm of each element
     bool has_columns = true;      ///< if not, a kernel takes its rows to have width 1
+    bool lacks_second_derivative = false;  ///< whether a Hessian that it has is therefore wrong
 
     int input_count = 0;
     bool per_element[max_inputs]{};  ///< by input
@@ -86,11 +88,14 @@ constexpr int outside_unit_interval(graph& code, int x) {
                      code.emit(op::smaller, lowest, code.literal(0)));
 }
 
+/// An input. To a kernel a Hessian is the gradient of one more input, which it does not read.
 struct input_role {
     const char* name = nullptr;
     kind holds = kind::real;
     bool per_element = false;
     bool wanted = false;
+    bool is_taped = wanted;  ///< whether its gradient or its Hessian is wanted
+    int hessian_of = none;
 };
 
 using lowering_function = subformula (*)(lowering&, scope&);
@@ -109,7 +114,7 @@ constexpr void differentiate(program& result, lowering_function lower, form whol
         const int value =
             code.leaf(role.per_element ? op::element_input : op::row_input, i, grain_of(role.holds));
         const tape_node leaf{value, role.per_element};
-        const int tape_index = role.wanted ? state.derivatives.record(leaf) : none;
+        const int tape_index = role.is_taped ? state.derivatives.record(leaf) : none;
         state.inputs[i] = {role.name, role.holds, {value, tape_index, role.per_element}};
         if (role.holds == kind::label) code.labels |= std::uint64_t{1} << i;
     }
@@ -138,6 +143,13 @@ constexpr void differentiate(program& result, lowering_function lower, form whol
         const bool checked = inputs[i].holds == kind::probs || state.needs.unit_interval[i];
         result.range_checks[i] = checked ? outside_unit_interval(code, input.value) : none;
     }
+    for (int i = 0; i < count; ++i) {
+        if (inputs[i].hessian_of == none) continue;
+        hessian_diagonal second(code, state.derivatives, backward,
+                                state.inputs[inputs[i].hessian_of].lowered.tape_index);
+        result.gradients[i] = second.instruction();
+        result.lacks_second_derivative |= second.is_incomplete();
+    }
     result.flat &= !whole.reduces_groups && !whole.reduces_batch;
     result.code = code;
 }
@@ -151,6 +163,26 @@ constexpr program compile_with(lowering_function lower, const input_role* inputs
     return result;
 }
 
+/// The inputs of a kernel: those of its formula, and then one for each Hessian.
+template <class F, class Wanted>
+using kernel_inputs = mp::mp_append<inputs_of<F>, mp::mp_copy_if<Wanted, is_hessian>>;
+
+template <class F>
+constexpr subformula lower_twice(lowering& state, scope& top) {
+    state.rewrites_twice = rewrite<mp::mp_first<mp::mp_list<lowering, F>>, taping::twice>;
+    return lowered<F, taping::twice>::in(state, top);
+}
+
+/// What lowers `F` for the derivatives in a list.
+template <class F, class Wanted>
+constexpr lowering_function lowering_for() {
+    if constexpr (mp::mp_any_of<Wanted, is_hessian>::value) {
+        return lower_twice<F>;
+    } else {
+        return lowered<F, (mp::mp_empty<Wanted>::value ? taping::off : taping::once)>::in;
+    }
+}
+
 template <class Inputs, class Wanted>
 struct input_roles;
 
@@ -160,18 +192,31 @@ struct input_roles<mp::mp_list<Inputs...>, Wanted> {
                   "a formula reads at most 32 inputs: split it into several losses");
 
     static constexpr int input_count = sizeof...(Inputs);
-    static constexpr input_role inputs[] = {
-        {Inputs::text, Inputs::holds, Inputs::per_element, mp::mp_contains<Wanted, Inputs>::value}...};
+
+    template <class Input>
+    static constexpr input_role role_of() {
+        if constexpr (is_hessian<Input>::value) {
+            using of = typename Input::of;
+            return {of::text, kind::real, of::per_element,
+                    false,    false,      mp::mp_find<mp::mp_list<Inputs...>, of>::value};
+        } else {
+            constexpr bool wanted = mp::mp_contains<Wanted, Input>::value;
+            return {Input::text, Input::holds, Input::per_element, wanted,
+                    wanted || mp::mp_contains<Wanted, hessian_of<Input>>::value};
+        }
+    }
+
+    static constexpr input_role inputs[] = {role_of<Inputs>()...};
 };
 
 /// The program of formula `F` with the gradients of the inputs in the list `Wanted`. Inputs are numbered
 /// in the order of `inputs_of<F>`, and parameters in the order of `F::numbers`. It is right for any
 /// parameters, unless it is `Specialised`: then it is quicker, and right for those that meet its assumptions.
 template <formula F, class Wanted, bool Specialised = false>
-struct compiled : input_roles<inputs_of<F>, Wanted> {
+struct compiled : input_roles<kernel_inputs<F, Wanted>, Wanted> {
     static constexpr std::size_t parameter_count = F::count;
-    static constexpr program value = compile_with(lowered<F, !mp::mp_empty<Wanted>::value>::in,
-                                                  compiled::inputs, compiled::input_count, Specialised);
+    static constexpr program value =
+        compile_with(lowering_for<F, Wanted>(), compiled::inputs, compiled::input_count, Specialised);
 
     /// The specialised program if a rewrite asked for one, and otherwise this one.
     using specialised = compiled<F, Wanted, Specialised || value.assumed.wanted>;

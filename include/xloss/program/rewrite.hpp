@@ -203,10 +203,10 @@ private:
 };
 
 /// A primitive's own derivative is always used, so a rule that has looked inside one replaces only the value.
-template <class State>
+template <class State, taping Mode>
 constexpr subformula rewrite(State& state, const subformula& written) {
     state.saw_override = false;
-    subformula result = rewrites<symbol<State>>::stable({state, written}).in(state);
+    subformula result = rewrites<symbol<State, Mode>>::stable({state, written}).in(state);
     if (state.saw_override && result != written) {
         result.tape_index = written.tape_index;
         result.overridden = true;

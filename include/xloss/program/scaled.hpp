@@ -17,6 +17,9 @@ namespace xloss::detail {
 struct known_exp {
     static constexpr auto value(auto /*x*/, auto known) { return known; }
     static constexpr auto derivative(auto /*x*/, auto known) { return partials(absorbing(known), 0); }
+    static constexpr auto closed_derivative(auto x, auto known) {
+        return partials(make<known_exp>(x, known), 0);
+    }
 };
 
 /// The number `mantissa * exp(exponent)`. It is plain if the exponent is 0.

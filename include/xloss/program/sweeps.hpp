@@ -266,6 +266,12 @@ private:
         if (reduces_batch(inst.code)) {
             add_output(inst.operands[0], grain_before(inst.code),
                        {is_max ? port_use::batch_max : port_use::batch_sum, temporary_of_[id] - 1});
+        } else if (inst.code == op::ctc) {
+            add_output(inst.operands[0], grain::row, {port_use::scan, scan_of(id)});
+        } else if (inst.code == op::ctc_slope) {
+            const int scan = scan_of(inst.operands[0]);
+            shared.temporaries[add_temporary(id, origin::slopes)].input = scan;
+            needed_by_[inst.operands[0]] |= bit(grain::group);
         } else if (reduces_group(inst.code)) {
             add_output(
                 inst.operands[0], grain::row,
@@ -277,6 +283,17 @@ private:
         } else if (inst.rows != grain::row) {
             add_temporary(id, origin::input);
         }
+    }
+
+    /// The temporary of a scan. Its second operand is a number.
+    constexpr int scan_of(int id) {
+        if (temporary_of_[id] == 0) {
+            const instruction& number = code()[code()[id].operands[1]];
+            temporary& added = shared.temporaries[add_temporary(id, origin::scan)];
+            added.input = number.code == op::parameter ? number.index : none;
+            added.literal = number.value;
+        }
+        return temporary_of_[id] - 1;
     }
 
     /// Settles the times of the first `results` outputs, which are the value and the gradients. A gradient
@@ -421,14 +438,15 @@ template <formula F, class Wanted, bool Spills = false>
 struct planned_sweeps {
     static constexpr bool counts = std::is_same_v<Wanted, statistics_alone>;
     using taped = mp::mp_if_c<form_of<F>.reduces_batch, mp::mp_remove_if<inputs_of<F>, is_label>, Wanted>;
-    using roles = input_roles<inputs_of<F>, taped>;
+    using inputs = kernel_inputs<F, taped>;
+    using roles = input_roles<inputs, taped>;
 
     template <class... Inputs>
     static constexpr std::uint64_t set_of(mp::mp_list<Inputs...> /*inputs*/) {
-        return (0U | ... | (std::uint64_t{1} << mp::mp_find<inputs_of<F>, Inputs>::value));
+        return (0U | ... | (std::uint64_t{1} << mp::mp_find<inputs, Inputs>::value));
     }
 
-    static constexpr sweep_planner planner{lowered<F, !mp::mp_empty<taped>::value>::in,
+    static constexpr sweep_planner planner{lowering_for<F, taped>(),
                                            form_of<F>,
                                            roles::inputs,
                                            roles::input_count,

@@ -11,7 +11,7 @@ namespace xloss::detail {
 /// A subformula that a rewrite can take apart, and use in new arithmetic. Each operation is lowered at once,
 /// with its derivative, and constants are folded. It is a template so that only a program with rewrites
 /// compiles them.
-template <class State>
+template <class State, taping Mode>
 class symbol {
 public:
     constexpr symbol(State& state, const subformula& lowered) : state_(&state), lowered_(lowered) {}
@@ -88,7 +88,7 @@ public:
         for (const symbol& operand : operands) state = operand.state_ ? operand.state_ : state;
         if (!state->assumed.closed) --state->rewrite_budget;
         const subformula args[] = {first.in(*state), symbol(rest).in(*state)..., subformula{}, subformula{}};
-        return {*state, apply<Op, true>(*state, args, element_slots<1 + sizeof...(Rest)>{})};
+        return {*state, apply<Op, Mode>(*state, args, element_slots<1 + sizeof...(Rest)>{})};
     }
 
     friend constexpr symbol operator-(symbol a) {
@@ -154,9 +154,9 @@ private:
 };
 
 /// Lets `make` and `raw` build on a symbol as they do on a formula.
-template <class Op, class State, class... Rest>
-constexpr symbol<State> make(const symbol<State>& first, const Rest&... rest) {
-    return symbol<State>::template of<Op>(first, rest...);
+template <class Op, class State, taping Mode, class... Rest>
+constexpr symbol<State, Mode> make(const symbol<State, Mode>& first, const Rest&... rest) {
+    return symbol<State, Mode>::template of<Op>(first, rest...);
 }
 
 }  // namespace xloss::detail

@@ -36,6 +36,12 @@ struct shuffle<T, Arch, std::index_sequence<L...>> {
         return pick<(L ^ Distance)...>(a, a);
     }
 
+    /// The lanes of a, moved up by one or `Down`. The nearest lane of b fills the gap.
+    template <bool Down>
+    static XLOSS_INLINE type slide(type a, type b) {
+        return Down ? pick<(L + 1)...>(a, b) : pick<(L + size - 1)...>(b, a);
+    }
+
     /// Numbers that are not negative, rounded down to whole ones.
     static XLOSS_INLINE bits places(type numbers) {
         return __builtin_convertvector(__builtin_convertvector(numbers, vector<std::int32_t, size>), bits);

@@ -8,5 +8,6 @@
 #include <xloss/simd/log.hpp>
 #include <xloss/simd/rows.hpp>
 #include <xloss/simd/scratch.hpp>
+#include <xloss/simd/special.hpp>
 #include <xloss/simd/stream.hpp>
 #include <xloss/simd/strict.hpp>

@@ -24,6 +24,8 @@ struct op_parameter : parameter_name {
     std::optional<std::int64_t> call::*option = nullptr;
     std::string keyword{name};  ///< what the operator calls it
 
+    bool is_required() const { return is == role::input || is == role::transcript; }
+
     /// Whether each micro-batch of a step has its own.
     bool is_by_batch() const {
         return takes == type::tensor && spans != extent::classes && spans != extent::scalar;
@@ -57,6 +59,7 @@ public:
             if (is_useful && misuse_of_name(p, formula, loss.by) == misuse::fine) add(p);
         };
         const bool has_elements = std::ranges::any_of(formula.inputs, &parameter_name::per_element);
+        offer({key_name<transcript_key>});
         offer({key_name<key::weight>});
         offer({key_name<key::mask>});
         offer({key_name<key::class_weight>});
@@ -84,7 +87,7 @@ public:
     std::string public_text() const {
         return "*" + text([](const op_parameter& p) {
                    return p.takes == op_parameter::type::group ? "Any %"
-                          : p.is == role::input                ? "Tensor %"
+                          : p.is_required()                    ? "Tensor %"
                                                                : type_of(p) + "? %=None";
                });
     }
@@ -93,7 +96,7 @@ public:
     std::string inner_text() const {
         return text([](const op_parameter& p) {
                    return type_of(p) +
-                          (p.is == role::input || p.takes == op_parameter::type::group ? " %" : "? %");
+                          (p.is_required() || p.takes == op_parameter::type::group ? " %" : "? %");
                })
             .substr(2);
     }

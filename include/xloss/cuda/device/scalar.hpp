@@ -52,6 +52,11 @@ struct scalar {
     friend XLOSS_DEVICE scalar expm1_small(scalar a)        { return scalar(expm1f(a.value)); }
     friend XLOSS_DEVICE scalar log(scalar a)                { return scalar(logf(a.value)); }
     friend XLOSS_DEVICE scalar log1p(scalar a)              { return scalar(log1pf(a.value)); }
+    friend XLOSS_DEVICE scalar sin(scalar a)                { return scalar(sinf(a.value)); }
+    friend XLOSS_DEVICE scalar cos(scalar a)                { return scalar(cosf(a.value)); }
+    friend XLOSS_DEVICE scalar atan(scalar a)               { return scalar(atanf(a.value)); }
+    friend XLOSS_DEVICE scalar erf(scalar a)                { return scalar(erff(a.value)); }
+    friend XLOSS_DEVICE scalar lgamma(scalar a)             { return scalar(lgammaf(a.value)); }
     // clang-format on
 
     friend XLOSS_DEVICE scalar fma(scalar a, scalar b, scalar c) {
