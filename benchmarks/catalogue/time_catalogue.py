@@ -167,10 +167,8 @@ def report(title: str, make: Callable[[], list[Contender]]) -> None:
 
 def main() -> None:
     print(description(), "\n| Case | xloss | PyTorch | JAX | Speed-up |\n|---|--:|--:|--:|--:|", sep="\n")
-    for *shape, longest in CTC_SHAPES:
-        report(
-            f"ctc {'x'.join(map(str, shape))}, {longest} symbols", partial(ctc_contenders, *shape, longest)
-        )
+    for shape in CTC_SHAPES:
+        report("ctc {}x{}x{}, {} symbols".format(*shape), partial(ctc_contenders, *shape))
     for name, rows, width in HESSIAN_CASES:
         report(f"hessian {name} {rows}x{width}", partial(hessian_contenders, name, rows, width))
 

@@ -165,7 +165,7 @@ constexpr auto by_group = slot<0, grain::group>;
     operation {                                                                     \
 #formula, axis::along, arity, [](const duals& x) -> dual { return __VA_ARGS__; }, \
             [](engine::lowering& state, const engine::subformula* args) {            \
-                return engine::expand<true>(state, formula, args);                   \
+                return engine::expand<engine::taping::once>(state, formula, args);                   \
             } \
     }
 
@@ -377,7 +377,7 @@ private:
         return {
             signature_,
             engine::port_types<real_port, real_port, real_port, real_port, real_port, engine::port<double>>,
-            planned.shared, planned.kernels};
+            planned.shared, planned.kernels, nullptr};
     }
 
     engine::signature signature_;

@@ -68,8 +68,8 @@ template <int Quarters, const auto& OfHuge, any_lanes V, class T = typename V::v
 XLOSS_INLINE V sine(const V& x) {
     constexpr bool single = format<T>::single;
     // The first two pieces of π are short, so their products are exact.
-    constexpr T limit = single ? 0x1p12 : 0x1p20, high = single ? 0x1.92p1 : 0x1.921fb544p1,
-                middle = single ? 0x1.fb4p-11 : 0x1.0b4611a6p-33,
+    constexpr T limit = single ? 0x1p12 : 0x1p20, high = T(single ? 0x1.92p1 : 0x1.921fb544p1),
+                middle = T(single ? 0x1.fb4p-11 : 0x1.0b4611a6p-33),
                 low = T(single ? 0x1.4442d18469899p-23 : 0x1.3198a2e037073p-68);
     const V turns = round(fma(x, V(std::numbers::inv_pi_v<T>), V(T(0.5) * Quarters))),
             n = turns - V(T(0.5) * Quarters);
