@@ -1,6 +1,7 @@
 #include <cfenv>
 #include <cmath>
 #include <cstdint>
+#include <future>
 
 #include "allocations.hpp"
 #include "catch.hpp"
@@ -236,3 +237,37 @@ TEST_CASE("wrong queues and layouts throw at once") {
     CHECK_THROWS_WITH(with(xl::cuda::view(transposed)), Contains("grad(logits) has gaps"));
     CHECK_THROWS_WITH(with({(*b.scores).data() + 1, {4, 5, 7}}), Contains("shares memory"));
 }
+
+TEST_CASE("a queue on a thread's own default stream serves that thread alone") {
+    const batch b;
+    xl::cuda::queue mine{cudaStreamPerThread}, plain;
+    const auto result = b.call(whole, on = mine);
+    CHECK(result.get() == b.call(whole, on = plain).get());
+    CHECK_THROWS_WITH(std::async(std::launch::async, [&] { return result.get(); }).get(),
+                      Contains("the default stream of another thread"));
+}
+
+#ifdef XLOSS_EMULATED
+TEST_CASE("replicas on several devices get peer access or an error, and touch no other device") {
+    mirrored replicas{2};
+    const auto queue_on = [](int device) {
+        const xl::detail::gpu::device_scope current(device);
+        return xl::cuda::queue();
+    };
+    const xl::detail::gpu::device_scope current(1);
+    const batch b;
+    const double alone = [&, queue = queue_on(1)]() mutable { return b.call(whole, on = queue).get(); }();
+    const auto with_second_on = [&](int device) {
+        xl::cuda::queue queues[] = {queue_on(1), queue_on(device)};
+        emulator::selected_devices.clear();
+        return b.call(sharded, replicas, on = queues).get();
+    };
+    CHECK(with_second_on(1) == alone);
+    CHECK(emulator::selected_devices == std::set{1});
+    CHECK(emulator::enabled_accesses.empty());
+    CHECK(with_second_on(0) == alone);
+    CHECK(emulator::enabled_accesses == std::set{std::pair{0, 1}});
+    CHECK_THROWS_WITH(with_second_on(2),
+                      Contains("device 2, which has no peer access to an array on device 1"));
+}
+#endif

@@ -42,7 +42,7 @@ inline void all_gather_counts(const communicator& replica, const queue_state& mi
     await_others();
     for (std::size_t other = 0; other < count; ++other) {
         check(cudaMemcpyAsync(&mine.memory->counts[other], &queues[other]->memory->own.count,
-                              sizeof(result_buffer), cudaMemcpyDefault, mine.stream),
+                              sizeof(result_buffer), cudaMemcpyDefault, mine.stream()),
               "copying a replica's count");
     }
     // No stream overwrites its count until all have copied it.
@@ -105,7 +105,13 @@ public:
     void run(const communicator& replica, row_range rows, const scaling& by,
              exact_accumulator& /*sum*/) const override {
         queue_state& on = state_of(queues_[queues_.size() == 1 ? 0 : replica.index()]);
+        // A worker keeps its device, because going back would create a context on device 0.
+        if (queues_.size() > 1 && replica.index() > 0) select_device(on.device);
         const device_scope current(on.device);
+        if (has_several_devices()) {
+            for (const array_argument& array : batch_->described.arrays)
+                enable_access(on.device, array.rows.data);
+        }
         const replica_work work{*batch_, kernels_.inputs, kernels_.numbers, rows, on};
         if (counts_) kernels_.launch_count(work);
 

@@ -62,9 +62,9 @@ private:
         const queue_state& first = state_of(queues.front());
         const device_scope current(first.device);
         call_results copy;
-        check(cudaMemcpyAsync(&copy, &source.memory->own, sizeof copy, cudaMemcpyDefault, first.stream),
+        check(cudaMemcpyAsync(&copy, &source.memory->own, sizeof copy, cudaMemcpyDefault, first.stream()),
               "reading a result");
-        check(cudaStreamSynchronize(first.stream), "waiting for a result");
+        check(cudaStreamSynchronize(first.stream()), "waiting for a result");
         return copy;
     }
 

@@ -83,6 +83,21 @@ device_limits raise_shared_limit(void (*kernel)(Parameters), int device) {
             static_cast<std::size_t>(most) - shared_reserve};
 }
 
+/// What a kernel can do for the widest rows. A small card, or a slice of one, fits fewer blocks in a cluster.
+template <class Parameters>
+device_limits limits_for_wide_rows(void (*kernel)(Parameters), int device) {
+    device_limits card = raise_shared_limit(kernel, device);
+    if (card.cluster_blocks == 1) return card;
+    cudaLaunchConfig_t largest{};
+    largest.gridDim = max_cluster_blocks;
+    largest.blockDim = max_block_warps * warp_size;
+    largest.dynamicSmemBytes = card.shared_bytes;
+    int fitting = 0;
+    check(cudaOccupancyMaxPotentialClusterSize(&fitting, kernel, &largest), "asking for the largest cluster");
+    card.cluster_blocks = std::clamp(static_cast<unsigned>(fitting), 1U, max_cluster_blocks);
+    return card;
+}
+
 /// Enqueues one of a program's kernels, for one thread a row, a subwarp, or whole warps. With no rows it
 /// still runs, to leave an empty result in the queue.
 template <class Operands, std::size_t Numbers, class Kernel = void (*)(kernel_parameters<Operands, Numbers>)>
@@ -90,7 +105,7 @@ void launch_loss(Kernel by_thread, Kernel by_subwarp, Kernel by_warps, const rep
                  const divisor_source& by) {
     const auto call = operands_of<Operands>(work, typename Operands::all_inputs{});
     const launch_config config(call.width, Operands::column_bytes,
-                               [&] { return raise_shared_limit(by_warps, work.on.device); });
+                               [&] { return limits_for_wide_rows(by_warps, work.on.device); });
     const Kernel kernel = config.lanes == warp_size ? by_warps : config.lanes > 1 ? by_subwarp : by_thread;
     kernel_parameters<Operands, Numbers> given{
         call, config, {config, Operands::tile_sizes}, {}, &work.on.memory->own.result, by};
@@ -110,7 +125,7 @@ void launch_loss(Kernel by_thread, Kernel by_subwarp, Kernel by_warps, const rep
     const cudaLaunchConfig_t launch{.gridDim = {config.blocks, ceil_div(blocks, turns)},
                                     .blockDim = {warps * warp_size},
                                     .dynamicSmemBytes = warps * tile_bytes,
-                                    .stream = work.on.stream,
+                                    .stream = work.on.stream(),
                                     .attrs = &cluster,
                                     .numAttrs = config.blocks > 1 ? 1U : 0U};
     if (launch.dynamicSmemBytes > shared_default) raise_shared_limit(kernel, work.on.device);
@@ -125,7 +140,7 @@ void launch_count(const replica_work& work) {
     cudaLaunchConfig_t launch{};
     launch.gridDim = std::clamp(ceil_div(call.end - call.begin, threads), 1U, 512U);
     launch.blockDim = threads;
-    launch.stream = work.on.stream;
+    launch.stream = work.on.stream();
     const bool by_weight = work.batch.described.by == divisor::weight;
     check(cudaLaunchKernelEx(&launch, count_rows<Operands>, call, by_weight, &work.on.memory->own.count),
           "launching a count");

@@ -4,42 +4,17 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
-#include <stdexcept>
+#include <optional>
+#include <thread>
 #include <type_traits>
-
-#include <cuda_runtime.h>
 
 #include <xloss/call/keywords.hpp>
 #include <xloss/cuda/device/result.hpp>
-#include <xloss/support/fail.hpp>
+#include <xloss/cuda/runtime.hpp>
 
 namespace xloss {
 
 namespace detail::gpu {
-
-/// Throws `std::runtime_error` if a call of the CUDA runtime failed.
-inline void check(cudaError_t status, const char* doing) {
-    if (status == cudaSuccess) return;
-    cudaGetLastError();  // or the caller's next check would report it again
-    fail<std::runtime_error>("CUDA failed while ", doing, ": ", cudaGetErrorString(status));
-}
-
-/// Makes a device current for as long as it lives.
-class device_scope {
-public:
-    explicit device_scope(int device) : device_(device) {
-        check(cudaGetDevice(&before_), "asking for the current device");
-        if (before_ != device_) check(cudaSetDevice(device_), "selecting a device");
-    }
-    ~device_scope() {
-        if (before_ != device_) cudaSetDevice(before_);
-    }
-    device_scope(const device_scope&) = delete;
-    device_scope& operator=(const device_scope&) = delete;
-
-private:
-    int device_, before_ = 0;
-};
 
 inline constexpr std::size_t max_replicas = 64;
 
@@ -63,24 +38,42 @@ struct destroy_with {
 template <class Handle, auto Destroy>
 using owned = std::unique_ptr<std::remove_pointer_t<Handle>, destroy_with<Destroy>>;
 
+/// Whether a handle names another stream in each thread.
+inline bool is_per_thread(cudaStream_t stream) {
+#ifdef CUDA_API_PER_THREAD_DEFAULT_STREAM
+    if (stream == nullptr) return true;
+#endif
+    return stream == cudaStreamPerThread;
+}
+
 struct queue_state {
     int device = 0;
-    cudaStream_t stream = nullptr;
+    cudaStream_t handle = nullptr;
+    std::optional<std::thread::id> only_thread;  ///< the one in which a per-thread handle means this stream
     owned<cudaStream_t, cudaStreamDestroy> own_stream;
     owned<cudaEvent_t, cudaEventDestroy> event;
     owned<workspace*, cudaFree> memory;
     std::atomic<std::uint64_t> calls = 0;
 
+    cudaStream_t stream() const {
+        if (only_thread && *only_thread != std::this_thread::get_id()) {
+            fail(
+                "this queue is on the default stream of another thread, which no other can name. Make it on "
+                "a stream from cudaStreamCreate");
+        }
+        return handle;
+    }
+
     /// Records the event after all the work that the stream has so far.
     void record() const {
         const device_scope current(device);
-        check(cudaEventRecord(event.get(), stream), "recording an event");
+        check(cudaEventRecord(event.get(), stream()), "recording an event");
     }
 
     /// Makes the stream, and not the host, wait for the event that `other` last recorded.
     void await(const queue_state& other) const {
         const device_scope current(device);
-        check(cudaStreamWaitEvent(stream, other.event.get()), "waiting for another replica's stream");
+        check(cudaStreamWaitEvent(stream(), other.event.get()), "waiting for another replica's stream");
     }
 };
 
@@ -103,7 +96,7 @@ public:
     /// On a stream of the caller's, which must outlive it.
     explicit queue(cudaStream_t existing) { prepare(existing); }
 
-    cudaStream_t stream() const { return state_->stream; }
+    cudaStream_t stream() const { return state_->handle; }
     int device() const { return state_->device; }
 
     friend detail::gpu::queue_state& state_of(queue& q) { return *q.state_; }
@@ -111,7 +104,8 @@ public:
 private:
     void prepare(cudaStream_t chosen) {
         using namespace detail::gpu;
-        state_->stream = chosen;
+        state_->handle = chosen;
+        if (is_per_thread(chosen)) state_->only_thread = std::this_thread::get_id();
         check(cudaStreamGetDevice(chosen, &state_->device), "asking for a stream's device");
         const device_scope current(state_->device);
         cudaEvent_t event = nullptr;

@@ -4,19 +4,22 @@
 #include <cstdlib>
 #include <cstring>
 #include <functional>
+#include <map>
 #include <mutex>
+#include <set>
 #include <type_traits>
 #include <utility>
 #include <vector>
 
 #include "intrinsics.hpp"
 
-// The part of the CUDA runtime that the library and its tests call, for one device whose memory is the
-// host's. Work runs as it is enqueued, on any stream, so events have nothing to order.
+// The part of the CUDA runtime that the library and its tests call, for three devices whose memory is the
+// host's. Devices 0 and 1 are peers. Work runs as it is enqueued, on any stream, so events have nothing to order.
 
 #define XLOSS_EMULATED
 
-enum cudaError_t { cudaSuccess, cudaErrorInvalidConfiguration, cudaErrorStreamCaptureUnsupported };
+enum cudaError_t { cudaSuccess, cudaErrorInvalidConfiguration, cudaErrorStreamCaptureUnsupported, cudaErrorPeerAccessAlreadyEnabled };
+enum cudaMemoryType { cudaMemoryTypeUnregistered, cudaMemoryTypeDevice };
 enum cudaMemcpyKind { cudaMemcpyHostToDevice, cudaMemcpyDeviceToHost, cudaMemcpyDefault };
 enum {
     cudaDevAttrMaxSharedMemoryPerBlockOptin,
@@ -26,15 +29,27 @@ enum {
     cudaStreamCaptureModeGlobal
 };
 
-using cudaStream_t = struct CUstream_st*;
+struct CUstream_st {
+    int device;
+};
+
+using cudaStream_t = CUstream_st*;
 using cudaEvent_t = struct CUevent_st*;
 using cudaGraph_t = std::vector<std::function<void()>>*;
 using cudaGraphExec_t = cudaGraph_t;
 
+inline CUstream_st per_thread_stream{};
+inline const cudaStream_t cudaStreamPerThread = &per_thread_stream;
+
+struct cudaPointerAttributes {
+    cudaMemoryType type;
+    int device;
+};
+
 struct cudaFuncAttributes {
     std::size_t sharedSizeBytes = 4096;
     int maxDynamicSharedSizeBytes = 48 * 1024 - 4096;
-    int ptxVersion = 75;
+    int ptxVersion = 90;
 };
 
 struct cudaLaunchAttribute {
@@ -58,6 +73,11 @@ inline constexpr std::size_t max_parameter_bytes = 4096;
 
 inline std::mutex lock;                ///< replicas enqueue from several threads
 inline cudaGraph_t capture = nullptr;  ///< while it is set, it takes the work of all streams
+
+inline thread_local int current_device = 0;
+inline std::set<int> selected_devices;                 ///< selecting one creates a context on it
+inline std::set<std::pair<int, int>> enabled_accesses;  ///< by one device, to another
+inline std::map<const void*, int> allocations;         ///< the device of each, by its start
 
 /// The limit on dynamic shared memory that this host thread has last raised, and for which kernel.
 inline thread_local std::pair<const void*, int> raised;
@@ -103,15 +123,31 @@ inline const char* cudaGetErrorString(cudaError_t status) {
                                                    : "not permitted during a capture";
 }
 
-inline cudaError_t cudaGetDevice(int* device) { return emulator::answer(device, 0); }
-inline cudaError_t cudaSetDevice(int) { return cudaSuccess; }
+inline cudaError_t cudaGetDeviceCount(int* count) { return emulator::answer(count, 3); }
+inline cudaError_t cudaGetDevice(int* device) { return emulator::answer(device, emulator::current_device); }
+inline cudaError_t cudaSetDevice(int device) {
+    const std::scoped_lock held(emulator::lock);
+    emulator::selected_devices.insert(device);
+    return emulator::answer(&emulator::current_device, device);
+}
+inline cudaError_t cudaDeviceCanAccessPeer(int* possible, int device, int peer) {
+    return emulator::answer(possible, device + peer == 1);
+}
+inline cudaError_t cudaDeviceEnablePeerAccess(int peer, unsigned) {
+    const std::scoped_lock held(emulator::lock);
+    const bool is_new = emulator::enabled_accesses.emplace(emulator::current_device, peer).second;
+    return is_new ? cudaSuccess : cudaErrorPeerAccessAlreadyEnabled;
+}
 inline cudaError_t cudaDeviceGetAttribute(int* value, int, int) {
     return emulator::answer(value, emulator::max_shared_bytes);
 }
 
-inline cudaError_t cudaStreamCreate(cudaStream_t* stream) { return emulator::answer(stream, nullptr); }
-inline cudaError_t cudaStreamDestroy(cudaStream_t) { return cudaSuccess; }
-inline cudaError_t cudaStreamGetDevice(cudaStream_t, int* device) { return cudaGetDevice(device); }
+inline cudaError_t cudaStreamCreate(cudaStream_t* stream) { return emulator::answer(stream, new CUstream_st{emulator::current_device}); }
+inline cudaError_t cudaStreamDestroy(cudaStream_t stream) {
+    delete stream;
+    return cudaSuccess;
+}
+inline cudaError_t cudaStreamGetDevice(cudaStream_t stream, int* device) { return emulator::answer(device, stream != nullptr ? stream->device : emulator::current_device); }
 inline cudaError_t cudaStreamSynchronize(cudaStream_t) { return emulator::unless_capturing(); }
 inline cudaError_t cudaStreamWaitEvent(cudaStream_t, cudaEvent_t) { return cudaSuccess; }
 inline cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, int) {
@@ -123,11 +159,21 @@ inline cudaError_t cudaEventDestroy(cudaEvent_t) { return cudaSuccess; }
 template <class T>
 cudaError_t cudaMalloc(T** memory, std::size_t bytes) {
     *memory = static_cast<T*>(std::malloc(bytes));
+    const std::scoped_lock held(emulator::lock);
+    emulator::allocations[*memory] = emulator::current_device;
     return emulator::unless_capturing();
 }
 inline cudaError_t cudaFree(void* memory) {
+    const std::scoped_lock held(emulator::lock);
+    emulator::allocations.erase(memory);
     std::free(memory);
     return emulator::unless_capturing();
+}
+inline cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* attributes, const void* memory) {
+    const std::scoped_lock held(emulator::lock);
+    const auto next = emulator::allocations.upper_bound(memory);
+    if (next == emulator::allocations.begin()) return emulator::answer(attributes, {});
+    return emulator::answer(attributes, {cudaMemoryTypeDevice, std::prev(next)->second});
 }
 inline cudaError_t cudaMemcpy(void* to, const void* from, std::size_t bytes, cudaMemcpyKind) {
     std::memcpy(to, from, bytes);
@@ -165,6 +211,11 @@ cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, Kernel*) {
 template <class Kernel>
 cudaError_t cudaFuncSetAttribute(Kernel* kernel, int, int bytes) {
     return emulator::answer(&emulator::raised, {reinterpret_cast<const void*>(kernel), bytes});
+}
+
+template <class Kernel>
+cudaError_t cudaOccupancyMaxPotentialClusterSize(int* blocks, Kernel*, const cudaLaunchConfig_t*) {
+    return emulator::answer(blocks, 1);
 }
 
 template <class... Parameters>

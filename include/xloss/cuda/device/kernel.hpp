@@ -290,6 +290,7 @@ private:
 template <class P, class Threads, class Operands, std::size_t Numbers>
 __global__ void __launch_bounds__(max_block_warps* warp_size, 2)
     run_rows(const __grid_constant__ kernel_parameters<Operands, Numbers> given) {
+    require_ieee_arithmetic();
     // The first loads are issued before the rest of the prologue, which their latency then hides.
     row_worker<P, Threads, Operands, Numbers> worker(given);
     unsigned first = given.call.begin + blockIdx.y * worker.rows_in_block();

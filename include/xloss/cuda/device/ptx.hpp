@@ -19,6 +19,19 @@ inline constexpr bool has_sm_90 = true;
 inline constexpr bool has_sm_90 = false;
 #endif
 
+extern "C" __device__ int __nvvm_reflect(const char* setting);
+extern "C" __device__ void xloss_needs_IEEE_arithmetic_so_drop_use_fast_math_and_its_parts();
+
+/// No macro reveals --use_fast_math, but NVVM folds its settings to constants. Under them, a call is left to
+/// a function that does not exist, and the assembler's error gives its name. A debug build folds no branch.
+XLOSS_DEVICE void require_ieee_arithmetic() {
+#ifndef __CUDACC_DEBUG__
+    if (__nvvm_reflect("__CUDA_FTZ") || !__nvvm_reflect("__CUDA_PREC_DIV") ||
+        !__nvvm_reflect("__CUDA_PREC_SQRT"))
+        xloss_needs_IEEE_arithmetic_so_drop_use_fast_math_and_its_parts();
+#endif
+}
+
 /// 2^x in one instruction, within 2 ulp. A subnormal result is flushed to 0.
 XLOSS_DEVICE float exp2_approximate(float x) {
     asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
@@ -41,7 +54,7 @@ public:
         if (lane_in_warp() != 0 || bytes == 0) return;
         asm volatile(
             "mbarrier.expect_tx.shared.b64 [%0], %1;"
-            "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%2], [%3], %1, [%0];" ::"r"(
+            "cp.async.bulk.shared::cta.global.mbarrier::complete_tx::bytes [%2], [%3], %1, [%0];" ::"r"(
                 barrier()),
             "r"(bytes), "r"(shared_address(shared)), "l"(global)
             : "memory");

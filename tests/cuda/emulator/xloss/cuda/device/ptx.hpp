@@ -15,6 +15,8 @@ inline constexpr unsigned max_grid_height = 15;
 /// So whole warps copy through `tma` and subwarps through the pipeline primitives, and both ways are tested.
 inline constexpr bool has_sm_90 = true;
 
+inline void require_ieee_arithmetic() {}
+
 inline float exp2_approximate(float x) {
     const float power = std::exp2(x);
     return power < FLT_MIN ? 0 : power;
