@@ -80,10 +80,29 @@ TEST_CASE("a mean of 0 costs nothing at a target of 0, and infinitely much at an
         INFO(formula);
         CHECK(at_element(formula, 2, 0).first == inf);
         CHECK(at_element(formula, 0, 2).first == inf);
+        CHECK(at_element(formula, 0, 0).first == inf);
+        CHECK(at_element(formula, 2, 0).second == -inf);
         CHECK(at_element(formula, 2, 2) == std::pair{0.0F, 0.0F});
     }
     CHECK_THROWS_WITH(tweedie_deviance(truth, pred, 0.5),
                       Catch::Contains("power must be finite and at least 1"));
+}
+
+TEST_CASE("large targets do not cancel, and negative ones are no counts", "[catalogue]") {
+    const std::string poisson = "tweedie_deviance(truth, pred, 1)",
+                      counts = "negative_binomial_nll(truth, pred, 0.25)";
+    for (const double t : {1e3, 1e5, 1e6, 1e8}) {
+        CAPTURE(t);
+        CHECK(at_element(poisson, t, t) == std::pair{0.0F, 0.0F});
+        CHECK(at_element("tweedie_deviance(truth, pred, 1.5)", t, t) == std::pair{0.0F, 0.0F});
+        CHECK(at_element(poisson, t, 1.125 * t).first ==
+              Approx(2 * t * (0.125 - std::log(1.125))).epsilon(1e-4));
+        const double r = 0.25, choices = std::lgamma(t + r) - std::lgamma(r) - std::lgamma(t + 1);
+        CHECK(at_element(counts, t, t).first ==
+              Approx(r * std::log1p(t / r) + t * std::log1p(r / t) - choices).epsilon(2e-6));
+    }
+    for (const std::string& formula : {poisson, counts})
+        CHECK(std::isnan(at_element(formula, -0.5, 1).first));
 }
 
 TEST_CASE("atan2 is the standard library's at zeros, infinities and any scale", "[catalogue]") {

@@ -136,6 +136,11 @@ TEST_CASE("pairs that would miss some negatives are refused", "[head]") {
     const std::vector<int> y(6);
     const auto step = retrieval.count(replicas, label = y);
     CHECK_THROWS_WITH(call(step, a.view(0, 3), b.view(0, 3)), Contains("3 of its step's 6 rows"));
+    const auto total = xl::make_loss<xl::reduction::SUM, mirrored>(crossentropy);
+    CHECK_THROWS_WITH(total(total.count(replicas, label = y), label = xl::diagonal,
+                            logits = xl::pairwise(a.view(), b.view()),
+                            grad(logits) = xl::pairwise(by_a.view(), by_b.view())),
+                      Contains("under SUM a step does not know its rows"));
     CHECK_THROWS_WITH(retrieval.count(replicas, label = y, logits = xl::pairwise(a.view(), b.view())),
                       Contains("Embed all the micro-batches"));
 

@@ -52,6 +52,7 @@ const std::vector<interpreted> smooth_at_0{
     BY(pred, mean(sin(pred) * cos(2 * pred) + atan(pred + truth) + erf(pred - truth) +
                   atan2(pred, pred - truth) + pow(pred, 2))),
     BY(pred, tweedie_deviance(truth, exp(pred), 1.5) + gamma_deviance(truth, exp(pred))),
+    BY(pred, tweedie_deviance(exp(-pred), 2 + sin(pred), 1.4 + sigmoid(pred)) + sum(xlogy(pred, 3 + pred))),
     BY(pred, negative_binomial_nll(truth, exp(pred), 40 * exp(pred)) +
                  student_t_nll(truth, pred, exp(pred), 3 + pred)),
     BY(pred, mean(primitive<cauchy>{}(pred, softplus(sum(pred))))),
@@ -154,6 +155,14 @@ TEST_CASE("the logistic Hessian keeps its relative accuracy in the tails", "[pro
     for (const float x : {-80.0F, -20.0F, 20.0F, 80.0F}) {
         const auto found = smooth_at_0[0].operator()<float>({{"truth", {1}}, {"logits", {x}}}, {1});
         CHECK(found.at("hessian logits")[0] / std::exp(-std::abs(x)) == Approx(1).epsilon(1e-5));
+    }
+}
+
+TEST_CASE("a norm's Hessian scales with a tiny or a huge row", "[program]") {
+    const interpreted norm{FORMULA(sqrt(sum(square(pred)))), grad(pred), hessian(pred)};
+    for (const float scale : {1e-21F, 1.0F, 1e25F}) {
+        const auto found = norm.operator()<float>({{"pred", {3 * scale, 4 * scale}}}, {1});
+        CHECK(found.at("hessian pred")[0] * scale == Approx(16.0 / 125).epsilon(1e-5));
     }
 }
 

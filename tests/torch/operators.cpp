@@ -40,7 +40,7 @@ TORCH_LIBRARY(xloss_test, library) {
     xl::define_op<at::kDouble>(library, "excess_ddp", xl::make_loss<SUM_OVER_GLOBAL_BATCH, ddp>(excess));
     xl::define_op<at::kDouble>(library, "excess_each_ddp", xl::make_loss<NONE, ddp>(excess));
 
-    const auto speech = let(ctc(xl::transcript, logits), [](auto x) { return where(x < INFINITY, x, 0); });
+    const auto speech = let(ctc(xl::transcript, logits), [](auto x) { return where(x == INFINITY, 0, x); });
     xl::define_op<at::kDouble>(library, "ctc", xl::make_loss(speech + group_mean(entropy(logits))));
     xl::define_op<at::kDouble>(library, "ctc_head_each", xl::make_loss<NONE>(speech),
                                logits = xl::linear("hidden", "weights"));

@@ -122,7 +122,7 @@ XLOSS_PER_ISA step_count count_step(const communicator& counters, divisor by, bo
     } while (has_statistics && statistics.finish_pass(counters, local.rows));
 
     // A loss that does not divide needs no count.
-    if (by == divisor::one && !has_statistics) return {};
+    if (by == divisor::one && !has_statistics) return {{.is_uncounted = true}, {}};
     return {normaliser::of(counters.sum(local), by), std::move(statistics.known)};
 }
 

@@ -72,6 +72,9 @@ struct xlogy_op {
     static constexpr auto derivative(auto x, auto y) {
         return partials(where(x == 0 && y <= 0, 0, log(y)), where(x == 0, 0, x / y));
     }
+    static constexpr auto closed_derivative(auto x, auto y) {
+        return partials(where(x == 0 && y <= 0, 0, log(y)), where(x == 0 && y <= 0, 0, x / y));
+    }
 };
 
 /// |x|^y is exp(y log |x|). Near the ends of float's range it is the square of its root, so that the

@@ -32,6 +32,9 @@ constexpr auto scaled_dot(auto rescaled, auto x, auto s, auto y, auto t) {
 /// The reciprocal of a norm, and 0 if the norm is 0 or too small to have one.
 constexpr auto if_finite(auto reciprocal) { return where(reciprocal == infinity, 0, reciprocal); }
 
+/// x over a norm, likewise. Its derivative, unlike the reciprocal's, does not square the norm.
+constexpr auto over_norm(auto x, auto norm) { return where(1 / norm == infinity, 0, x / norm); }
+
 }  // namespace detail
 
 namespace detail::ops {
@@ -44,7 +47,7 @@ struct norm_op {
     }
     // This is one instruction so that x is divided by the norm before any other factor is applied.
     static constexpr auto derivative(auto x) { return fused(x, if_finite(1 / value(x)), 0); }
-    static constexpr auto closed_derivative(auto x) { return x * if_finite(1 / make<norm_op>(x)); }
+    static constexpr auto closed_derivative(auto x) { return over_norm(x, make<norm_op>(x)); }
 };
 
 /// The cosine of the angle between two rows: exactly 1 between equal ones, and 0 with no gradient if either
@@ -79,8 +82,8 @@ struct cosine_op {
     }
     static constexpr auto closed_derivative(auto x, auto y) {
         const auto by_first = [c = make<cosine_op>(x, y)](auto a, auto b) {
-            return (norm_op::closed_derivative(b) - c * norm_op::closed_derivative(a)) *
-                   if_finite(1 / make<norm_op>(a));
+            return over_norm(norm_op::closed_derivative(b) - c * norm_op::closed_derivative(a),
+                             make<norm_op>(a));
         };
         return partials(by_first(x, y), by_first(y, x));
     }

@@ -180,6 +180,8 @@ private:
             next += r < owners_.index() ? counts[r][1] : 0;
         }
         const normaliser* const step = call_.where.step;
+        if (step != nullptr && step->is_uncounted)
+            fail<std::logic_error>("under SUM a step does not know its rows, and ", whole_batch);
         if (const std::size_t needed = call_.planned.value_or(step != nullptr ? step->rows.value_or(0) : 0);
             needed > all_rows)
             fail<std::logic_error>("this call has ", all_rows, " of its step's ", needed, " rows, but ",

@@ -54,6 +54,7 @@ struct normaliser {
     double divisor = 1;
     std::uint64_t count = 0;              ///< which count found it; 0 if it was known beforehand
     std::optional<std::uint64_t> rows{};  ///< the rows that it stands for, if that is known
+    bool is_uncounted = false;            ///< whether it is of a step whose count was skipped, as a sum's is
 
     /// The normaliser of everything in `all`. No two calls give the same one.
     XLOSS_PER_ISA static normaliser of(const row_count& all, detail::divisor by = detail::divisor::rows) {
