@@ -90,8 +90,10 @@ groups = {
   'estimator': [
     'estimator/checkpoints.cpp',
     'estimator/hooks.cpp',
+    'estimator/objectives.cpp',
     'estimator/parts.cpp',
     'estimator/shared_inputs.cpp',
+    'estimator/warm_start.cpp',
     'storage/checkpoint_folder.cpp',
     'storage/event_writer.cpp',
     'storage/safetensors.cpp',

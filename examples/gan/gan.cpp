@@ -85,7 +85,7 @@ matrix train_and_generate(int replica_count, const xl::run_config& config) {
     const xl::estimator estimator(replicas, model({/*seed=*/1}), config,
                                   xl::phase("critic", adam(0.03), xl::gan_hinge_discriminator(real, fake)),
                                   xl::phase("generator", adam(0.001), xl::gan_hinge_generator(fake)));
-    estimator.train(cloud(count), {.max_steps = steps});
+    estimator.train(cloud(count), {.max_steps = steps}, xl::save_on_signal());
     const xt::xarray<float> made = estimator.predict(cloud(count), points);
     return Eigen::Map<const matrix>(made.data(), count, 2);
 }

@@ -1,5 +1,7 @@
 #include <algorithm>
+#include <csignal>
 #include <limits>
+#include <numeric>
 
 #include "catch.hpp"
 #include "rig.hpp"
@@ -255,6 +257,109 @@ TEST_CASE("the progress bar redraws on a terminal, and prints plain lines elsewh
                          Contains("epoch 2 [####################] 5/5") &&
                          Catch::EndsWith(" steps/s  0:00:00 left\n"));
     CHECK_FALSE(xl::console(out).is_terminal());
+}
+
+TEST_CASE("a hook's view of a variable is a range too") {
+    trial t;
+    scripted number;
+    number.on_end = [](xl::training& run) {
+        const auto first = run.variable<float>("body/first");
+        STATIC_REQUIRE(xl::array<decltype(first)>);
+        std::iota(first.begin(), first.end(), 0.0F);
+        CHECK(first.size() == 8 * inputs);
+        CHECK(first[9] == first(1, 1));  // it is column-major
+    };
+    t->train({.steps = 1}, {&number});
+    CHECK(t->trained_model().first(7, 4) == 39);
+}
+
+/// Notes a value after each step.
+struct value_log : xl::hook {
+    explicit value_log(std::string watched) : name(std::move(watched)) {}
+    void after_step(xl::training& run) override { seen.push_back(run.values()[name]); }
+
+    std::string name;
+    std::vector<double> seen;
+};
+
+TEST_CASE("the rates that hooks set are applied, and outlast a restart") {
+    trial t, scheduled;
+    t.body.learning_rate = xl::piecewise_constant(0.5, {{3, 0.25}});
+    scripted change;
+    change.on_after = [](xl::training& run) {
+        if (run.step() == 1) run.set_learning_rate(0.125, "top");
+        if (run.step() == 2) run.scale_learning_rate(0.5);
+        CHECK(run.learning_rate("top") == (run.step() == 1 ? 0.125 : 0.0625));
+        CHECK_THROWS_WITH(run.set_learning_rate(-1), Contains("not negative"));
+        CHECK_THROWS_WITH(run.learning_rate("tip"), Contains("\"body\", \"top\""));
+    };
+    t->train({.max_steps = 2}, {&change});
+    t->train({.max_steps = 4});
+    scheduled.body.learning_rate = xl::piecewise_constant(0.5, {{2, 0.25}, {3, 0.125}});
+    scheduled.top.learning_rate = xl::piecewise_constant(0.1, {{1, 0.125}, {2, 0.0625}});
+    scheduled->train({.max_steps = 4});
+    CHECK((contents(t->export_weights()) == contents(scheduled->export_weights())));
+}
+
+TEST_CASE("reduce_on_plateau cuts the rate where PyTorch does, across a restart") {
+    trial t;
+    t.top.learning_rate = 1.0;
+    scripted score;
+    score.on_after = [](xl::training& run) {
+        run.report("score", std::array{5, 4, 4, 6, 3, 3, 3, 3, 3, 3, 3, 3}.at(run.step() - 1));
+    };
+    xl::reduce_on_plateau plateau(xl::lowest("score"), 2, {.factor = 0.5, .min_rate = 0.1, .phase = "top"});
+    value_log top("top/learning_rate"), body("body/learning_rate");
+    t->train({.max_steps = GENERATE(4, 6)}, {&score, &plateau, &top});
+    t->train({.max_steps = 12}, {&score, &plateau, &top, &body});
+    // From ReduceLROnPlateau(factor=0.5, patience=1, threshold=0, min_lr=0.1).
+    CHECK(top.seen == std::vector<double>{1, 1, 1, 1, 0.5, 0.5, 0.5, 0.25, 0.25, 0.125, 0.125, 0.1});
+    CHECK(body.seen.back() == 0.05);
+    CHECK_THROWS_WITH(xl::reduce_on_plateau(xl::lowest("loss"), 1, {.factor = 1}), Contains("in (0, 1)"));
+}
+
+TEST_CASE("a phase with a period rests in between, and keeps its values across a restart") {
+    trial t, unbroken;
+    t.top_every = unbroken.top_every = 3;
+    std::vector<float> biases{0};
+    scripted note;
+    note.on_after = [&](xl::training& run) { biases.push_back(run.variable<const float>("top/bias")[0]); };
+    value_log top("top/loss");
+    t->train({.max_steps = 5}, {&note, &top});
+    t->train({.max_steps = 8}, {&note, &top});
+    for (std::size_t step = 0; step < 8; ++step) {
+        CHECK((biases[step + 1] != biases[step]) == (step % 3 == 0));
+        CHECK(top.seen[step] == top.seen[step - step % 3]);
+    }
+    unbroken->train({.max_steps = 8});
+    CHECK((contents(t.checkpoint(8)) == contents(unbroken.checkpoint(8))));
+}
+
+TEST_CASE("a signal saves its step, and the same call then ends as an unbroken one") {
+    const int number = GENERATE(SIGTERM, SIGINT);
+    static volatile std::sig_atomic_t passed_on;
+    passed_on = 0;
+    const auto previous = std::signal(number, [](int) { passed_on = 1; });
+    trial t, unbroken;
+    t.replicas = 2;
+    xl::save_on_signal saver;
+    scripted sender;
+    sender.*GENERATE(&scripted::on_before, &scripted::on_after,
+                     &scripted::on_evaluation) = [&](xl::training& run) {
+        if (run.step() == 4) std::raise(number);
+    };
+    CHECK_THROWS_AS(t->train_and_evaluate({.steps = 9}, {&sender, &saver}), xl::interrupted);
+    CHECK(t.checkpoints() == std::vector<std::uint64_t>{4});
+    CHECK(passed_on == 0);
+
+    // This one comes too late to stop anything, so the program's own handler gets it.
+    sender = {};
+    sender.on_end = [&](xl::training& /*run*/) { std::raise(number); };
+    t->train_and_evaluate({.steps = 9}, {&sender, &saver});
+    CHECK(passed_on == 1);
+    unbroken->train_and_evaluate({.steps = 9});
+    CHECK((contents(t.checkpoint(9)) == contents(unbroken.checkpoint(9))));
+    std::signal(number, previous);
 }
 
 }  // namespace

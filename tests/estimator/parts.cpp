@@ -115,7 +115,9 @@ TEST_CASE("variables that could not be trained or saved are refused") {
 
 template <class Term, class Batch, class Outputs>
 auto call_of(const Term& loss, const xl::batch_part& part, const Batch& batch, const Outputs& /*outputs*/) {
-    return xl::detail::term_call<Term, Batch, Outputs>(loss, part, batch);
+    static const xl::detail::variable_list none;
+    return xl::detail::term_call<Term, Batch, Outputs>(loss, xl::detail::step_contexts{}.for_model(part),
+                                                       none, batch);
 }
 
 TEST_CASE("the arrays of a data set must have as many examples as each other, and as their part") {
@@ -147,10 +149,12 @@ TEST_CASE("outputs with more rows than the batch tells of are named as the cause
     const auto differentiate = [&](const xt::xarray<int>& mask) {
         const xl::bundle batch(xl::mask = mask);
         const auto call = call_of(loss, part, batch, outputs);
-        xl::detail::row_count total;
-        call.count(total);
+        xl::detail::term_state term;
+        call.count(term.count);
+        term.divisor = xl::detail::normaliser::of(term.count);
         auto gradients = outputs;
-        return call.differentiate(xl::detail::normaliser::of(total), outputs, gradients).value();
+        call.differentiate(term, outputs, gradients);
+        return term.loss.value();
     };
     CHECK(differentiate({{1, 1, 0}, {1, 0, 0}}) == 1);
     CHECK_THROWS_WITH(differentiate({1, 1}), Contains("6 rows for 2 examples"));
@@ -176,7 +180,10 @@ TEST_CASE("losses that read one output add their gradients, and its masked rows 
     const auto data =
         xl::in_memory(xl::global_batch_size(3), {.shuffle = false}, xl::mask = std::vector{1, 0, 1});
     const std::tuple phases{xl::phase(xl::sgd{}, mean(xl::pred), mean(xl::pred))};
-    xl::detail::typed_step step(model, data, phases, 1);
+    const xl::detail::replica_group alone;
+    const xl::run_config config;
+    const xl::detail::training_state state{alone, config, xl::detail::variable_list(model)};
+    xl::detail::typed_step step(state, model, data, phases);
     const xl::batch_part part = data.single_pass()[0].whole();
     const xl::context given = xl::detail::step_contexts{}.for_input(part);
     const float* gradient = nullptr;

@@ -26,6 +26,7 @@ struct job {
     double dropout = 0.2;
     xl::adam body{.learning_rate = 0.05};
     xl::sgd top{.learning_rate = 0.1, .momentum = 0.9};
+    int top_every = 1;
     toy::fault fault{};
     double class_weight = 2;
     std::function<void(const xl::context&)> on_forward{};

@@ -18,7 +18,8 @@ inline auto make_estimator(auto& replicas, const job& settings) {
     model.on_forward = settings.on_forward;
     return xl::estimator(replicas, model, settings.config,
                          xl::phase("body", settings.body, classes_head, size_head),
-                         xl::phase("top", settings.top, xl::head("classes", entropy, xl::ignore_label = -1)));
+                         xl::phase("top", settings.top, xl::head("classes", entropy, xl::ignore_label = -1))
+                             .every(settings.top_every));
 }
 
 template <class Strategy>

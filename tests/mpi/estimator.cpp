@@ -2,6 +2,7 @@
 
 #include "catch.hpp"
 #include "estimator/rig_on.hpp"
+#include "estimator/sequence_job.hpp"
 #include "world.hpp"
 
 // Each rank has a model directory of its own, as it would without a shared file system.
@@ -45,6 +46,36 @@ TEST_CASE("ranks train, resume, evaluate and predict with the bits of one thread
         CHECK_FALSE(exists(ranks.config.model_dir));
         CHECK(ranks.log.str().empty());
     }
+}
+
+TEST_CASE("ranks have the bits of one thread with statistics, penalties and accumulators of vectors") {
+    sequences::job j;
+    const temporary_folder of_ranks, of_thread;
+    world::multi_worker ranks(MPI_COMM_WORLD, world::uneven_threads());
+    xl::strategy::mirrored alone{1};
+    const auto result_on = [&](auto& replicas, const temporary_folder& folder) {
+        const auto trainer = j.on(replicas, folder.path(), uneven_replicas());
+        trainer.train(j.data(), {.max_steps = 3});
+        return j.evaluate(trainer);
+    };
+    CHECK(result_on(ranks, of_ranks) == result_on(alone, of_thread));
+    if (world::size() == 1) return;
+    if (world::rank() == 0) j.rule.alpha = 0.8;
+    CHECK_THROWS_WITH(result_on(ranks, of_ranks), Contains("a step of the optimizer"));
+}
+
+TEST_CASE("all ranks take the chief's learning rate, and a signal to one saves and stops all") {
+    trial t;
+    t.config.micro_batches = std::nullopt;
+    scripted each;
+    each.on_after = [](xl::training& run) {
+        if (run.step() == 1 && run.is_chief()) run.set_learning_rate(0.25);
+        if (run.step() == 2) CHECK(run.values()["top/learning_rate"] == 0.25);
+        if (run.step() == 3 && world::rank() + 1 == world::size()) std::raise(SIGTERM);
+    };
+    xl::save_on_signal saver;
+    CHECK_THROWS_AS(on_ranks(t).train({.max_steps = 9}, {&each, &saver}), xl::interrupted);
+    if (world::rank() == 0) CHECK(t.checkpoints() == std::vector<std::uint64_t>{3});
 }
 
 TEST_CASE("one rank's hook stops all, and all take the chief's changes") {

@@ -35,6 +35,8 @@ foreach base : [
   'estimator/variables',
   'cpu/kernels',
   'estimator/run/replicas',
+  'estimator/hooks/hook',
+  'estimator/metrics/metric',
   'estimator/run/step',
 ]
   name = base.underscorify()

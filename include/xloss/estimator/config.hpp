@@ -41,6 +41,11 @@ struct [[gnu::visibility("default")]] non_finite_error : std::runtime_error {
     using runtime_error::runtime_error;
 };
 
+/// A signal ended training, after the last step was saved. The type is exported likewise.
+struct [[gnu::visibility("default")]] interrupted : std::runtime_error {
+    using runtime_error::runtime_error;
+};
+
 /// A count that may be left out. It is signed so that a negative one can be refused.
 using optional_count = std::optional<std::int64_t>;
 

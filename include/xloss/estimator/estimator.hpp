@@ -261,7 +261,7 @@ private:
             all.add("the number of phases", sizeof...(Phases));
         });
         detail::check_length(length);
-        detail::typed_step functions(model, data, phases_, state.micro_batches());
+        detail::typed_step functions(state, model, data, phases_);
         detail::step_runner steps(state, functions, phases_);
         detail::training_loop loop(state, steps, std::move(measure),
                                    data.training_plan(config_.seed, endless), hooks);

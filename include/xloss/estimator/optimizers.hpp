@@ -1,80 +1,43 @@
 #pragma once
 
-#include <algorithm>
+#include <array>
 #include <cmath>
 #include <concepts>
 #include <cstdint>
-#include <functional>
-#include <iterator>
 #include <limits>
-#include <map>
-#include <numbers>
 #include <string>
-#include <type_traits>
-#include <utility>
 #include <vector>
 
-#include <xloss/batch/sizes.hpp>
+#include <xloss/estimator/schedules.hpp>
+#include <xloss/simd/lanes.hpp>
 #include <xloss/support/fail.hpp>
 
 namespace xloss {
 
-/// A learning rate: a number, or a function of the step, which is counted from 0.
-class schedule {
-public:
-    schedule(double rate) : rate_at_([rate](std::uint64_t /*step*/) { return rate; }) {}
-
-    template <std::invocable<std::uint64_t> Function>
-    requires(!std::same_as<Function, schedule>) schedule(Function rate_at) : rate_at_(std::move(rate_at)) {}
-
-    /// Throws unless the rate is finite and not negative.
-    double operator()(std::uint64_t step) const {
-        const double rate = rate_at_(step);
-        if (!(rate >= 0 && std::isfinite(rate))) {
-            detail::fail("the learning rate after ", step, " steps is ", rate,
-                         ", but it must be finite and not negative");
-        }
-        return rate;
-    }
-
-private:
-    std::function<double(std::uint64_t)> rate_at_;
+/// A rule that updates each weight from its own gradient and its own state.
+///
+///     xl::schedule learning_rate;
+///     static constexpr std::array slots{"mean_square"};         // names the state of each weight
+///     template <class V> auto direction(std::uint64_t updates) const;
+///
+/// `V` is a SIMD vector of floats or doubles, and `updates` includes this one. `direction` returns a function
+/// of `(V gradient, V* slots)`, which updates the slots and returns the step to subtract from the weights at
+/// a learning rate of 1. Slots start at 0.
+///
+/// The estimator applies the fields `weight_decay`, `no_decay` and `clip_norm` if there are any. It calls any
+/// `check()` before training, and keeps no slots if a `keeps_slots()` returns false.
+template <class T, class V = simd::lanes<float, 4>>
+concept optimizer = requires(const T& rule, V gradient, V* state) {
+    schedule(rule.learning_rate);
+    std::array<const char*, T::slots.size()>{T::slots};
+    { rule.template direction<V>(std::uint64_t{1})(gradient, state) } -> std::same_as<V>;
 };
 
-/// From `first` down half a cosine to `last`, where it stays from step `steps` on.
-inline schedule cosine_decay(double first, std::integral auto steps, double last = 0) {
-    return [=, length = static_cast<double>(detail::positive_count("the steps of cosine_decay", steps))](
-               std::uint64_t step) {
-        const double done = std::min(1.0, static_cast<double>(step) / length);
-        return last + (first - last) * (1 + std::cos(std::numbers::pi * done)) / 2;
-    };
+/// A number in each lane of the vector that an optimizer's `direction` works on.
+template <simd::any_lanes V>
+V lanes_of(double number) {
+    return V(static_cast<typename V::value_type>(number));
 }
-
-/// first · factor^(step / steps), with a real quotient.
-inline schedule exponential_decay(double first, std::integral auto steps, double factor) {
-    return [=, length = static_cast<double>(detail::positive_count("the steps of exponential_decay", steps))](
-               std::uint64_t step) { return first * std::pow(factor, static_cast<double>(step) / length); };
-}
-
-/// `first`, and then each rate of `changes` from its step on: `piecewise_constant(0.1, {{1000, 0.01}})`.
-inline schedule piecewise_constant(double first, std::map<std::uint64_t, double> changes) {
-    changes.emplace(0, first);
-    return [rates = std::move(changes)](std::uint64_t step) {
-        return std::prev(rates.upper_bound(step))->second;
-    };
-}
-
-/// Rises in `steps` equal steps to the first rate of `then`, which it then follows from its start.
-inline schedule warmup(std::integral auto steps, const schedule& then) {
-    return [then, length = detail::positive_count("the steps of warmup", steps)](std::uint64_t step) {
-        if (step >= length) return then(step - length);
-        return then(0) * static_cast<double>(step + 1) / static_cast<double>(length);
-    };
-}
-
-// An optimizer has `slots()`, which checks its fields and names the state that it keeps for each variable,
-// and `direction<V>(updates)`. That returns a function of a vector of gradients and their slots, which
-// updates the slots and returns the step to subtract from the weights at a learning rate of 1.
 
 namespace detail {
 
@@ -82,10 +45,25 @@ inline void check_decay_rate(const char* name, double rate) {
     if (!(rate >= 0 && rate < 1)) fail(name, " is ", rate, ", but it must be in [0, 1)");
 }
 
-template <class V>
-V lanes_of(double number) {
-    return V(static_cast<typename V::value_type>(number));
-}
+/// What the estimator does around an optimizer's direction: the fields that the optimizer has, or defaults.
+struct update_options {
+    double weight_decay = 0;
+    std::vector<std::string> no_decay;
+    double clip_norm = std::numeric_limits<double>::infinity();
+    std::vector<std::string> slots;
+
+    /// Throws if a field is out of range.
+    explicit update_options(const optimizer auto& rule) : slots(rule.slots.begin(), rule.slots.end()) {
+        if constexpr (requires { rule.check(); }) rule.check();
+        if constexpr (requires { rule.keeps_slots(); }) slots.resize(rule.keeps_slots() ? slots.size() : 0);
+        if constexpr (requires { rule.weight_decay; }) weight_decay = rule.weight_decay;
+        if constexpr (requires { rule.no_decay; }) no_decay = rule.no_decay;
+        if constexpr (requires { rule.clip_norm; }) clip_norm = rule.clip_norm;
+        if (!(clip_norm > 0)) fail("clip_norm is ", clip_norm, ", but it must be positive");
+        if (!(weight_decay >= 0 && std::isfinite(weight_decay)))
+            fail("weight_decay is ", weight_decay, ", but it must be finite and not negative");
+    }
+};
 
 }  // namespace detail
 
@@ -100,14 +78,16 @@ struct sgd {
     /// Gradients whose norm over all the phase's variables is larger are scaled down to it.
     double clip_norm = std::numeric_limits<double>::infinity();
 
-    std::vector<std::string> slots() const {
-        detail::check_decay_rate("momentum", momentum);
-        return {momentum == 0 ? 0U : 1U, "momentum"};
-    }
+    /// The variables whose names start with one of these do not decay.
+    std::vector<std::string> no_decay{};
+
+    static constexpr std::array slots{"momentum"};
+    bool keeps_slots() const { return momentum != 0; }
+    void check() const { detail::check_decay_rate("momentum", momentum); }
 
     template <class V>
     auto direction(std::uint64_t /*updates*/) const {
-        return [plain = momentum == 0, decay = detail::lanes_of<V>(momentum)](V gradient, V* slot) {
+        return [plain = momentum == 0, decay = lanes_of<V>(momentum)](V gradient, V* slot) {
             return plain ? gradient : slot[0] = fma(decay, slot[0], gradient);
         };
     }
@@ -122,19 +102,21 @@ struct adam {
     double epsilon = 1e-8;
     double weight_decay = 0;
     double clip_norm = std::numeric_limits<double>::infinity();
+    std::vector<std::string> no_decay{};
 
-    std::vector<std::string> slots() const {
+    static constexpr std::array slots{"first_moment", "second_moment"};
+
+    void check() const {
         detail::check_decay_rate("beta1", beta1);
         detail::check_decay_rate("beta2", beta2);
         // A smaller one would be 0 in float, and a weight without a gradient would move by 0 / 0.
         if (!(epsilon >= 1e-30)) detail::fail("epsilon is ", epsilon, ", but it must be at least 1e-30");
-        return {"first_moment", "second_moment"};
     }
 
     /// `updates` includes this one. Both bias corrections are folded into two constants.
     template <class V>
     auto direction(std::uint64_t updates) const {
-        const auto lanes = detail::lanes_of<V>;
+        const auto lanes = lanes_of<V>;
         const double first_bias = 1 - std::pow(beta1, static_cast<double>(updates));
         const double second_bias = std::sqrt(1 - std::pow(beta2, static_cast<double>(updates)));
         return [b1 = lanes(beta1), one_minus_b1 = lanes(1 - beta1), b2 = lanes(beta2),
@@ -146,8 +128,5 @@ struct adam {
         };
     }
 };
-
-template <class T>
-concept optimizer = std::same_as<T, sgd> || std::same_as<T, adam>;
 
 }  // namespace xloss

@@ -5,7 +5,7 @@
 #include <type_traits>
 
 #include <xloss/estimator/dataset.hpp>
-#include <xloss/estimator/metrics.hpp>
+#include <xloss/estimator/metrics/metric.hpp>
 #include <xloss/estimator/model.hpp>
 #include <xloss/estimator/run/replicas.hpp>
 #include <xloss/estimator/term.hpp>
@@ -98,6 +98,8 @@ template <class Batch, class Outputs, class Measure>
 auto check_measure() {
     if constexpr (is_named_accumulator<Measure>) {
         return require<adds_examples<decltype(Measure::empty), Batch, Outputs>, usage_error::no_add>{};
+    } else if constexpr (is_row_metric<Measure>) {
+        return check_measure<Batch, Outputs, decltype(Measure::inputs)>();
     } else {
         using wires = wiring<Measure, Batch, Outputs>;
         using missing = typename wires::missing;

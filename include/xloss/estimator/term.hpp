@@ -1,15 +1,35 @@
 #pragma once
 
+#include <concepts>
+#include <cstdint>
 #include <string>
 #include <type_traits>
 #include <utility>
 
 #include <xloss/estimator/bundle.hpp>
+#include <xloss/estimator/schedules.hpp>
 #include <xloss/loss/loss.hpp>
 
 // A term is a loss or a metric as an estimator holds it: a named formula, a reduction and some arguments.
 
+namespace xloss {
+
+/// Binds a `kind::scalar` input to a variable of one element, which then gets the loss's gradient:
+/// `head("clip", loss, temperature = model_variable("temperature"))`.
+struct model_variable {
+    explicit model_variable(std::string variable_name) : name(std::move(variable_name)) {}
+
+    std::string name;
+};
+
+}  // namespace xloss
+
 namespace xloss::detail {
+
+/// What a scalar may be bound to in place of a number: a variable, or a function of the step.
+template <class T>
+concept changing_scalar = std::same_as<T, model_variable> ||
+    (!formula<T> && !array<T> && std::is_invocable_r_v<double, T, std::uint64_t>);
 
 template <class Formula, reduction_policy Reduction, any_bundle Options>
 struct loss_term {
@@ -39,6 +59,10 @@ concept accepted = !std::is_same_v<typename Term::formula_type, rejected>;
 /// Whether the options give `Key` another name to read, as `label = digit` does.
 template <class Options, class Key>
 concept renames = holds<Options, Key> && is_input<held<Options, Key>>;
+
+/// Whether the options bind `Key` to a variable.
+template <class Options, class Key>
+concept learns = holds<Options, Key> && scalar_key<Key> && std::same_as<held<Options, Key>, model_variable>;
 
 /// The name under which the argument `Key` is looked up.
 template <class Options, class Key>
@@ -82,6 +106,10 @@ struct wiring {
     using keys = mp::mp_set_union<inputs, typename options::keys, mp::mp_copy_if<row_keys, is_useful>>;
     using output_keys = mp::mp_copy_if<inputs, is_output>;
     using counted_keys = mp::mp_remove_if<keys, is_output>;
+
+    template <class Key>
+    using is_learned = mp::mp_bool<learns<options, Key>>;
+    using learned_keys = mp::mp_copy_if<inputs, is_learned>;
 
     /// The names of the outputs that the term has a gradient for.
     using reads = mp::mp_transform<name_for, output_keys>;
@@ -161,11 +189,6 @@ auto make_term(std::string name, const Loss& loss, Options&&... options) {
             "a NONE loss has a value for each row, and no single one to train on or to report. Write "
             "make_loss<reduction::SUM_OVER_GLOBAL_BATCH>(formula), or pass the formula itself");
         return refused_term{{}, {}, bundle<>()};
-    } else if constexpr (form_of<decltype(loss.row_formula())>.reduces_batch) {
-        static_assert(never<Loss>,
-                      "an estimator takes no formula with a batch_ reduction. Train it in a loop of your "
-                      "own, with loss.count");
-        return refused_term{{}, {}, bundle<>()};
     } else {
         bundle kept(std::forward<Options>(options)...);
         using formula_type = std::remove_cvref_t<decltype(loss.row_formula())>;
@@ -179,7 +202,8 @@ auto make_term(std::string name, const Loss& loss, Options&&... options) {
 namespace xloss::XLOSS_ISA {
 
 /// A loss that is reported under a name of its own, with arguments of its own. Each is a constant, as in
-/// `ignore_label = -100`, or the name to read in its place, as in `label = digit` or `mask = has_digit`.
+/// `ignore_label = -100`, or the name to read in its place, as in `label = digit` or `mask = has_digit`. That
+/// of a scalar may also be a `schedule` or a `model_variable`.
 template <class Loss, class... Keys, class... Values>
 auto head(std::string name, const Loss& loss, argument<Keys, Values>... options) {
     return detail::make_term<reduction::SUM_OVER_GLOBAL_BATCH>(std::move(name), loss, std::move(options)...);

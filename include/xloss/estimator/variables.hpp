@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <functional>
 #include <map>
+#include <set>
 #include <span>
 #include <string>
 #include <string_view>
@@ -46,6 +47,9 @@ public:
 
     explicit variable_visitor(receiver receive) : receive_(std::move(receive)) {}
 
+    /// Takes memory whose element type only the run knows, as that of a LibTorch tensor.
+    const receiver& untyped() const { return receive_; }
+
     /// Takes an array that owns its elements, or a single number.
     template <class A>
     void operator()(std::string_view name, A&& variable, variable_role role = {}) const {
@@ -69,7 +73,25 @@ private:
     receiver receive_;
 };
 
+/// A variable as a hook sees it. Beside a view's indices, it has those of a range: all its elements, in the
+/// order in which they lie in memory.
+template <class T>
+class variable_view : public view<T> {
+public:
+    using view<T>::view;
+
+    std::size_t size() const { return this->shape().count(); }
+    T& operator[](std::size_t index) const { return this->data()[index]; }
+    T* begin() const { return this->data(); }
+    T* end() const { return this->data() + size(); }
+};
+
 namespace detail {
+
+template <class T>
+struct source<variable_view<T>> : source<view<T>> {};
+template <class T>
+struct source<const variable_view<T>> : source<view<T>> {};
 
 /// The tensors of a file that are not variables have names that start with this.
 inline constexpr std::string_view reserved_prefix = "xloss.";
@@ -126,14 +148,24 @@ public:
         return (*this)[found->second];
     }
 
-    /// The positions of the variables whose names start with `prefix`, and which are not frozen.
-    std::vector<std::size_t> trainable_under(std::string_view prefix) const {
-        std::vector<std::size_t> found;
-        for (auto next = positions_.lower_bound(prefix);
-             next != positions_.end() && next->first.starts_with(prefix); ++next) {
-            if (!(*this)[next->second].is_frozen()) found.push_back(next->second);
+    /// The ascending positions of the variables whose names start with one of `prefixes`, and which are not
+    /// frozen. Throws if a prefix has none, with a message that begins with `use`.
+    std::vector<std::size_t> trainable_under(const std::vector<std::string>& prefixes,
+                                             const char* use) const {
+        std::set<std::size_t> found;
+        for (const std::string& prefix : prefixes) {
+            bool matches = false;
+            for (auto next = positions_.lower_bound(prefix);
+                 next != positions_.end() && next->first.starts_with(prefix); ++next) {
+                if ((*this)[next->second].is_frozen()) continue;
+                found.insert(next->second);
+                matches = true;
+            }
+            if (matches) continue;
+            fail(use, " the variables whose names start with \"", prefix,
+                 "\", but no trainable one does. The model has: ", list_names(*this, &variable::name));
         }
-        return found;
+        return {found.begin(), found.end()};
     }
 
 private:
@@ -164,9 +196,15 @@ inline void check_unshared(const variable_list& original, const variable_list& c
     }
 }
 
+/// Calls `visit` with a pointer to `memory`, as elements of the type of `v`, which holds floats or doubles.
+auto with_reals(const variable& v, std::byte* memory, auto visit) {
+    if (v.type == dtype_of<float>) return visit(reinterpret_cast<float*>(memory));
+    return visit(reinterpret_cast<double*>(memory));
+}
+
 /// A variable's elements. Throws unless they are `T`s.
 template <class T>
-view<T> view_of(const variable& v) {
+variable_view<T> view_of(const variable& v) {
     constexpr dtype asked = dtype_of<std::remove_const_t<T>>;
     if (v.type != asked)
         fail("the variable \"", v.name, "\" holds ", name_of(v.type), ", not ", name_of(asked));

@@ -20,8 +20,7 @@
 #include <xloss/storage/safetensors_reader.hpp>
 #include <xloss/storage/safetensors_writer.hpp>
 
-namespace xloss {
-namespace detail {
+namespace xloss::detail {
 
 inline constexpr char step_key[] = "xloss.step";
 
@@ -200,13 +199,4 @@ inline std::filesystem::path write_export(const run_config& config, const variab
     return target;
 }
 
-}  // namespace detail
-
-/// Fills a model's variables from a checkpoint, an export, or a folder of either. It throws, and changes
-/// nothing, unless the file is intact and has exactly these variables.
-template <detail::has_variables Model>
-void load_weights(Model& model, const std::filesystem::path& path) {
-    detail::find_weights({}, path).read_variables(detail::variable_list(model));
-}
-
-}  // namespace xloss
+}  // namespace xloss::detail

@@ -1,9 +1,12 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <concepts>
 #include <cstdint>
 #include <map>
+#include <memory>
+#include <optional>
 #include <set>
 #include <span>
 #include <string>
@@ -16,6 +19,7 @@
 #include <xloss/estimator/checkpoint/state.hpp>
 #include <xloss/estimator/named_values.hpp>
 #include <xloss/estimator/run/undo_log.hpp>
+#include <xloss/estimator/schedules.hpp>
 
 namespace xloss::detail::XLOSS_ISA {
 class training_loop;
@@ -57,11 +61,38 @@ public:
     /// A variable, as `variable<const float>("weights")`. Without the const it may be changed, until this
     /// call of the hook returns. All processes then take the chief's variables.
     template <class T>
-    view<T> variable(std::string_view name) {
+    variable_view<T> variable(std::string_view name) {
         const detail::variable& found = state_.variables.at(name);
         if (!std::is_const_v<T>) will_change(found);
         return detail::view_of<T>(found);
     }
+
+    /// The names of the phases, in their order. One that has none is "".
+    std::vector<std::string> phases() const {
+        std::vector<std::string> names;
+        for (const detail::phase_rate& each : rates_) names.push_back(each.phase);
+        return names;
+    }
+
+    /// The rate of a phase, by default the first, at the next step.
+    double learning_rate(std::optional<std::string_view> phase = {}) const {
+        return rates_of(phase)[0](step());
+    }
+
+    /// Gives a phase, by default each, this rate in place of its schedule. The checkpoints keep it, and all
+    /// processes take the chief's.
+    void set_learning_rate(double rate, std::optional<std::string_view> phase = {}) {
+        for (detail::phase_rate& each : rates_of(phase)) change_rate(each, rate, 0);
+    }
+
+    /// In the same way, multiplies the rate from now on. A schedule keeps its shape.
+    void scale_learning_rate(double factor, std::optional<std::string_view> phase = {}) {
+        for (detail::phase_rate& each : rates_of(phase))
+            change_rate(each, factor * each.fixed, factor * each.scale);
+    }
+
+    /// Keeps an object until this call of `train` returns or throws, after its last checkpoint.
+    void hold(std::shared_ptr<const void> resource) { held_.push_back(std::move(resource)); }
 
     /// A number that checkpoints keep. It is `initial` when it is first asked for.
     double& remember(const std::string& key, double initial = 0) {
@@ -111,8 +142,52 @@ public:
 private:
     friend detail::training_loop;
 
-    training(detail::checkpoint_state& state, const batch_plan& steps, bool chief)
-        : state_(state), plan_(steps), chief_(chief) {}
+    training(detail::checkpoint_state& state, const batch_plan& steps, std::span<detail::phase_rate> rates,
+             bool chief)
+        : state_(state), plan_(steps), rates_(rates), chief_(chief) {}
+
+    std::span<detail::phase_rate> rates_of(std::optional<std::string_view> phase) const {
+        if (!phase) return rates_;
+        for (detail::phase_rate& each : rates_) {
+            if (each.phase == *phase) return {&each, 1};
+        }
+        detail::fail("there is no phase \"", *phase, "\". There are: ",
+                     detail::list_names(rates_, [](const auto& each) { return '"' + each.phase + '"'; }));
+    }
+
+    static std::string key_of_rate(const detail::phase_rate& rate, const char* field) {
+        return "learning_rate(" + rate.phase + "):" + field;
+    }
+
+    void change_rate(detail::phase_rate& rate, double fixed, double scale) {
+        for (const double number : {fixed, scale}) {
+            if (number >= 0 && std::isfinite(number)) continue;
+            detail::fail("a hook gave a learning rate or its factor the value ", number,
+                         ", but it must be finite and not negative");
+        }
+        remember(key_of_rate(rate, "fixed"), 0) = rate.fixed = fixed;
+        remember(key_of_rate(rate, "scale"), 1) = rate.scale = scale;
+        has_changed_rates_ = true;
+    }
+
+    /// Takes up the changes that a checkpoint kept.
+    void resume_rates() {
+        for (detail::phase_rate& each : rates_) {
+            if (!remembers(key_of_rate(each, "scale"))) continue;
+            each.fixed = remember(key_of_rate(each, "fixed"));
+            each.scale = remember(key_of_rate(each, "scale"));
+        }
+    }
+
+    /// It is a collective.
+    void take_rates_of_chief(const detail::process_group& ranks) {
+        for (detail::phase_rate& each : rates_) {
+            const double fixed = detail::broadcast(ranks, each.fixed),
+                         scale = detail::broadcast(ranks, each.scale);
+            if (fixed != each.fixed || scale != each.scale) change_rate(each, fixed, scale);
+        }
+        has_changed_rates_ = false;
+    }
 
     void will_change(const detail::variable& v) {
         undo_.keep(v.bytes());
@@ -162,7 +237,10 @@ private:
 
     detail::checkpoint_state& state_;
     batch_plan plan_;
+    std::span<detail::phase_rate> rates_;
     bool chief_;
+    bool has_changed_rates_ = false;
+    std::vector<std::shared_ptr<const void>> held_;
     named_values* shown_ = &state_.values;
     std::set<const detail::variable*> changed_;
     bool stopping_ = false;

@@ -69,9 +69,8 @@ public:
     gradient_buffers(const training_state& state, std::function<void(std::size_t, variable_visitor&)> visit)
         : variables_(state.variables), visit_(std::move(visit)), copies_(state.micro_batches()) {}
 
-    std::byte* at(std::size_t buffer, const block& b) const {
-        return copies_[buffer].memory[b.variable] + b.offset;
-    }
+    std::byte* at(std::size_t buffer, std::size_t variable) const { return copies_[buffer].memory[variable]; }
+    std::byte* at(std::size_t buffer, const block& b) const { return at(buffer, b.variable) + b.offset; }
 
     /// Zeroes some blocks of a buffer, and has `backward(buffer)` fill them. Each thread has its own buffers.
     void fill(std::size_t buffer, std::span<const block> blocks, function_ref<void(std::size_t)> backward) {
@@ -221,9 +220,12 @@ public:
 
     const std::vector<block>& blocks() const { return blocks_; }
 
-    /// A replica calls this for each of its micro-batches in turn. `backward` fills a zeroed buffer.
-    void add(std::size_t micro_batch, function_ref<void(std::size_t)> backward) {
+    /// A replica calls this for each of its micro-batches in turn. `backward` fills a zeroed buffer, and
+    /// `complete` may then add to it in place.
+    void add(std::size_t micro_batch, function_ref<void(std::size_t)> backward,
+             std::invocable<std::size_t> auto complete) {
         buffers_.fill(leaves_[micro_batch].buffer, blocks_, backward);
+        complete(leaves_[micro_batch].buffer);
         for (const block& b : blocks_) perform(leaves_[micro_batch].additions, b);
     }
 

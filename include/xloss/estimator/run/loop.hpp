@@ -15,7 +15,7 @@
 #include <vector>
 
 #include <xloss/estimator/checkpoint/model_directory.hpp>
-#include <xloss/estimator/hooks/early_stopping.hpp>
+#include <xloss/estimator/hooks/record.hpp>
 #include <xloss/estimator/run/step.hpp>
 
 namespace xloss::detail::XLOSS_ISA {
@@ -51,7 +51,7 @@ public:
           steps_(steps),
           evaluator_(std::move(evaluator)),
           hooks_(hooks),
-          run_(state_, plan, is_chief(ranks_)) {
+          run_(state_, plan, steps.rates(), is_chief(ranks_)) {
         state_.at = {plan.position()};
         on_chief(ranks_, [&] {
             if (evaluator_.run && !evaluator_.names.contains(config_.best.name)) {
@@ -61,6 +61,7 @@ public:
             directory_.emplace(config_, state_);
         });
         state_.take_from_chief(ranks_);
+        run_.resume_rates();
         plan.resume(state_.at);  // throws if the data has changed
     }
 
@@ -93,6 +94,9 @@ public:
         on_chief(ranks_, [&] { state_.check_storable(); });
         try {
             train(resumes);
+        } catch (const interrupted&) {
+            save_last_commit("training was interrupted");
+            throw;
         } catch (...) {
             save_after_error();
             throw;
@@ -105,7 +109,7 @@ public:
     }
 
 private:
-    enum flag : unsigned { stop = 1, changed = 2, time_to_save = 4, failed = 8 };
+    enum flag : unsigned { stop = 1, changed = 2, time_to_save = 4, failed = 8, changed_rates = 16 };
     static constexpr double not_a_number = std::numeric_limits<double>::quiet_NaN();
 
     bool goes_on() const { return !run_.stopping_ && step() < run_.last_step(); }
@@ -124,12 +128,13 @@ private:
             return saved.size() != before;
         };
         complete(state_.values, steps_.values());
+        steps_.resume(state_.values);
         if (!evaluator_.run) state_.metrics.clear();
         if (complete(state_.metrics, evaluator_.names)) evaluator_.run(step());
     }
 
     /// Compares the loss on the last batch with the one that the checkpoint kept, if it kept one. If they
-    /// differ, early stopping's records of training values are stale.
+    /// differ, the hooks' records of training values are stale.
     void check_training_records() {
         const double recorded = std::exchange(state_.at.last_loss, not_a_number);
         if (std::isnan(recorded)) return;
@@ -275,6 +280,7 @@ private:
         std::exception_ptr error;
         for (hook* each : hooks_) attempt(error, [&] { (each->*point)(run_); });
         attempt(error, [&] { flags |= run_.take_changes() ? changed : 0U; });
+        if (std::exchange(run_.has_changed_rates_, false)) flags |= changed_rates;
         const poll_result all =
             poll_ranks(ranks_, flags | (run_.stopping_ ? stop : 0U) | (error ? failed : 0U), rates);
         if (all.flags & failed) rethrow_on_all(ranks_, error);
@@ -283,6 +289,7 @@ private:
                  " had another learning_rate on some. Give all ranks the same");
         }
         if (all.flags & stop) run_.request_stop("a hook of another process asked to stop");
+        if (all.flags & changed_rates) run_.take_rates_of_chief(ranks_);
         if (all.flags & changed) {
             broadcast_tensors(ranks_, state_.variables);
             metrics_are_current_ = false;
@@ -343,20 +350,23 @@ private:
     }
 
     /// It prunes nothing, since weights that are about to diverge must not push out older checkpoints.
+    void save_last_commit(const char* cause) {
+        if (step() != saved_step_) {
+            run_.roll_back();
+            broadcast_tensors(ranks_, state_.variables);
+            if (committed_metrics_) state_.metrics = *committed_metrics_;
+            state_.at.finished = 0;
+            state_.at.pending = pending_;
+            save_checkpoint();
+            log(cause, ", so step ", step(), " was saved in ", config_.model_dir);
+        }
+        if (changes_.empty()) on_chief(ranks_, [&] { directory_->save_best(); });
+    }
+
+    /// A failure to save is only logged, so that it does not hide the first error.
     void save_after_error() {
         std::exception_ptr error;
-        attempt(error, [&] {
-            if (step() != saved_step_) {
-                run_.roll_back();
-                broadcast_tensors(ranks_, state_.variables);
-                if (committed_metrics_) state_.metrics = *committed_metrics_;
-                state_.at.finished = 0;
-                state_.at.pending = pending_;
-                save_checkpoint();
-                log("training failed, so step ", step(), " was saved in ", config_.model_dir);
-            }
-            if (changes_.empty()) on_chief(ranks_, [&] { directory_->save_best(); });
-        });
+        attempt(error, [&] { save_last_commit("training failed"); });
         if (error && is_chief(ranks_)) notify(config_, error_report(error).message);
     }
 

@@ -16,6 +16,7 @@
 
 #include <xloss/batch/plan.hpp>
 #include <xloss/estimator/config.hpp>
+#include <xloss/estimator/metrics/metric.hpp>
 #include <xloss/estimator/phase.hpp>
 #include <xloss/estimator/run/replicas.hpp>
 
@@ -64,19 +65,27 @@ public:
     template <any_phase Phase>
     void add_phase(const Phase& phase) {
         const auto field = [&](const char* name, double value) { add(phase.scope.report(name), value); };
-        std::string prefixes;
-        for (const std::string& each : phase.scope.prefixes) prefixes += " \"" + each + '"';
-        add("a phase", '"' + phase.scope.name + "\", which trains" + prefixes);
+        add("a phase", '"' + phase.scope.name + "\", which trains" + quoted_list(phase.scope.prefixes));
+        add(phase.scope.report("every"), phase.scope.period);
         if constexpr (std::same_as<typename Phase::optimizer_type, sgd>) {
             field("momentum", phase.rule.momentum);
-        } else {
+        } else if constexpr (std::same_as<typename Phase::optimizer_type, adam>) {
             field("beta1", phase.rule.beta1);
             field("beta2", phase.rule.beta2);
             field("epsilon", phase.rule.epsilon);
+        } else {
+            add(phase.scope.report("a step of the optimizer"), sample_direction(phase.rule));
         }
-        field("weight_decay", phase.rule.weight_decay);
-        field("clip_norm", phase.rule.clip_norm);
+        const update_options options(phase.rule);
+        field("weight_decay", options.weight_decay);
+        add(phase.scope.report("no_decay"), quoted_list(options.no_decay));
+        field("clip_norm", options.clip_norm);
         mp::tuple_for_each(phase.terms, [&](const auto& each) { add_measure(each); });
+        add(phase.scope.report("the number of penalties"), phase.scope.penalties.size());
+        for (const penalty_term& each : phase.scope.penalties) {
+            add("a penalty", '"' + each.name + "\", on" + quoted_list(each.prefixes));
+            for (const double number : each.numbers) add("a number in the formula of a penalty", number);
+        }
     }
 
     /// Adds a loss or a metric: its name, the numbers in its formula, and its constant arguments.
@@ -84,7 +93,9 @@ public:
     void add_measure(const Measure& measure) {
         const std::string name = measure.name.empty() ? "loss" : measure.name;
         add("the name of a loss or metric", name);
-        if constexpr (is_term<Measure>) {
+        if constexpr (is_row_metric<Measure>) {
+            add_measure(measure.inputs);
+        } else if constexpr (is_term<Measure>) {
             for (const double number : measure.row_formula.numbers)
                 add("a number in the formula of " + name, number);
             mp::mp_for_each<typename Measure::options_type::keys>([&]<class Key>(Key) {
@@ -120,10 +131,31 @@ private:
         return {digits.data(), std::to_chars(digits.data(), digits.data() + digits.size(), +number).ptr};
     }
 
+    static std::string quoted_list(const std::vector<std::string>& names) {
+        std::string list;
+        for (const std::string& each : names) list += " \"" + each + '"';
+        return list;
+    }
+
+    /// The fields of a user's optimizer are unknown, so its step on a fixed gradient and state stands for
+    /// them.
+    template <optimizer Optimizer>
+    static float sample_direction(const Optimizer& rule) {
+        using V = simd::lanes<double, 4>;
+        std::vector<V> slots(Optimizer::slots.size(), V(0.25));
+        std::array<double, V::size> step;
+        rule.template direction<V>(std::uint64_t{3})(V(0.375), slots.data()).store(step.data());
+        return static_cast<float>(step[0]);
+    }
+
     template <class Value>
     void add_constant(const std::string& name, const Value& value) {
         if constexpr (arithmetic<Value>) {
             add(name, value);
+        } else if constexpr (std::same_as<Value, model_variable>) {
+            add(name, value.name);
+        } else if constexpr (changing_scalar<Value>) {
+            add(name + " at the first step", xloss::schedule(value).value_at(0));
         } else if constexpr (array<Value>) {
             auto staged_value = stage_input(value);
             const auto elements = staged_value.as_matrix(0);

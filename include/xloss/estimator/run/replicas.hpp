@@ -90,7 +90,8 @@ void attempt(std::exception_ptr& error, const auto& work) try {
 
 /// An exception as data, from which another rank can throw one with the same message and a similar type.
 struct error_report {
-    using types = mp::mp_list<std::runtime_error, std::invalid_argument, damaged_file, non_finite_error>;
+    using types =
+        mp::mp_list<std::runtime_error, std::invalid_argument, damaged_file, non_finite_error, interrupted>;
 
     explicit error_report(const std::exception_ptr& caught) {
         try {

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <exception>
 #include <limits>
+#include <numeric>
 #include <span>
 #include <string>
 #include <tuple>
@@ -14,17 +15,11 @@
 
 #include <xloss/estimator/checkpoint/state.hpp>
 #include <xloss/estimator/run/rank_settings.hpp>
+#include <xloss/estimator/run/term_call.hpp>
 #include <xloss/estimator/run/undo_log.hpp>
 #include <xloss/estimator/run/update.hpp>
 
 namespace xloss::detail::XLOSS_ISA {
-
-/// One loss of a phase, over one replica's micro-batches.
-struct term_state {
-    row_count count;
-    normaliser divisor;  ///< of the whole step
-    partial_loss loss;
-};
 
 /// The part of a training step that depends on the types of the model, the batches and the losses. Replicas
 /// call it at the same time, on different micro-batches and buffers, and never with an empty part.
@@ -33,8 +28,12 @@ public:
     /// Loads a micro-batch, which the other functions then use.
     virtual void load(const context& given) = 0;
 
-    /// Adds a micro-batch to the `count` of each of a phase's terms that has a divisor.
-    virtual void count(std::size_t phase, const batch_part& part, std::span<term_state> terms) const = 0;
+    /// Adds a micro-batch to the `count` of each of a phase's terms that has a divisor and no statistics.
+    virtual void count(std::size_t phase, const context& given, std::span<term_state> terms) const = 0;
+
+    /// Runs forward, and adds the micro-batch to the terms that gather statistics. If it is to `keep` the
+    /// outputs, later calls on this micro-batch use them, up to the end of `backpropagate`.
+    virtual void gather(std::size_t phase, const context& given, std::span<term_state> terms, bool keep) = 0;
 
     /// Runs forward, adds the losses of the first `entries` to `terms`, and runs backward into a buffer.
     virtual void backpropagate(std::size_t phase, const context& given, std::size_t entries,
@@ -57,7 +56,10 @@ public:
     template <any_phase... Phases>
     step_runner(const training_state& state, step_functions& model, const std::tuple<Phases...>& phases)
         : step_runner(state, model) {
-        mp::tuple_for_each(phases, [&](const auto& each) { phases_.emplace_back(*this, each); });
+        mp::tuple_for_each(phases, [&](const auto& each) {
+            phases_.emplace_back(*this, each);
+            rates_.push_back({each.scope.name, each.rule.learning_rate});
+        });
     }
 
     step_runner(const step_runner&) = delete;
@@ -69,18 +71,29 @@ public:
         return all;
     }
 
-    /// The values of the last step. Any that it did not get to are NaN.
+    /// The phases' learning rates, which the hooks may change.
+    std::span<phase_rate> rates() { return rates_; }
+
+    /// The values of the last step. Any that it did not get to are NaN, but a phase that was not due keeps
+    /// those of its last turn.
     const named_values& values() const { return values_; }
+
+    /// Takes up the values that a checkpoint kept.
+    void resume(const named_values& saved) {
+        for (auto& [name, value] : values_) value = saved.at(name);
+    }
 
     /// Takes a step. If a loss or a gradient is not finite, it returns an error message. If it does that or
     /// throws, it changes no weights.
     std::string operator()(const batch_step& step) {
-        for (auto& [name, value] : values_) value = std::numeric_limits<double>::quiet_NaN();
+        due_.clear();
+        for (phase_state& each : phases_) {
+            if (step.index() % each.scope.period == 0) due_.emplace_back(&each)->forget_values();
+        }
         loss_ = 0;
         std::string error;
         try {
-            for (std::size_t p = 0; p < phases_.size() && error.empty(); ++p)
-                error = run_phase(phases_[p], step);
+            for (std::size_t p = 0; p < due_.size() && error.empty(); ++p) error = run_phase(*due_[p], step);
         } catch (...) {
             undo_.roll_back();
             throw;
@@ -89,12 +102,18 @@ public:
         return error;
     }
 
-    /// The sum of the phases' losses on a step's batch, with no update.
+    /// The sum of all phases' losses on a step's batch, with no update.
     double loss_on(const batch_step& step) {
         double sum = 0;
-        for (phase_state& each : phases_) sum += differentiate(each, step);
+        for (phase_state& each : phases_) {
+            differentiate(each, step, each.index == 0);
+            sum += std::accumulate(each.losses.begin(), each.losses.end(), 0.0);
+        }
         return sum;
     }
+
+    /// After `loss_on`, on one replica and with one phase: the gradient of the variable at this position.
+    std::byte* gradient_of(std::size_t variable) const { return buffers_.at(0, variable); }
 
     /// The sum of the last step's learning rates, for the ranks to compare.
     double sum_of_rates() const {
@@ -111,7 +130,7 @@ public:
             std::exception_ptr ignored;  // it is thrown again if training gets that far
             for (std::uint64_t at = first; at < last; at += (last - first) / 1000 + 1) {
                 double rate = std::numeric_limits<double>::quiet_NaN();
-                attempt(ignored, [&] { rate = each.learning_rate(at); });
+                attempt(ignored, [&] { rate = rates_[each.index].planned(at); });
                 all.add(each.scope.report("learning_rate") + " after " + std::to_string(at) + " steps", rate);
             }
         }
@@ -124,24 +143,30 @@ private:
         phase_state(step_runner& owner, const basic_phase<Optimizer, Terms...>& phase)
             : index(owner.phases_.size()),
               scope(phase.scope),
-              learning_rate(phase.rule.learning_rate),
               has_divisor{Terms::reduction_type::divides_by != divisor::one...},
+              gathers{has_statistics<Terms>...},
               variables(scope.choose(owner.state_.variables)),
+              penalised(scope.penalised(owner.state_.variables)),
               gradient(owner.state_, variables, owner.buffers_),
               update(phase.rule, owner.state_.variables, variables, optimizer_prefix + scope.report("")),
-              losses(sizeof...(Terms)),
+              losses(sizeof...(Terms) + penalised.size()),
               reporter(owner.values_, phase),
               reported_rate(add_value(owner.values_, scope.report("learning_rate"))),
               reported_norm(add_value(owner.values_, scope.report("gradient_norm"))) {}
 
+        void forget_values() {
+            std::fill(losses.begin(), losses.end(), std::numeric_limits<double>::quiet_NaN());
+            reported_rate = reported_norm = reporter.set(losses);
+        }
+
         std::size_t index;
         const phase_scope& scope;
-        const xloss::schedule& learning_rate;
-        std::vector<bool> has_divisor;  ///< by term
+        std::vector<bool> has_divisor, gathers;  ///< by term
         std::vector<std::size_t> variables;
+        std::vector<std::vector<std::size_t>> penalised;  ///< the variables of each penalty
         gradient_sum gradient;
         updater update;
-        std::vector<double> losses;  ///< by term
+        std::vector<double> losses;  ///< by term, and then by penalty
         loss_reporter reporter;
         double &reported_rate, &reported_norm;
     };
@@ -168,10 +193,11 @@ private:
 
     std::string run_phase(phase_state& phase, const batch_step& step) {
         double rate = 0;
-        attempt(errors_[0], [&] { rate = phase.learning_rate(step.index()); });
-        const double loss = differentiate(phase, step);
+        attempt(errors_[0], [&] { rate = rates_[phase.index](step.index()); });
+        differentiate(phase, step, &phase == due_.front());
+        const double loss = phase.reporter.set(phase.losses);
         loss_ += loss;
-        if (phase.index + 1 != phases_.size()) {  // if a later phase fails, this update is undone
+        if (&phase != due_.back()) {  // if a later phase fails, this update is undone
             for (const named_tensor& each : phase.update.state()) undo_.keep(each.bytes());
             for (const std::size_t v : phase.variables) undo_.keep(state_.variables[v].bytes());
         }
@@ -188,48 +214,60 @@ private:
         return error;
     }
 
-    /// Runs a phase on all replicas, up to its update, and returns its loss. If any replica has an error, one
-    /// from before this call included, all ranks throw.
-    double differentiate(phase_state& phase, const batch_step& step) {
+    /// Runs a phase on all replicas, up to its update, and sets its `losses`. The first of a step `loads`
+    /// the batch. If any replica has an error, one from before this call included, all ranks throw.
+    void differentiate(phase_state& phase, const batch_step& step, bool loads) {
         bool failed = false;
         state_.replicas.run([&](const communicator& replica) {
-            const bool any_failed = run_replica(replica, phase, step);
+            const bool any_failed = run_replica(replica, phase, step, loads);
             if (replica.local_index() == 0) failed = any_failed;
         });
         if (failed)
             state_.replicas.rethrow(std::exchange(errors_, std::vector<std::exception_ptr>(errors_.size())));
         for (std::size_t t = 0; t < phase.losses.size(); ++t) phase.losses[t] = terms_[0][t].loss.value();
-        return phase.reporter.set(phase.losses);
     }
 
     /// One replica's share of that. It keeps an exception rather than throw it, so that it still enters each
     /// collective, and returns whether any replica has one.
-    bool run_replica(const communicator& replica, phase_state& phase, const batch_step& step) {
+    bool run_replica(const communicator& replica, phase_state& phase, const batch_step& step, bool loads) {
         std::exception_ptr& error = errors_[replica.local_index()];
         std::vector<term_state>& terms = terms_[replica.local_index()];
         terms.clear();
         terms.resize(phase.losses.size());
         const auto parts = step.micro_batches(replica, state_.micro_batches());
         const step_contexts contexts = state_.contexts(mode::train, step);
+        const auto context_of = [&](const batch_part& part) {
+            return contexts.for_model(part, phase.index, phase.scope.name);
+        };
 
         attempt(error, [&] {
             for (const batch_part part : parts) {
                 if (part.empty()) continue;
-                if (phase.index == 0) model_.load(contexts.for_input(part));
-                model_.count(phase.index, part, terms);
+                if (loads) model_.load(contexts.for_input(part));
+                model_.count(phase.index, context_of(part), terms);
             }
         });
-        for (std::size_t t = 0; t < terms.size(); ++t) {
+        for (std::size_t t = 0; t < phase.gathers.size(); ++t) terms[t].gathers = phase.gathers[t];
+        gather_statistics(replica, terms, error, [&] {
+            // Micro-batches are there to save memory, so only a lone one's outputs are kept.
+            const bool keep = state_.micro_batches() == replica.count();
+            for (const batch_part part : parts) {
+                if (!part.empty()) model_.gather(phase.index, context_of(part), terms, keep);
+            }
+        });
+        for (std::size_t t = 0; t < phase.has_divisor.size(); ++t) {
             if (!phase.has_divisor[t]) continue;
             const row_count all = replica.sum(terms[t].count);
             attempt(error, [&] { terms[t].divisor = normaliser::of(all); });
         }
         attempt(error, [&] {
             for (const batch_part part : parts) {
-                phase.gradient.add(part.index(), [&](std::size_t buffer) {
-                    if (part.empty()) return;
-                    model_.backpropagate(phase.index, contexts.for_model(part, phase.index, phase.scope.name),
-                                         part.size(), terms, buffer);
+                const auto backward = [&](std::size_t buffer) {
+                    if (!part.empty())
+                        model_.backpropagate(phase.index, context_of(part), part.size(), terms, buffer);
+                };
+                phase.gradient.add(part.index(), backward, [&](std::size_t buffer) {
+                    add_direct_gradients(phase, part.index(), terms, buffer);
                 });
             }
         });
@@ -240,6 +278,31 @@ private:
             failed = all.failed;
         }
         return failed;
+    }
+
+    /// Adds to a micro-batch's buffer the gradients that do not pass through `backward`: those of the scalars
+    /// that are bound to variables, and of the penalties. Each variable's penalty falls to one micro-batch,
+    /// so it counts once, and in the same place of the sum on any replicas.
+    void add_direct_gradients(const phase_state& phase, std::size_t micro_batch, std::span<term_state> terms,
+                              std::size_t buffer) const {
+        const variable_list& all = state_.variables;
+        for (term_state& each : terms) {
+            for (const auto& found : each.of_variables) {
+                const variable& v = *found.first;
+                if (!v.is_trained()) continue;
+                with_reals(v, buffers_.at(buffer, static_cast<std::size_t>(&v - all.data())),
+                           [&]<class T>(T* sum) { *sum += static_cast<T>(found.second); });
+            }
+            each.of_variables.clear();
+        }
+        for (std::size_t p = 0; p < phase.penalised.size(); ++p) {
+            partial_loss& loss = terms[phase.gathers.size() + p].loss;
+            loss.set(normaliser{});
+            for (std::size_t k = micro_batch; k < phase.penalised[p].size(); k += state_.micro_batches()) {
+                const std::size_t v = phase.penalised[p][k];
+                loss.sum.add(phase.scope.penalties[p].apply(all[v], buffers_.at(buffer, v)));
+            }
+        }
     }
 
     /// Finds the first example that made the loss or the gradient non-finite, and returns the end of an error
@@ -273,6 +336,11 @@ private:
             return std::any_of(terms.begin(), terms.end(),
                                [](const term_state& each) { return !std::isfinite(each.loss.sum.value()); });
         };
+        // Through a batch's statistics one bad example spoils all, so only a non-finite input tells which.
+        if (std::find(phase.gathers.begin(), phase.gathers.end(), true) != phase.gathers.end()) {
+            const std::size_t bad = model_.first_non_finite_input(part);
+            return bad == part.size() ? "" : ", first for example " + std::to_string(part.example(bad));
+        }
         if (!fails(part.size())) return {};
         std::size_t fewest = part.size();  // entries with which it fails
         for (std::size_t low = 0; low < fewest;) {
@@ -296,6 +364,8 @@ private:
     named_values values_;
     double& loss_;
     std::vector<phase_state> phases_;
+    std::vector<phase_rate> rates_;  // by phase
+    std::vector<phase_state*> due_;  // in the current step
     undo_log undo_;
 };
 

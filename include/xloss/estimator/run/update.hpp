@@ -24,15 +24,13 @@ public:
     template <optimizer Optimizer>
     updater(const Optimizer& rule, const variable_list& all, std::span<const std::size_t> chosen,
             const std::string& prefix)
-        : updater(rule.slots(), rule.clip_norm, rule.weight_decay, all, chosen, prefix) {
+        : updater(update_options(rule), all, chosen, prefix) {
         descend_ = [&rule](const updater& self, const block& b, std::byte* gradient) {
             with_lanes(b, [&]<class V>(V) {
-                if constexpr (std::same_as<Optimizer, adam>) {
-                    self.descend<V, 2>(rule, b, gradient);
-                } else {
-                    rule.momentum == 0 ? self.descend<V, 0>(rule, b, gradient)
-                                       : self.descend<V, 1>(rule, b, gradient);
+                if constexpr (requires { rule.keeps_slots(); }) {
+                    if (!rule.keeps_slots()) return self.descend<V, 0>(rule, b, gradient);
                 }
+                self.descend<V, Optimizer::slots.size()>(rule, b, gradient);
             });
         };
     }
@@ -58,17 +56,19 @@ public:
     }
 
 private:
-    updater(const std::vector<std::string>& slots, double clip_norm, double weight_decay,
-            const variable_list& all, std::span<const std::size_t> chosen, const std::string& prefix)
-        : all_(all), clip_norm_(clip_norm), weight_decay_(weight_decay), first_slot_(all.size()) {
-        if (!(clip_norm > 0)) fail("clip_norm is ", clip_norm, ", but it must be positive");
-        if (!(weight_decay >= 0 && std::isfinite(weight_decay)))
-            fail("weight_decay is ", weight_decay, ", but it must be finite and not negative");
+    updater(const update_options& options, const variable_list& all, std::span<const std::size_t> chosen,
+            const std::string& prefix)
+        : all_(all),
+          clip_norm_(options.clip_norm),
+          weight_decay_(all.size(), options.weight_decay),
+          first_slot_(all.size()) {
+        for (const std::size_t v : all.trainable_under(options.no_decay, "no_decay names"))
+            weight_decay_[v] = 0;
         state_.push_back(scalar_tensor(prefix + "updates", std::int64_t{0}));
         for (const std::size_t v : chosen) {
             if (!all[v].is_trained()) continue;
             first_slot_[v] = state_.size();
-            for (const std::string& slot : slots) {
+            for (const std::string& slot : options.slots) {
                 named_tensor& added = state_.emplace_back(allocate_tensor(all[v].header()));
                 added.name = prefix + slot + '/' + all[v].name;
                 added.where = all[v].where;
@@ -135,19 +135,19 @@ private:
     }
 
     /// Clips the gradient, updates the slots, and decays and moves the weights, in one pass.
-    template <class V, std::size_t Slots>
-    void descend(const optimizer auto& rule, const block& b, std::byte* gradient) const {
+    template <class V, std::size_t Slots, optimizer Optimizer>
+    void descend(const Optimizer& rule, const block& b, std::byte* gradient) const {
         std::array<std::byte*, 2 + Slots> arrays{all_[b.variable].data + b.offset, gradient};
         for (std::size_t s = 0; s != Slots; ++s)
             arrays[2 + s] = state_[first_slot_[b.variable] + s].data + b.offset;
         const auto direction =
             rule.template direction<V>(static_cast<std::uint64_t>(state_[0].scalar<std::int64_t>()));
         const V clip = lanes_of<V>(clip_factor_), step = lanes_of<V>(-rate_);
-        const V decay = lanes_of<V>(1 - rate_ * weight_decay_);
+        const V decay = lanes_of<V>(1 - rate_ * weight_decay_[b.variable]);
         const V tiny(std::numeric_limits<typename V::value_type>::min());
 
         for_each_lanes<V>(arrays, b.size, [=](const auto& at) XLOSS_INLINE_LAMBDA {
-            V slot[std::max<std::size_t>(Slots, 1)]{};
+            V slot[std::max<std::size_t>(Optimizer::slots.size(), 1)]{};
             for (std::size_t s = 0; s != Slots; ++s) slot[s] = V::load(at[2 + s]);
             fma(step, direction(clip * V::load(at[1]), slot), decay * V::load(at[0])).store(at[0]);
             // Without a gradient, a slot would decay to a subnormal and stay there, which is slow.
@@ -156,7 +156,8 @@ private:
     }
 
     const variable_list& all_;
-    double clip_norm_, weight_decay_;
+    double clip_norm_;
+    std::vector<double> weight_decay_;  // by variable
     std::function<void(const updater&, const block&, std::byte*)> descend_;
     std::vector<named_tensor> state_;
     std::vector<std::size_t> first_slot_;  // in `state_`, by variable
