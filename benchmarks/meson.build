@@ -31,3 +31,12 @@ endif
 if get_option('examples')
   executable('estimator', 'estimator.cpp', dependencies: [fashion_mnist_dep, layers_dep])
 endif
+
+if get_option('examples') and libtorch != ''
+  executable(
+    'estimator_torch',
+    ['estimator_torch.cpp', '../examples/fashion_mnist/dataset.cpp'],
+    include_directories: '../examples',
+    dependencies: [torch_dep, xloss_estimator_dep, eigen_dep],
+  )
+endif

@@ -25,16 +25,18 @@ layers_dep = declare_dependency(
   link_with: static_library('layers', 'layers/dense.cpp', dependencies: [xloss_estimator_dep, eigen_dep]),
 )
 
+train_options = static_library(
+  'train_options',
+  'fashion_mnist/train_options.cpp',
+  dependencies: [eigen_dep, dependency('CLI11', include_type: 'system')],
+  override_options: 'optimization=0',
+)
+
 train_mlp = executable(
   'train_mlp',
   'fashion_mnist/train.cpp',
   dependencies: [fashion_mnist_dep, layers_dep],
-  link_with: static_library(
-    'train_options',
-    'fashion_mnist/train_options.cpp',
-    dependencies: [eigen_dep, dependency('CLI11', include_type: 'system')],
-    override_options: 'optimization=0',
-  ),
+  link_with: train_options,
 )
 
 # The layers do its arithmetic, and are optimised.
@@ -82,6 +84,7 @@ if libtorch != ''
     'train_convnet',
     'torch/main.cpp',
     'fashion_mnist/dataset.cpp',
-    dependencies: [torch_dep, dependency('eigen3', include_type: 'system'), dependency('zlib')],
+    dependencies: [torch_dep, xloss_estimator_dep, eigen_dep],
+    link_with: train_options,
   )
 endif

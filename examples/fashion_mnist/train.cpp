@@ -10,7 +10,7 @@
 
 int main(int argc, char** argv) try {
     using namespace fashion_mnist;
-    const train_options options = parse_options(argc, argv);
+    const train_options options = parse_options("an MLP", "examples/run train", {}, argc, argv);
     const dataset training_images = read_training_set(options.data, 60000),
                   test_images = read_test_set(options.data);
     const auto training_set = batches_of(training_images, xl::global_batch_size(256));
@@ -28,6 +28,7 @@ int main(int argc, char** argv) try {
 
     const xl::named_values result = classifier.train_and_evaluate(
         training_set, test_set, {.epochs = options.epochs}, xl::accuracy(), xl::progress_bar(),
+        xl::save_on_signal(),
         xl::stop_if_no_decrease("loss", 3 * epoch, {.min_delta = 0.001, .restore_best = true}));
 
     std::printf("test accuracy %.2f%%, test loss %.6f\n", 100 * result["accuracy"], result["loss"]);

@@ -5,17 +5,18 @@
 
 namespace fashion_mnist {
 
-train_options parse_options(int argc, char** argv) {
-    train_options options;
-    CLI::App app("Trains an MLP on Fashion-MNIST. Run it again to resume.", "examples/run train");
+train_options parse_options(const std::string& model, const char* command, train_options options, int argc,
+                            char** argv) {
+    CLI::App app("Trains " + model + " on Fashion-MNIST. Run it again to resume.", command);
     app.add_option("--model-dir", options.model_dir, "For checkpoints, summaries and the export")->required();
     app.add_option("--data", options.data, "The folder with the four .gz files")->capture_default_str();
     const auto add_count = [&](const char* name, int& count, const char* meaning, int most) {
         return app.add_option(name, count, meaning)->check(CLI::Range(1, most));
     };
     add_count("--replicas", options.replicas, "Threads", 1024)->capture_default_str();
-    add_count("--micro-batches", options.micro_batches,
-              "Pieces of a step: 8, or the next multiple of the replicas", 1024);
+    const auto* pieces = add_count("--micro-batches", options.micro_batches,
+                                   "Pieces of a step. The default rises to a multiple of the replicas", 1024)
+                             ->capture_default_str();
     add_count("--epochs", options.epochs, "Unless it stops early", 1000000)->capture_default_str();
     add_count("--checkpoint-steps", options.checkpoint_steps, "Steps between checkpoints", 1000000000)
         ->capture_default_str();
@@ -24,7 +25,8 @@ train_options parse_options(int argc, char** argv) {
     } catch (const CLI::ParseError& error) {
         std::exit(app.exit(error));
     }
-    if (options.micro_batches == 0) options.micro_batches = (7 / options.replicas + 1) * options.replicas;
+    if (pieces->empty())
+        options.micro_batches = ((options.micro_batches - 1) / options.replicas + 1) * options.replicas;
     return options;
 }
 

@@ -7,15 +7,17 @@
 namespace fashion_mnist {
 
 struct train_options {
-    std::string model_dir;
+    std::string model_dir{};
     std::string data = debian_folder;
     int replicas = 1;
-    int micro_batches = 0;
+    int micro_batches = 8;
     int epochs = 20;
     int checkpoint_steps = 500;
 };
 
-/// Ends the program after `--help` or a wrong option.
-train_options parse_options(int argc, char** argv);
+/// `options` has the defaults of the `command` that trains this `model`. Ends the program after `--help` or a
+/// wrong option.
+train_options parse_options(const std::string& model, const char* command, train_options options, int argc,
+                            char** argv);
 
 }  // namespace fashion_mnist

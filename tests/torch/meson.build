@@ -1,9 +1,9 @@
-torch_sources = ['heads.cpp', 'loss.cpp', 'replicas.cpp'] + (mpi_dep.found() ? ['ranks.cpp'] : [])
+torch_sources = ['heads.cpp', 'loss.cpp', 'model.cpp', 'replicas.cpp'] + (mpi_dep.found() ? ['ranks.cpp'] : [])
 # The unit tests cover the optimised kernels, which would only slow this build.
 torch_tests = executable(
   'torch_tests',
   custom_target(input: torch_sources, output: 'torch_unit.cpp', kwargs: unite),
-  dependencies: [tests_dep, torch_dep, mpi_dep],
+  dependencies: [tests_dep, torch_dep, xloss_estimator_dep, mpi_dep],
   override_options: unoptimised,
 )
 settings = scripted + {'suite': 'torch'}
@@ -15,6 +15,9 @@ if mpi_dep.found()
   test('LibTorch on 2 ranks', find_program('../mpi/check'), args: arguments, kwargs: settings + {'depends': torch_tests})
 endif
 test('the LibTorch example trains', check, args: ['example_trains', libtorch], kwargs: settings, priority: 1)
+load_resnet = executable('load_resnet', 'load_resnet.cpp', dependencies: [torch_dep, xloss_estimator_dep], override_options: unoptimised)
+arguments = ['in_python', 'tests/torch/pretrained.py', load_resnet.full_path()]
+test('a pretrained ResNet loads', check, args: arguments, kwargs: settings + {'depends': load_resnet})
 
 operators = shared_module('operators', 'operators.cpp', dependencies: torch_dep, override_options: unoptimised)
 test('the operators from Python', check, args: ['operators_work', operators.full_path()], kwargs: settings + {'depends': operators}, priority: 1)
@@ -35,6 +38,7 @@ foreach header : run_command('ls', meson.project_source_root() / 'include/xloss/
 endforeach
 linted = ['tests/torch/heads.cpp', 'tests/torch/loss.cpp', 'tests/torch/replicas.cpp', 'tests/torch/ranks.cpp', 'examples/torch/main.cpp', 'benchmarks/torch.cpp', 'benchmarks/sweep/sweep_torch.cpp']
 linted += ['tests/torch/operators.cpp', 'examples/pytorch/losses.cpp', 'benchmarks/pytorch/timed_ops.cpp']
+linted += ['tests/torch/model.cpp', 'tests/torch/load_resnet.cpp', 'benchmarks/estimator_torch.cpp']
 foreach source : linted
   test('clang-tidy on ' + source, lint, args: ['tidy', source, flags], kwargs: settings)
 endforeach
