@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <atomic>
 #include <cmath>
 #include <set>
@@ -147,6 +148,31 @@ TEST_CASE("metrics take one column, and have no value where scikit-learn has non
     CHECK(metric_of(xl::r2(truth, logits), {0.1, 0.1, 0.1}, {0.1, 0.1, 1}) == 0);
     CHECK(metric_of(xl::r2(truth, logits), {1e9, 1e9 + 2}, {1e9 + 1, 1e9 + 2}) == Approx(0.5));
     CHECK_THROWS_WITH(metric_of(xl::confusion_matrix(3, truth), {0}, {0}), Contains("has 3 classes"));
+}
+
+TEST_CASE("metrics read channels-first scores, and tied scores share the top places") {
+    job j;
+    std::replace(j.labels.data(), j.labels.data() + j.labels.size(), -1, 0);
+    const xl::batch_part part = xl::batch_plan(22, xl::global_batch_size(22))[0].whole();
+    const auto auc_of = [&](const table& scores, int axis) {
+        auto metric = xl::auc();
+        metric.empty.add(xl::detail::scored_rows(metric.inputs, part,
+                                                 xl::bundle(label = j.labels, xl::class_axis = axis),
+                                                 xl::bundle(logits = scores)));
+        return metric.empty.value();
+    };
+    table channels_first = table::from_shape({22, 4, 2});
+    for (std::size_t i = 0; i < j.scores.size(); ++i)
+        channels_first(i / 8, i % 4, i / 4 % 2) = j.scores.data()[i];
+    CHECK(auc_of(channels_first, 1) == auc_of(j.scores, 2));
+    CHECK_THROWS_WITH(auc_of(channels_first, 2), Contains("targets of shape [22, 2]"));
+
+    j.scores.fill(1);
+    mirrored replicas{1};
+    const temporary_folder folder;
+    const auto trainer = j.on(replicas, folder.path(), 1);
+    trainer.train(j.data(), {.max_steps = 1}, step_log{});
+    check_values(j.evaluate(trainer), {{"top_2", 0.5}, {"auc", 0.5}});
 }
 
 TEST_CASE("check_gradient passes a right backward, and names the variable of a wrong one") {

@@ -145,12 +145,15 @@ struct roc_area {
     }
 
     void add(const scored_rows& rows) {
-        rows.for_each([&](const scored_rows::row& r) {
+        std::vector<double> odds;
+        rows.for_each([&](scored_rows::row r) {
+            if (rows.has_labels && rows.are_logits) r.scores = odds = log_odds(r);
             const double counted = weight_or_nan(r);
             for (std::size_t c = 0; c < rows.width; ++c) {
                 const bool is_in = is_in_class(rows, r, c);
-                const double score = rows.has_labels && rows.are_logits ? log_odds(r, c) : r.scores[c];
-                points.push_back({c, std::isnan(score) ? 0 : score, counted * is_in, counted * !is_in});
+                // A NaN could not be sorted, and the weight already carries it.
+                points.push_back(
+                    {c, std::isnan(counted) ? 0 : r.scores[c], counted * is_in, counted * !is_in});
             }
         });
     }
@@ -182,12 +185,19 @@ struct roc_area {
     }
 
 private:
-    /// It ranks rows as the class's softmax does, and does not round to a tie where that is near 1.
-    static double log_odds(const scored_rows::row& r, std::size_t c) {
-        double against = 0;
-        for (std::size_t k = 0; k < r.scores.size(); ++k)
-            against += k == c ? 0 : std::exp(r.scores[k] - r.scores[c]);
-        return r.scores[c] == -std::numeric_limits<double>::infinity() ? r.scores[c] : -std::log(against);
+    /// log(p / (1 - p)) for each p of a row's softmax. It ranks rows as p does, but does not round to a tie
+    /// near 1.
+    static std::vector<double> log_odds(const scored_rows::row& r) {
+        const std::size_t top = top_class(r);
+        std::vector<double> odds;
+        double below_top = 0;
+        for (const double score : r.scores) {
+            if (odds.size() != top) below_top += std::exp(score - r.scores[top]);
+            odds.push_back(score - r.scores[top]);
+        }
+        for (std::size_t c = 0; c < odds.size(); ++c)
+            odds[c] -= std::log(c == top ? below_top : 1 + (below_top - std::exp(odds[c])));
+        return odds;
     }
 };
 

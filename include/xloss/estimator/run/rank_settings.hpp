@@ -140,7 +140,7 @@ private:
     /// The fields of a user's optimizer are unknown, so its step on a fixed gradient and state stands for
     /// them.
     template <optimizer Optimizer>
-    static float sample_direction(const Optimizer& rule) {
+    XLOSS_PER_ISA static float sample_direction(const Optimizer& rule) {
         using V = simd::lanes<double, 4>;
         std::vector<V> slots(Optimizer::slots.size(), V(0.25));
         std::array<double, V::size> step;
