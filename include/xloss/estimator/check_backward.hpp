@@ -77,9 +77,8 @@ namespace xloss::XLOSS_ISA {
 
 /// Checks a model's `backward` on the first batch of `data`, under these losses, which are those of a
 /// `phase`. It moves up to 32 weights of each trained variable of a copy, at ten training passes each.
-template <class Model, class Load, class... Losses>
-requires detail::has_variables<Model> backward_report check_gradient(Model model, const dataset<Load>& data,
-                                                                     const Losses&... losses) {
+template <detail::has_variables Model, class Load, class... Losses>
+backward_report check_gradient(Model model, const dataset<Load>& data, const Losses&... losses) {
     using namespace detail;
     const std::tuple phases{phase(sgd{}, losses...)};
     using only = std::tuple_element_t<0, std::remove_const_t<decltype(phases)>>;
