@@ -91,12 +91,14 @@ struct stand_in<argument<Key, Value>> {
 
 /// Calls `f(name, value)` for each factor of a head that is not ignored.
 template <class Key, class Value>
-void each_factor(const argument<Key, Value>& arg, auto f) {
+void each_factor([[maybe_unused]] const argument<Key, Value>& arg, [[maybe_unused]] auto f) {
     using factors = typename head_form_of<argument<Key, Value>>::factors;
-    mp::mp_for_each<mp::mp_iota<mp::mp_size<factors>>>([&](auto i) {
-        if constexpr (!ignored<mp::mp_at_c<factors, i>>)
-            f(key_name<Key>.as(std::remove_cvref_t<Value>::parts[i]), std::get<i>(arg.value.factors));
-    });
+    if constexpr (!mp::mp_empty<factors>::value) {
+        mp::mp_for_each<mp::mp_iota<mp::mp_size<factors>>>([&](auto i) {
+            if constexpr (!ignored<mp::mp_at_c<factors, i>>)
+                f(key_name<Key>.as(std::remove_cvref_t<Value>::parts[i]), std::get<i>(arg.value.factors));
+        });
+    }
 }
 
 /// Whether each factor among `Args` passes `Test<Key, Factor>`.

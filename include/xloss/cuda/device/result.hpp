@@ -47,7 +47,7 @@ struct binned_accumulator {
     /// A term that is not finite sets its flag here, and has no units.
     XLOSS_DEVICE binned to_bin(float term) {
         if (!isfinite(term)) {
-            atomicMax(&maxima[isnan(term) ? nan : term > 0 ? plus_infinity : minus_infinity], word{1});
+            atomicMax(&maxima[::isnan(term) ? nan : term > 0 ? plus_infinity : minus_infinity], word{1});
             return {};
         }
         const unsigned bits = __float_as_uint(fabsf(term));
