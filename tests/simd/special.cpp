@@ -61,9 +61,10 @@ TEMPLATE_TEST_CASE("the special functions are within their bounds", "[simd]", fl
                 inputs, [&](auto x) { return abs(function(x)) + decltype(x)(1); },
                 [&](long double x) { return std::abs(reference(x)) + 1; });
         };
-        const std::map<std::string, double> bounds{
-            {"sin", 2.5},   {"cos", 2.5},    {"atan", 3},    {"erf", sizeof(T) == 4 ? 3 : 80},
-            {"lgamma", 16}, {"digamma", 32}, {"trigamma", 16}};
+        const double of_erf = sizeof(T) == 4 ? 3 : 80;
+        const std::map<std::string, double> bounds{{"sin", 2.5},    {"cos", 2.5},   {"atan", 3},
+                                                   {"erf", of_erf}, {"lgamma", 16}, {"digamma", 32},
+                                                   {"trigamma", 16}};
         INFO(name);
         CHECK(std::max({worst(0, 1), worst(-30, 30), worst(-infinity, infinity)}) <= bounds.at(name));
     });

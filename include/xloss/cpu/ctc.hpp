@@ -41,8 +41,8 @@ public:
         groups_.each_segment(first, count, [&](const segment& part) {
             sequence& s = open(part);
             for (std::size_t i = part.offset; i < part.offset + part.rows; ++i) {
-                const bool is_live = is_live_[first + i - first_row_] = weights[i] != 0;
-                if (is_live) gather(s, terms + i * batch_.width);
+                is_live_[first + i - first_row_] = weights[i] != 0;
+                if (weights[i] != 0) gather(s, terms + i * batch_.width);
             }
             if (part.is_last && s.frames != 0) results[part.group - first_group_] = solve(s);
         });

@@ -213,7 +213,8 @@ private:
     }
 
     void add_product(array_argument& hidden, bool is_paired) {
-        product<T>& made = products_.emplace_back(&hidden, find(head_part::hidden, &hidden, true));
+        product<T>& made =
+            products_.emplace_back(product<T>{&hidden, find(head_part::hidden, &hidden, true), {}});
         const array_argument* gradient = made.hidden_gradient;
         for (array_argument* const a : {&second_of(hidden), find(head_part::bias, &hidden)}) {
             if (a == nullptr) continue;

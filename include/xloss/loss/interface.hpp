@@ -153,10 +153,17 @@ struct array_front_end {
     }
 };
 
-/// Whether some arguments have no head, or heads that a front end takes.
+/// Stands for a front end in a call that says nothing of heads.
+struct without_heads {
+    template <class...>
+    static constexpr bool takes_heads() {
+        return true;
+    }
+};
+
 template <class FrontEnd, class... Args>
-concept heads_are_right =
-    (!has_head<Args...> && !given<key::head_bytes, Args...>) || FrontEnd::template takes_heads<Args...>();
+using judge_of_heads =
+    mp::mp_if_c<has_head<Args...> || given<key::head_bytes, Args...>, FrontEnd, without_heads>;
 
 template <class Key>
 concept tells_rows =
@@ -203,7 +210,7 @@ struct micro_batch_counter {
 
     template <class... Args>
     XLOSS_PER_ISA void operator()(const Args&... args) const {
-        if constexpr (!heads_are_right<FrontEnd, Args...>) {
+        if constexpr (!judge_of_heads<FrontEnd, Args...>::template takes_heads<Args...>()) {
             return;
         } else if constexpr (count_is_right<Reduction, typename FrontEnd::formula_type,
                                             typename FrontEnd::template seen_as<Args>...>()) {
@@ -285,7 +292,7 @@ private:
         if constexpr (!context_is_right<Reduction, Strategy, std::remove_const_t<Context>,
                                         key_of<Args>...>()) {
             return refused_result{};
-        } else if constexpr (!heads_are_right<FrontEnd, Args...>) {
+        } else if constexpr (!judge_of_heads<FrontEnd, Args...>::template takes_heads<Args...>()) {
             return refused_result{};
         } else if constexpr ((on_device<Args> || ...)) {
             return device_call<Reduction>::enqueue(front_end_, where, args...);

@@ -112,15 +112,9 @@ struct graph {
     constexpr int insert(instruction next) {
         // The hash is the highest operand: each instruction chains the users whose highest operand it is.
         const auto [a, b, c] = next.operands;
-        int& chain = newest_user_[std::max({a, b, c}) + 1];
+        int& chain = newest_user_[(a > b && a > c ? a : b > c ? b : c) + 1];
         for (int link = chain; link != 0; link = older_user_[link - 1]) {
-            const instruction& old = code[link - 1];
-            const bool alike = old.operands[0] == a && old.operands[1] == b;
-            const bool swapped = old.operands[0] == b && old.operands[1] == a && commutes(next.code);
-            if (old.code == next.code && old.index == next.index && same_bits(old.value, next.value) &&
-                (alike || swapped) && old.operands[2] == c) {
-                return link - 1;
-            }
+            if (code[link - 1].code == next.code && are_alike(code[link - 1], next)) return link - 1;
         }
 
         next.per_element = next.code == op::element_input || next.code == op::column;
@@ -236,8 +230,13 @@ private:
                                         (is_literal(b, 2) && code[a].code == op::expm1_small));
     }
 
-    static constexpr bool same_bits(double a, double b) {
-        return std::bit_cast<std::uint64_t>(a) == std::bit_cast<std::uint64_t>(b);
+    /// For two instructions of one opcode. It is one expression, because clang limits the statements that a
+    /// constant may take, and this runs more often than any other.
+    static constexpr bool are_alike(const instruction& x, const instruction& y) {
+        return x.index == y.index && x.operands[2] == y.operands[2] &&
+               ((x.operands[0] == y.operands[0] && x.operands[1] == y.operands[1]) ||
+                (x.operands[0] == y.operands[1] && x.operands[1] == y.operands[0] && commutes(x.code))) &&
+               std::bit_cast<std::uint64_t>(x.value) == std::bit_cast<std::uint64_t>(y.value);
     }
 
     // The hash chains, and the last result of `at` for each id. They hold ids plus one, so that 0 is empty.
