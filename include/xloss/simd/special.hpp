@@ -104,9 +104,10 @@ XLOSS_INLINE V atan(const V& x) {
 
 template <any_lanes V>
 XLOSS_INLINE V erf(const V& x) {
-    // It is ±1 beyond 6, where xsimd's may be NaN.
-    return detail::by_register(smaller(V(6), larger(V(-6), x)),
-                               detail::by_library<typename V::part_type, detail::library_erf>);
+    // It is ±1 beyond 6, where xsimd's may be NaN. xsimd would also convert a NaN to an integer.
+    const auto is_inside = abs(x) < V(6);
+    const V outside = select(abs(x) >= V(6), copysign(V(1), x), x);
+    return select(is_inside, detail::in_range<detail::library_erf>(is_inside, x, 0), outside);
 }
 
 /// log |Γ(x)|. A negative x goes through Euler's reflection formula here, since xsimd would take a step for
