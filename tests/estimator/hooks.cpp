@@ -299,6 +299,15 @@ TEST_CASE("the rates that hooks set are applied, and outlast a restart") {
     scheduled.top.learning_rate = xl::piecewise_constant(0.1, {{1, 0.125}, {2, 0.0625}});
     scheduled->train({.max_steps = 4});
     CHECK((contents(t->export_weights()) == contents(scheduled->export_weights())));
+
+    // A later stage that names another rate gets it.
+    t.top.learning_rate = 0.001;
+    change.on_after = [](xl::training& run) {
+        CHECK(run.learning_rate("top") == 0.001);
+        CHECK(run.learning_rate("body") == 0.125);
+    };
+    t->train({.max_steps = 5}, {&change});
+    CHECK(xl::warmup(4, -1.0).value_at(1) == -0.5);
 }
 
 TEST_CASE("reduce_on_plateau cuts the rate where PyTorch does, across a restart") {
@@ -351,6 +360,12 @@ TEST_CASE("a signal saves its step, and the same call then ends as an unbroken o
     CHECK_THROWS_AS(t->train_and_evaluate({.steps = 9}, {&sender, &saver}), xl::interrupted);
     CHECK(t.checkpoints() == std::vector<std::uint64_t>{4});
     CHECK(passed_on == 0);
+
+    sender = {};
+    sender.on_evaluation = [&](xl::training& run) {
+        if (run.step() == 9) std::raise(number);
+    };
+    CHECK_THROWS_AS(t->train_and_evaluate({.steps = 9}, {&sender, &saver}), xl::interrupted);
 
     // This one comes too late to stop anything, so the program's own handler gets it.
     sender = {};

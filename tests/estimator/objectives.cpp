@@ -185,5 +185,35 @@ TEST_CASE("check_gradient passes a right backward, and names the variable of a w
     CHECK(report.analytic == Approx(1.05 * report.numeric));
 }
 
+TEST_CASE("a loss that follows a schedule cannot pick the best checkpoint") {
+    const job j;
+    mirrored replicas{1};
+    const temporary_folder folder;
+    CHECK_THROWS_WITH(
+        j.on(replicas, folder.path(), 1).train_and_evaluate(j.data(), j.data(), {.max_steps = 1}),
+        Contains("follows a schedule"));
+}
+
+/// Its output is one entry of a large table, and its `backward` is `factor` times the right one.
+struct lookup {
+    double factor;
+    std::vector<double> table = std::vector<double>(30000);
+
+    void variables(xl::variable_visitor& visit) { visit("table", table); }
+    auto forward(const auto& /*batch*/, xl::context& /*given*/) const {
+        return xl::bundle(xl::pred = std::vector{table[12345]});
+    }
+    void backward(const auto& /*batch*/, const auto& /*outputs*/, const auto& d, lookup& gradient) const {
+        gradient.table[12345] = factor * d[xl::pred].data()[0];
+    }
+};
+
+TEST_CASE("check_gradient finds a wrong or a missing gradient in a sparse variable") {
+    const auto data = xl::in_memory(xl::global_batch_size{1}, xl::truth = std::vector{1.0});
+    for (const double factor : {1, -7, 0})
+        CHECK(xl::check_gradient(lookup{factor}, data, mean_squared_error(xl::truth, xl::pred)).passed() ==
+              (factor == 1));
+}
+
 }  // namespace
 }  // namespace sequences

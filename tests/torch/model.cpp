@@ -143,10 +143,35 @@ TEST_CASE("a function of the batch may call any module, and check_gradient passe
     CHECK_THROWS_WITH(trainer.train(j.data(), {.max_steps = 3}), Contains("forward changed \"calls\""));
 }
 
-TEST_CASE("a function that returns one module, and a view of another type, are refused") {
+TEST_CASE("a frozen module learns a temperature") {
+    const job j;
+    const auto make = [] {
+        auto net = std::make_shared<awkward>();
+        for (torch::Tensor& each : net->parameters()) each.requires_grad_(false);
+        net->register_parameter("temperature", torch::ones({}));
+        return net;
+    };
+    const auto call = [](const auto& net, const auto& batch) {
+        return xl::bundle(logits = net->first(xl::to_tensor(batch[features])));
+    };
+    constexpr xl::input<"heat", xl::kind::scalar> heat;
+    const temporary_folder folder;
+    const xl::estimator trainer(
+        xl::torch_model(make, call), {.model_dir = folder.path(), .log = nullptr},
+        xl::phase(xl::sgd{}, xl::head("scaled", xl::sparse_categorical_crossentropy(label, logits / heat),
+                                      heat = xl::model_variable("temperature"))));
+    trainer.train(j.data(), {.max_steps = 2});
+    CHECK(xl::to_tensor(trainer.variable_value("temperature")).item<float>() != 1);
+}
+
+TEST_CASE("a function that returns one module, a replaced layer and a view of another type, are refused") {
     const nn::Sequential only = job()();
     const auto model = xl::torch_model([&] { return only; });
     CHECK_THROWS_WITH(decltype(model)(model), Contains("must make a new module"));
+    auto changed = xl::torch_model([] { return std::make_shared<awkward>(); });
+    CHECK_FALSE(changed.module()->is_training());
+    changed.module()->replace_module("first", nn::Linear(5, 7));
+    CHECK_THROWS_WITH(decltype(changed)(changed), Contains("was replaced"));
     const torch::Tensor doubles = torch::ones(3, torch::kDouble);
     CHECK_THROWS_WITH(xl::as_view<float>(doubles), Contains("Float") && Contains("holds Double"));
 }

@@ -113,9 +113,9 @@ struct parameter_name {
     head_part part = head_part::none;
     std::uint64_t input;  ///< for an input or its gradient, a hash of the name and the kind
 
-    constexpr parameter_name(std::string_view text, role part, kind values = kind::row,
+    constexpr parameter_name(std::string_view text, role its_role, kind values = kind::row,
                              std::uint64_t hash = 0)
-        : name(text), is(part), holds(values), spans(extent_of(part, values)), input(hash) {}
+        : name(text), is(its_role), holds(values), spans(extent_of(its_role, values)), input(hash) {}
 
     constexpr bool is_gradient() const { return is == role::grad || is == role::add_grad; }
     constexpr bool is_derivative() const { return is_gradient() || is == role::hessian; }

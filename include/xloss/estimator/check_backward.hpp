@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <limits>
 #include <ostream>
+#include <span>
 #include <string>
 #include <tuple>
 #include <utility>
@@ -39,6 +40,28 @@ struct backward_report {
 
 namespace xloss::detail::XLOSS_ISA {
 
+/// Of some weights that have no gradient, the one that the loss seems to depend on most, by bisection.
+template <std::floating_point T>
+std::size_t most_influential(step_runner& steps, const batch_step& batch, T* weights,
+                             std::span<const std::size_t> among) {
+    const double loss = steps.loss_on(batch);
+    keyed_random random{among.size()};
+    const auto change_by = [&](std::span<const std::size_t> moved) {
+        std::vector<T> originals;
+        for (const std::size_t i : moved)
+            originals.push_back(std::exchange(weights[i], weights[i] + T(random() % 2 != 0 ? 1e-2 : -2e-2)));
+        const double change = std::abs(steps.loss_on(batch) - loss);
+        for (std::size_t k = 0; k < moved.size(); ++k) weights[moved[k]] = originals[k];
+        return change;
+    };
+    while (among.size() > 1) {
+        const auto low = among.first(among.size() / 2), high = among.subspan(low.size());
+        const double of_low = change_by(low);
+        among = of_low >= change_by(high) ? low : high;
+    }
+    return among[0];
+}
+
 /// Compares the gradient of some of the weights of variable `v` with central differences. A long step may
 /// cross a kink and a short one drowns in rounding, so each weight is judged by the best of several.
 template <std::floating_point T>
@@ -52,9 +75,16 @@ void check_backward(step_runner& steps, const batch_step& batch, const variable_
     double scale = 1e-3 * std::max(1.0, std::abs(loss));
     for (const double each : gradient) scale = std::max(scale, std::abs(each));
 
+    // A batch touches few weights of an embedding, so those with and without a gradient are sampled apart.
+    std::vector<std::size_t> chosen, without;
+    for (std::size_t i = 0; i < count; ++i) (gradient[i] != 0 ? chosen : without).push_back(i);
     keyed_random random{v};
-    for (std::size_t k = 0; k < std::min(count, samples); ++k) {
-        const std::size_t i = count <= samples ? k : random() % count;
+    for (std::size_t k = 0; k < std::min(chosen.size(), samples); ++k)
+        std::swap(chosen[k], chosen[k + random() % (chosen.size() - k)]);
+    chosen.resize(std::min(chosen.size(), samples));
+    if (!without.empty()) chosen.push_back(most_influential(steps, batch, weights, without));
+
+    for (const std::size_t i : chosen) {
         const T original = weights[i];
         backward_report closest{all[v].name, i, gradient[i], std::numeric_limits<double>::quiet_NaN(),
                                 std::numeric_limits<double>::infinity()};
@@ -76,7 +106,8 @@ void check_backward(step_runner& steps, const batch_step& batch, const variable_
 namespace xloss::XLOSS_ISA {
 
 /// Checks a model's `backward` on the first batch of `data`, under these losses, which are those of a
-/// `phase`. It moves up to 32 weights of each trained variable of a copy, at ten training passes each.
+/// `phase`. In each trained variable of a copy it moves up to 32 weights that have a gradient, and the most
+/// suspect of the others, at ten training passes each.
 template <detail::has_variables Model, class Load, class... Losses>
 backward_report check_gradient(Model model, const dataset<Load>& data, const Losses&... losses) {
     using namespace detail;

@@ -105,6 +105,12 @@ public:
         const auto metrics = std::tuple_cat(detail::if_metric(extras)...);
         using of_evaluation = check_evaluation<EvalLoad, std::remove_const_t<decltype(metrics)>>;
         if constexpr (passes(detail::first_error<check_training<Load>, of_evaluation>{})) {
+            if (detail::mp::mp_any_of<terms, detail::follows_schedule>::value &&
+                config_.best.name == "loss") {
+                detail::fail(
+                    "a scalar of the loss follows a schedule, so the losses of two steps cannot be compared. "
+                    "Pick the best checkpoint by a metric that has none, as in .best = xl::lowest(\"rmse\")");
+            }
             Model model = *initial_;
             detail::training_state state = state_of(model);
             check_ranks_evaluate(held_out, metrics);

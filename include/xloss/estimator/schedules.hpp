@@ -67,8 +67,8 @@ inline schedule piecewise_constant(double first, std::map<std::uint64_t, double>
 /// Rises in `steps` equal steps to the first rate of `then`, which it then follows from its start.
 inline schedule warmup(std::integral auto steps, const schedule& then) {
     return [then, length = detail::positive_count("the steps of warmup", steps)](std::uint64_t step) {
-        if (step >= length) return then(step - length);
-        return then(0) * static_cast<double>(step + 1) / static_cast<double>(length);
+        if (step >= length) return then.value_at(step - length);
+        return then.value_at(0) * static_cast<double>(step + 1) / static_cast<double>(length);
     };
 }
 

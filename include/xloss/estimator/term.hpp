@@ -6,6 +6,8 @@
 #include <type_traits>
 #include <utility>
 
+#include <boost/mp11/bind.hpp>
+
 #include <xloss/estimator/bundle.hpp>
 #include <xloss/estimator/schedules.hpp>
 #include <xloss/loss/loss.hpp>
@@ -63,6 +65,15 @@ concept renames = holds<Options, Key> && is_input<held<Options, Key>>;
 /// Whether the options bind `Key` to a variable.
 template <class Options, class Key>
 concept learns = holds<Options, Key> && scalar_key<Key> && std::same_as<held<Options, Key>, model_variable>;
+
+template <class Options, class Key>
+using is_scheduled =
+    mp::mp_bool<scalar_key<Key> && changing_scalar<held<Options, Key>> && !learns<Options, Key>>;
+
+/// Whether a term is another function at each step.
+template <class Term>
+using follows_schedule = mp::mp_any_of_q<typename Term::options_type::keys,
+                                         mp::mp_bind_front<is_scheduled, typename Term::options_type>>;
 
 /// The name under which the argument `Key` is looked up.
 template <class Options, class Key>

@@ -5,6 +5,7 @@
 #include <ATen/ops/mul.h>
 #include <torch/csrc/autograd/autograd.h>
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <concepts>
@@ -81,14 +82,19 @@ class basic_torch_model {
 
 public:
     basic_torch_model(std::function<Holder()> make, Call call)
-        : make_(std::move(make)), call_(std::move(call)), own_{make_()} {}
+        : make_(std::move(make)), call_(std::move(call)), own_{make_()} {
+        own_.module->eval();
+    }
 
     basic_torch_model(const basic_torch_model& other)
-        : make_(other.make_), call_(other.call_), own_(detail::libtorch::make_like(other.own_, make_)) {}
+        : make_(other.make_), call_(other.call_), own_(detail::libtorch::make_like(other.own_, make_)) {
+        own_.module->eval();
+    }
 
     basic_torch_model(basic_torch_model&&) noexcept = default;
 
-    /// The module that holds the variables, to initialise or freeze them, or to use without the estimator.
+    /// The module that holds the variables, to initialise or freeze them, or to use without the estimator. It
+    /// is in `eval()` mode.
     Holder& module() { return own_.module; }
 
     void variables(variable_visitor& visit) {
@@ -166,15 +172,19 @@ private:
     /// statistics as `moving_average` takes them.
     void take_gradients(const instance& copy, const std::vector<at::Tensor>& roots,
                         const std::vector<at::Tensor>& seeds, std::size_t examples) {
-        if (roots.empty())
-            detail::fail("no output that the losses read depends on a parameter that requires grad");
         std::vector<at::Tensor> parameters;
         for (const auto& each : copy.tensors) {
             if (each.is_trained()) parameters.push_back(each.tensor);
         }
+        // A parameter of one element may be a loss's scalar, which gets its gradient from the loss.
+        if (roots.empty() &&
+            std::ranges::any_of(parameters, [](const at::Tensor& p) { return p.numel() != 1; }))
+            detail::fail("no output that the losses read depends on a parameter that requires grad");
         const std::vector<at::Tensor> found =
-            torch::autograd::grad(roots, parameters, seeds, /*retain_graph=*/false, /*create_graph=*/false,
-                                  /*allow_unused=*/true);
+            roots.empty() ? std::vector<at::Tensor>(parameters.size())
+                          : torch::autograd::grad(roots, parameters, seeds, /*retain_graph=*/false,
+                                                  /*create_graph=*/false,
+                                                  /*allow_unused=*/true);
         const at::NoGradGuard no_graph;
         for (std::size_t i = 0, p = 0; i < own_.tensors.size(); ++i) {
             at::Tensor& ours = own_.tensors[i].tensor;

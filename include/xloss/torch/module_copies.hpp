@@ -100,6 +100,13 @@ struct module_instance {
 template <class Holder>
 module_instance<Holder> make_like(const module_instance<Holder>& original,
                                   const std::function<Holder()>& make) {
+    const auto is_same = [](const module_tensor& a, const module_tensor& b) {
+        return a.tensor.is_same(b.tensor);
+    };
+    if (!std::ranges::equal(tensors_of(*original.module), original.tensors, is_same))
+        fail(
+            "a layer or a tensor of a torch_model's module was replaced. Replace it in the function that "
+            "makes the module");
     const seeded_generator untouched(0);
     module_instance<Holder> made{make()};
     if (&*made.module == &*original.module)

@@ -167,13 +167,15 @@ private:
         }
         remember(key_of_rate(rate, "fixed"), 0) = rate.fixed = fixed;
         remember(key_of_rate(rate, "scale"), 1) = rate.scale = scale;
+        remember(key_of_rate(rate, "first")) = rate.planned(0);
         has_changed_rates_ = true;
     }
 
-    /// Takes up the changes that a checkpoint kept.
+    /// Takes up the changes that a checkpoint kept, unless the program now starts from another rate.
     void resume_rates() {
         for (detail::phase_rate& each : rates_) {
             if (!remembers(key_of_rate(each, "scale"))) continue;
+            if (remember(key_of_rate(each, "first")) != each.planned(0)) change_rate(each, 0, 1);
             each.fixed = remember(key_of_rate(each, "fixed"));
             each.scale = remember(key_of_rate(each, "scale"));
         }

@@ -68,6 +68,11 @@ public:
     void before_step(training& run) override { check(run); }
     void after_step(training& run) override { check(run); }
 
+    /// No step follows the last evaluation. Any other is kept, since `before_step` comes next.
+    void after_evaluation(training& run) override {
+        if (run.step() == run.last_step()) check(run);
+    }
+
 private:
     static void check(const training& run) {
         const int caught = detail::signal_trap::caught();

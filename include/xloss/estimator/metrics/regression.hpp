@@ -37,10 +37,11 @@ struct regression_error {
 
     void add(const scored_rows& rows) {
         rows.for_each([&](const scored_rows::row& r) {
-            fix_width(columns, rows.width);
+            const bool by_column = reported == determination;
+            fix_width(columns, by_column ? rows.width : 1);
             for (std::size_t c = 0; c < rows.width; ++c) {
                 const double error = r.scores[c] - r.targets[c];
-                columns[c] += {r.weight, r.targets[c], 0, r.weight * error * error};
+                columns[by_column ? c : 0] += {r.weight, r.targets[c], 0, r.weight * error * error};
             }
         });
     }
