@@ -208,6 +208,20 @@ struct lookup {
     }
 };
 
+TEST_CASE("the RMSE takes batches of different widths") {
+    const auto load = [](const xl::batch_part& part) {
+        const table zeros(table::shape_type{1, 1 + 2 * part.example(0)}, 0.0);
+        return xl::bundle(probs = zeros, tags = table(zeros + 1 + 2 * part.example(0)),
+                          truth = std::vector{1.0});
+    };
+    const auto data = xl::dataset(2, xl::global_batch_size{1}, load);
+    const temporary_folder folder;
+    const xl::estimator trainer(lookup{1}, {.model_dir = folder.path(), .log = nullptr},
+                                xl::phase(xl::sgd{}, mean_squared_error(truth, pred)));
+    trainer.train(data, {.max_steps = 1});
+    CHECK(trainer.evaluate(data, xl::rmse(tags, probs))["rmse"] == Approx(std::sqrt((1 + 3 * 9) / 4.0)));
+}
+
 TEST_CASE("check_gradient finds a wrong or a missing gradient in a sparse variable") {
     const auto data = xl::in_memory(xl::global_batch_size{1}, xl::truth = std::vector{1.0});
     for (const double factor : {1, -7, 0})
