@@ -8,7 +8,7 @@
 // The reference cases of losses with scalar, column and group inputs, and with reductions across rows.
 
 using namespace xloss;
-using harness::json, harness::named_call;
+using harness::json, harness::named_call, harness::side::precisions;
 
 namespace {
 
@@ -171,31 +171,31 @@ void check_throws(json described, const char* message) {
 
 }  // namespace
 
-TEMPLATE_TEST_CASE("the cases of scalars and columns pass", "[catalogue]", float, double) {
+TEMPLATE_LIST_TEST_CASE("the cases of scalars and columns pass", "[catalogue]", precisions) {
     check_file<TestType>("broadcasts.json", 14);
 }
 
-TEMPLATE_TEST_CASE("the cases of groups pass", "[catalogue]", float, double) {
+TEMPLATE_LIST_TEST_CASE("the cases of groups pass", "[catalogue]", precisions) {
     check_file<TestType>("groups.json", 22);
 }
 
-TEMPLATE_TEST_CASE("the cases of batch reductions pass", "[catalogue]", float, double) {
+TEMPLATE_LIST_TEST_CASE("the cases of batch reductions pass", "[catalogue]", precisions) {
     check_file<TestType>("batch.json", 16);
 }
 
-TEMPLATE_TEST_CASE("the cases of channels-first scores pass", "[catalogue]", float, double) {
+TEMPLATE_LIST_TEST_CASE("the cases of channels-first scores pass", "[catalogue]", precisions) {
     check_file<TestType>("class_axis.json", 2);
 }
 
-TEMPLATE_TEST_CASE("the box losses agree with torchvision", "[catalogue]", float, double) {
+TEMPLATE_LIST_TEST_CASE("the box losses agree with torchvision", "[catalogue]", precisions) {
     check_file<TestType>("boxes.json", 16);
 }
 
-TEMPLATE_TEST_CASE("a parameter may be an input of any kind", "[catalogue]", float, double) {
+TEMPLATE_LIST_TEST_CASE("a parameter may be an input of any kind", "[catalogue]", precisions) {
     check_file<TestType>("parameters.json", 4);
 }
 
-TEMPLATE_TEST_CASE("the losses keep their relative accuracy at extremes", "[catalogue]", float, double) {
+TEMPLATE_LIST_TEST_CASE("the losses keep their relative accuracy at extremes", "[catalogue]", precisions) {
     check_file<TestType>("extremes.json", 20, {harness::of_largest<TestType>.relative, true});
 }
 

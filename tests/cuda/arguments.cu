@@ -1,40 +1,12 @@
 #include <cmath>
 #include <cstdint>
 
-#include "catch.hpp"
-#include "compare.hpp"
-#include "device_array.hpp"
+#include "twin.hpp"
 
 // Each keyword and each kind of input, against the same call on the host.
 
 namespace xl = xloss;
 using xl::label, xl::logits, xl::pred, xl::truth, xl::cuda::on;
-
-namespace {
-
-/// One array on both sides.
-template <class T>
-struct twin {
-    twin(const xl::shape& shape, float low, float high)
-        : data(draw<T>(shape.count(), low, high)),
-          host(data.data(), shape),
-          card(shape, data, placement{1, 0}) {}
-
-    double error() const { return error_of(card.read(), data); }
-
-    std::vector<T> data;
-    xl::view<T> host;
-    device_array<T> card;
-};
-
-/// Calls `call(side, more...)` on the host and on the device, and checks that the values agree.
-void check_both(auto call) {
-    xl::cuda::queue queue;
-    const double expected = call([](auto& array) { return array.host; });
-    CHECK(call([](auto& array) { return *array.card; }, on = queue).get() == Approx(expected).epsilon(2e-6));
-}
-
-}  // namespace
 
 TEST_CASE("sequences take weights and masks, and a gradient is added in another type") {
     for (const std::size_t width : {5U, 70U, 3000U, 40000U}) {
@@ -135,5 +107,63 @@ TEST_CASE("the short forms of exp and log1p are within their bounds") {
                   raw<op::log1p_unit>(pred),
                   draw<float>(size_for(200000, 20000), 1e-30f, std::min(reach, 1.0f)),
                   [](double x) { return std::log1p(x); }, 0) <= 2);
+    }
+}
+
+TEST_CASE("scores with their channels first, or without their last step, give the bits of a dense copy") {
+    xl::cuda::queue queue;
+    const auto loss = xl::make_loss(sparse_categorical_crossentropy(label, logits));
+    for (const std::size_t width : {3U, 21U, 300U, 3000U}) {
+        CAPTURE(width);
+        const std::size_t steps = width < 100 ? 37 : 3;
+        const xl::shape shape{2, steps, width};
+        const std::vector<float> scores = draw<float>(shape.count(), -3, 3);
+        const device_array<int> classes({2, steps + 1}, draw<int>(2 * steps + 2, 0, 3));
+        const xl::cuda::view shifted(xl::view{(*classes).data() + 1, {2, steps}, {steps + 1, 1}});
+        const device_array<float> dense(shape, scores);
+        const double value = loss(label = shifted, logits = *dense, grad(logits) = *dense, on = queue).get();
+        const std::vector<float> slopes = dense.read();
+
+        const auto check_layout = [&](std::size_t between_steps, std::size_t between_classes,
+                                      bool classes_first) {
+            const std::size_t entry = (steps + 1) * width;
+            const auto spread = [&](const std::vector<float>& numbers) {
+                std::vector<float> image(2 * entry, 7);
+                for (std::size_t i = 0; i < numbers.size(); ++i)
+                    image[i / width / steps * entry + i / width % steps * between_steps +
+                          i % width * between_classes] = numbers[i];
+                return image;
+            };
+            const device_array<float> memory({2 * entry}, spread(scores));
+            const xl::cuda::view x(
+                classes_first
+                    ? xl::view{(*memory).data(), {2, width, steps}, {entry, between_classes, between_steps}}
+                    : xl::view{(*memory).data(), shape, {entry, between_steps, between_classes}});
+            CHECK(loss(label = shifted, logits = x, grad(logits) = x, xl::class_axis = classes_first ? 1 : -1,
+                       on = queue)
+                      .get() == value);
+            CHECK(same_bits(memory.read(), spread(slopes)));
+        };
+        check_layout(width, 1, false);
+        check_layout(1, steps, true);
+    }
+}
+
+TEST_CASE("Hessians of a row input and of elements are the host's") {
+    constexpr xl::input<"gain", xl::kind::row> gain;
+    for (const std::size_t width : {3U, 100U, 3000U}) {
+        CAPTURE(width);
+        twin<float> scores({5, width}, -2, 2), slopes({5, width}, 0, 1), curvatures({5, width}, 0, 1);
+        twin<float> gains({5}, 1, 2), by_gain({5}, 0, 1);
+        twin<int> classes({5}, {1, 0, -100, 2, 1});
+        check_both([&](auto side, auto... more) {
+            return xl::make_loss(sparse_categorical_crossentropy(label, gain * logits))(
+                label = side(classes), logits = side(scores), gain = side(gains), grad(logits) = side(slopes),
+                hessian(logits) = side(curvatures), hessian(gain) = side(by_gain), xl::ignore_label = -100,
+                more...);
+        });
+        CHECK(slopes.error() <= 2e-6);
+        CHECK(curvatures.error() <= 2e-6);
+        CHECK(by_gain.error() <= 1e-5);
     }
 }

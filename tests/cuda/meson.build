@@ -13,7 +13,7 @@ endif
 # Meson would hand a .cu file to nvcc, so one C++ file includes them all, after the header that nvcc implies.
 emulated_unit = configure_file(
   output: 'emulated_unit.cpp',
-  command: ['printf', '#include "%s"\n', 'cuda_runtime.h', 'arguments.cu', 'cases.cu', 'queue.cu', 'same_bits.cu', 'solvers.cu'],
+  command: ['printf', '#include "%s"\n', 'cuda_runtime.h', 'arguments.cu', 'cases.cu', 'queue.cu', 'same_bits.cu', 'solvers.cu', 'sweeps.cu'],
   capture: true,
 )
 

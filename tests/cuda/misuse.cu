@@ -38,6 +38,7 @@ void misuse(xl::cuda::view<float> y, xl::cuda::view<float> p, xl::cuda::view<con
     xl::any_loss<>{}(truth = y, pred = p, on = queue);                 // says: kernels for the host alone
     xl::make_loss<xl::reduction::NONE>(error)(truth = y, pred = p, on = queue);  // says: add xl::out = view
     xl::make_loss(mean(xl::primitive<cube>{}(pred)))(pred = p, on = queue);      // says: written on double
+    xl::make_loss(ctc(xl::transcript, xl::logits))(xl::logits = p, on = queue);  // says: ctc runs on the host
 }
 
 // Right calls, with numbers that nvcc is strict about: a NaN, and doubles that are too small for a float.

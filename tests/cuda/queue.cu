@@ -233,8 +233,11 @@ TEST_CASE("wrong queues and layouts throw at once") {
         whole(label = *b.classes, logits = *b.scores, grad(logits) = slopes, xl::weight = *b.factors,
               xl::class_weight = *b.by_class, on = queues[0]);
     };
-    const xl::view transposed{(*b.slopes).data(), {4, 5, 7}, {1, 4, 20}};
-    CHECK_THROWS_WITH(with(xl::cuda::view(transposed)), Contains("grad(logits) has gaps"));
+    const xl::view cropped{(*b.scores).data(), {2, 2, 2, 3}, {50, 20, 4, 1}};
+    CHECK_THROWS_WITH(
+        whole(label = xl::cuda::view{(*b.classes).data(), {2, 2, 2}}, logits = xl::cuda::view(cropped),
+              grad(logits) = xl::cuda::view(cropped), on = queues[0]),
+        Contains("logits needs more than three strides"));
     CHECK_THROWS_WITH(with({(*b.scores).data() + 1, {4, 5, 7}}), Contains("shares memory"));
 }
 

@@ -10,8 +10,14 @@
 
 #include "json_cases.hpp"
 
+#if defined(XLOSS_DEVICE)
+#include "cuda/on_device.hpp"
+#else
+#include "on_host.hpp"
+#endif
+
 // Runs a reference case as the call that a user would write for it. A subject's sweeps take each row on its
-// own, so this is for the formulas that span rows.
+// own, so this is for the formulas that span rows. Compiled for a GPU, it runs them there.
 
 namespace harness {
 
@@ -30,11 +36,11 @@ public:
             return name = output("value", shape_of(described_.at("value")));
         } else if constexpr (key.is_gradient()) {
             const std::string text = Key::of::text;
-            const xloss::view<T> buffer = output(text, shape_of(described_.at("inputs").at(text)));
-            if constexpr (key.holds == xloss::kind::scalar) {
-                return name = results[text][0];
+            const auto buffer = output(text, shape_of(described_.at("inputs").at(text)));
+            if constexpr (key.holds == xloss::kind::scalar && side::is_host) {
+                return name = results_[text][0];
             } else {
-                return name = xloss::view<T>(buffer);
+                return name = side::view<T>(buffer);
             }
         } else if constexpr (key.holds == xloss::kind::scalar) {
             return name = static_cast<T>(entry(Key::text));
@@ -49,7 +55,14 @@ public:
 
     bool are_all_bound() const { return bound_.size() == described_.at("inputs").size(); }
 
-    std::map<std::string, std::vector<T>> results;  ///< "value", and each gradient by its input's name
+    void set_value(double value) { results_["value"] = {static_cast<T>(value)}; }
+
+    /// "value", and each gradient by its input's name.
+    std::map<std::string, std::vector<T>> results() const {
+        std::map<std::string, std::vector<T>> all;
+        for (const auto& [name, numbers] : results_) all[name].assign(numbers.begin(), numbers.end());
+        return all;
+    }
 
 private:
     const json& entry(const std::string& text) {
@@ -58,22 +71,24 @@ private:
     }
 
     template <class Element>
-    xloss::view<const Element> input(std::map<std::string, std::vector<Element>>& store,
-                                     const std::string& text) {
-        return {(store[text] = flat<Element>(entry(text))).data(), shape_of(entry(text))};
+    side::view<const Element> input(std::map<std::string, side::vector<Element>>& store,
+                                    const std::string& text) {
+        const std::vector<Element> numbers = flat<Element>(entry(text));
+        store[text].assign(numbers.begin(), numbers.end());
+        return {store[text].data(), shape_of(entry(text))};
     }
 
-    xloss::view<T> output(const std::string& text, const xloss::shape& lengths) {
-        return {(results[text] = std::vector<T>(lengths.count(), unwritten)).data(), lengths};
+    side::view<T> output(const std::string& text, const xloss::shape& lengths) {
+        return {(results_[text] = side::vector<T>(lengths.count(), unwritten)).data(), lengths};
     }
 
     const json& described_;
     std::set<std::string> bound_;
-    std::map<std::string, std::vector<T>> reals_;
-    std::map<std::string, std::vector<int>> integers_;
+    std::map<std::string, side::vector<T>> reals_, results_;
+    std::map<std::string, side::vector<int>> integers_;
 };
 
-/// A loss and the names that its cases bind, in both precisions.
+/// A loss and the names that its cases bind, in each precision.
 class named_call {
 public:
     /// `further` are the names beside the formula's inputs.
@@ -86,7 +101,7 @@ public:
         const auto call = [loss](mirrored& replicas, auto& arguments) {
             call_with(loss, replicas, arguments, names{});
         };
-        calls_ = {call, call};
+        std::apply([&](auto&... each) { ((each = call), ...); }, calls_);
     }
 
     /// Checks a case on one replica, and that three give the same bits.
@@ -95,15 +110,17 @@ public:
         case_arguments<T> whole(described), split(described);
         mirrored one{1}, three{3};
         std::get<function<T>>(calls_)(one, whole);
-        std::get<function<T>>(calls_)(three, split);
         CHECK(whole.are_all_bound());
-        check_close(whole.results.at("value"), described.at("value"), allowed);
+        const auto results = whole.results();
+        check_close(results.at("value"), described.at("value"), allowed);
         for (const auto& gradient : described.at("grad").items()) {
             INFO("grad(" << gradient.key() << ")");
-            check_close(whole.results.at(gradient.key()), gradient.value(), allowed);
+            check_close(results.at(gradient.key()), gradient.value(), allowed);
         }
-        for (const auto& result : whole.results)
-            CHECK(same_bits(result.second, split.results.at(result.first)));
+        if (!side::is_host && described.at("inputs").contains("offsets"))
+            return;  // a host cannot shard those
+        std::get<function<T>>(calls_)(three, split);
+        for (const auto& result : results) CHECK(same_bits(result.second, split.results().at(result.first)));
     }
 
     std::string text;
@@ -121,15 +138,14 @@ private:
 #if !defined(__clang_analyzer__)  // clang-tidy learns nothing from more kernels, and takes minutes
         using xloss::detail::keyword;
         if constexpr (std::is_same_v<typename Loss::reduction_type, xloss::reduction::NONE>) {
-            loss(replicas, arguments.bind(keyword<Keys>{})..., arguments.bind(xloss::out));
+            side::call(loss, replicas, arguments.bind(keyword<Keys>{})..., arguments.bind(xloss::out));
         } else {
-            const double value = loss(replicas, arguments.bind(keyword<Keys>{})...);
-            arguments.results["value"] = {static_cast<T>(value)};
+            arguments.set_value(side::call(loss, replicas, arguments.bind(keyword<Keys>{})...));
         }
 #endif
     }
 
-    std::tuple<function<float>, function<double>> calls_;
+    boost::mp11::mp_transform<function, side::precisions> calls_;
 };
 
 }  // namespace harness

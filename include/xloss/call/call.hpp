@@ -23,9 +23,25 @@ struct array_argument : typed_name, staged_bytes {
     XLOSS_PER_ISA array_argument(const typed_name& key, const Source&... source)
         : typed_name(key), staged_bytes(source...) {}
 
+    bool stays_on_host = false;  ///< whether it is a scalar's number, in a call on a GPU
+
     // The driver sets these.
     strided_rows rows{};
     std::size_t repeat = 1;  ///< how many consecutive rows of the batch each of them serves
+};
+
+/// The element types with which a kernel reads an input and writes its gradient.
+struct port_type {
+    dtype element;
+    bool has_gradient;
+    dtype gradient;
+    bool adds;
+
+    /// Whether it reads or writes an array's elements without conversion.
+    bool takes_as_stored(const array_argument& a) const {
+        return a.is == role::input ? a.type == element
+                                   : a.type == gradient && (a.is == role::add_grad) == adds;
+    }
 };
 
 class head_source;

@@ -121,15 +121,10 @@ struct checked_call : geometry {
                                       formula.whole.reduces_groups || formula.whole.reduces_batch});
     }
 
-    /// Finds an array's rows, and notes what it is to the call.
+    /// Finds an array's rows, and notes what it is to the call. It reads nothing that lies on a device.
     XLOSS_INLINE void bind(array_argument& a, bool on_device = false) {
         a.rows = a.per_element() ? a.as_rows(columns, width, order)
                                  : a.as_rows(axes_from(shape::max_rank), 1, order);
-        if (on_device && !a.rows.is_matrix()) {
-            fail(a,
-                 " has gaps within its rows, or rows that are unevenly spaced. A GPU reads arrays in place, "
-                 "with the classes last: copy it first");
-        }
         has_columnar |= a.rows.is_columnar();
         if (extent_of(a, formula.per_group()) == extent::prefix && a.shape().rank() != leading.rank() &&
             rows != 0)
@@ -139,11 +134,12 @@ struct checked_call : geometry {
             case role::weight: (formula.per_group() ? group_weight : weight) = &a; break;
             case role::class_weight: class_weight = &a; break;
             case role::mask: mask = &a; break;
-            case role::offsets: check_offsets(*(offsets = &a)); break;
+            case role::offsets: offsets = &a; break;
             case role::transcript: transcript = &a; break;
             case role::out: out = &a; break;
             default: labels += a.is_label();
         }
+        if (a.is == role::offsets && !on_device) check_offsets(a);
         masks |= a.is == role::mask || ignores(a);
     }
 
@@ -153,10 +149,8 @@ private:
         for (std::size_t i = 0; i <= groups; ++i) {
             const std::int64_t next = integer_at(a, i);
             const bool fits = next >= last && static_cast<std::size_t>(next) <= rows;
-            if (!fits || (i == 0 && next != 0) || (i == groups && static_cast<std::size_t>(next) != rows)) {
-                fail("offsets[", i, "] is ", next,
-                     ", but offsets begin at 0, never fall, and end at the number of rows, which is ", rows);
-            }
+            if (!fits || (i == 0 && next != 0) || (i == groups && static_cast<std::size_t>(next) != rows))
+                fail_offset(next, i, rows);
             last = next;
         }
     }

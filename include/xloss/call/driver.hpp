@@ -28,6 +28,15 @@ public:
     /// that depends on them is the back end's to count, and the sum comes later.
     bool on_device;
 
+    /// Whether the replicas' hosts should not meet either, so that it counts even a plain number of rows.
+    bool avoids_host_collectives = false;
+
+    /// Whether a divisor that is not known beforehand is its own to count.
+    bool counts_later(const checked_call& batch) const {
+        return on_device && batch.described.by != divisor::one &&
+               (avoids_host_collectives || !batch.rows_count_once());
+    }
+
     /// Comes first, and once. The call outlives the others.
     virtual void bind(const checked_call& batch) = 0;
 
@@ -91,11 +100,13 @@ inline void run_replica(const checked_call& batch, const back_end& kernels, cons
     }
 
     std::optional<normaliser> step = known_normaliser(batch);
-    const bool deferred = !step && kernels.on_device && !batch.rows_count_once();
-    if (deferred) step = {.count = next_count_id()};
-    if (!step)
+    const bool deferred = !step && kernels.counts_later(batch);
+    if (!step && !deferred && kernels.avoids_host_collectives) step = normaliser{};
+    // Otherwise the hosts compare the gradients that they ask for, where those bear on the statistics.
+    if (!step && (!deferred || (batch.formula.whole.reduces_batch && !kernels.avoids_host_collectives)))
         step = &replica == &single_device ? counted_normaliser(c, local)
                                           : counted_normaliser(c, replica.sum(local));
+    if (deferred) step = {.count = next_count_id()};
     result.set(*step);
     result.part().rows = local.rows;
     result.part().counted = local.total();

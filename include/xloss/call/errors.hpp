@@ -54,6 +54,10 @@ struct real_range {
         : least(precision == dtype::f32 ? FLT_MIN : DBL_MIN),
           most(precision == dtype::f32 ? FLT_MAX : DBL_MAX),
           epsilon(precision == dtype::f32 ? FLT_EPSILON : DBL_EPSILON) {}
+
+    /// The range in which a divisor loses no precision.
+    double least_divisor() const { return least / epsilon; }
+    double most_divisor() const { return 1 / least; }
 };
 
 /// Whether `scale` is 0, or a normal number of the precision in which a kernel multiplies by it.
@@ -71,7 +75,7 @@ inline void check_grad_scale(double scale, const real_range& range) {
 /// divide by that without losing precision, or if the quotient overflows.
 inline double gradient_multiplier(double scale, double by, const real_range& range) {
     if (by == 0) return 0;
-    if (!(by >= range.least / range.epsilon && by * range.least <= 1)) {
+    if (!(by >= range.least_divisor() && by <= range.most_divisor())) {
         fail("the weights add up to ", by,
              ", too far from 1 to divide by in this precision. Scale them all by one factor");
     }
@@ -91,6 +95,11 @@ inline double gradient_multiplier(double scale, double by, const real_range& ran
     fail(labels, negative ? " is -" : " is ", negative ? -bits : bits, " in ", row,
          ", which is neither the ignore_label nor one of the ", row.batch.classes,
          " classes, numbered from 0");
+}
+
+[[noreturn, gnu::cold]] inline void fail_offset(std::int64_t value, std::size_t place, std::size_t rows) {
+    fail("offsets[", place, "] is ", value,
+         ", but offsets begin at 0, never fall, and end at the number of rows, which is ", rows);
 }
 
 [[noreturn, gnu::cold]] inline void fail_probability(std::string_view name, double value, row_of row) {

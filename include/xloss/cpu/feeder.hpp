@@ -11,20 +11,6 @@
 
 namespace xloss::detail::XLOSS_ISA {
 
-/// The element types with which a kernel reads an input and writes its gradient.
-struct port_type {
-    dtype element;
-    bool has_gradient;
-    dtype gradient;
-    bool adds;
-
-    /// Whether it reads or writes an array's elements without conversion.
-    bool takes_as_stored(const array_argument& a) const {
-        return a.is == role::input ? a.type == element
-                                   : a.type == gradient && (a.is == role::add_grad) == adds;
-    }
-};
-
 /// Feeds a kernel with chunks of a call's arrays. A per-element array of the kernel's type stays where it is,
 /// if either its rows or its columns are contiguous, and a chunk then ends where a run of its rows does. Any
 /// other passes through a tile, and so does a gradient that the kernel computes and the call does not want.

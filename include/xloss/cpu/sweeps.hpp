@@ -1,21 +1,17 @@
 #pragma once
 
 #include <algorithm>
-#include <bit>
 #include <cstddef>
-#include <cstdint>
 #include <limits>
 #include <memory>
 #include <span>
-#include <stdexcept>
 #include <vector>
 
 #include <xloss/call/driver.hpp>
+#include <xloss/call/phases.hpp>
 #include <xloss/cpu/feeder.hpp>
 #include <xloss/cpu/groups.hpp>
-#include <xloss/program/plan.hpp>
 #include <xloss/reduction/column_totals.hpp>
-#include <xloss/strategy/replica.hpp>
 
 // Runs a formula that spans rows, one sweep of its plan after another.
 
@@ -32,15 +28,14 @@ struct sweep_kernels;
 
 /// One replica's temporaries, and its sweeps over them.
 template <class T>
-class sweep_runner {
+class sweep_runner : public call_phases {
 public:
     /// Every gradient is multiplied by `scale`. If the divisor is 0, `counts` is false, and every row is
     /// dead.
     sweep_runner(const sweep_kernels<T>& kernels, const checked_call& batch, const converter<T>& convert,
                  const double* numbers, const communicator& replica, row_range rows, T scale, bool counts)
-        : heads_(batch.open_heads(replica, rows,
-                                  kernels.shared.statistics[2 * kernels.shared.phases].at(batch.width) *
-                                      sizeof(exact_accumulator))),
+        : call_phases(kernels.shared, batch, numbers),
+          heads_(batch.open_heads(replica, rows, all_statistics() * sizeof(exact_accumulator))),
           kernels_(kernels),
           plan_(kernels.shared),
           batch_(batch),
@@ -53,22 +48,6 @@ public:
           memory_(place_temporaries()) {
         std::copy_n(numbers, plan_.numbers, parameters_.data())[0] = static_cast<double>(batch.width);
         for (int t = 0; t < plan_.temporary_count; ++t) load(t);
-    }
-
-    /// A hash of the formula, its numbers, the width and the precision.
-    std::uint64_t fingerprint() const {
-        std::uint64_t hash = hash_step(plan_.fingerprint, sizeof(T));
-        for (std::size_t i = 0; i <= plan_.numbers; ++i)
-            hash = hash_step(hash, std::bit_cast<std::uint64_t>(parameters_.data()[i]));
-        return hash;
-    }
-
-    /// Where a part of the statistics begins: the sums of phase p are part 2p, and its maxima part 2p + 1.
-    std::size_t statistics_before(int part) const {
-        return plan_.statistics[std::min(part, 2 * plan_.phases)].at(batch_.width);
-    }
-    std::size_t statistics_in(int part) const {
-        return statistics_before(part + 1) - statistics_before(part);
     }
 
     /// Where a sweep leaves its terms. Without `sums` and `maxima`, the phase's statistics are known already.
@@ -99,15 +78,8 @@ public:
         } while (block.end_group != rows_.end_group);
     }
 
-    /// How many sums the gradients of the scalars and columns before input `end` take.
     std::size_t input_sums_before(std::size_t end) const {
-        affine_size size;
-        for (std::size_t i = 0; i < end; ++i) {
-            const parameter_name& input = batch_.formula.inputs[i];
-            if (input.varies_by() == grain::batch && kernels_.ports[i].has_gradient)
-                size.grow(input.holds == kind::column);
-        }
-        return size.at(batch_.width);
+        return call_phases::input_sums_before(end, kernels_.ports);
     }
 
     void write_input_sums(const exact_accumulator* sums) const {
@@ -132,14 +104,8 @@ private:
         exact_column_sums exact;
     };
 
-    static std::size_t count_in(const row_range& range, grain rows) {
-        return rows == grain::row ? range.size() : rows == grain::group ? range.groups() : 1;
-    }
-    static std::size_t first_in(const row_range& range, grain rows) {
-        return rows == grain::row ? range.begin : rows == grain::group ? range.first_group : 0;
-    }
-    std::size_t count_of(grain rows) const { return count_in(rows_, rows); }
-    std::size_t first_of(grain rows) const { return first_in(rows_, rows); }
+    std::size_t count_of(grain rows) const { return grain_range(rows_, rows).count; }
+    std::size_t first_of(grain rows) const { return grain_range(rows_, rows).first; }
 
     /// Groups that do not depend on each other go through all the sweeps a few at a time, so that the later
     /// sweeps find them in the cache. The tiles of a head take a whole sweep.
@@ -225,11 +191,6 @@ private:
                });
     }
 
-    /// The place of a statistic in its part.
-    std::size_t place_in(int part, int t) const {
-        return plan_.temporaries[t].place.at(batch_.width) - statistics_before(part);
-    }
-
     exact_accumulator* sums_for(const sweep& s, port_link to, const totals& into) const {
         return to.use == port_use::input_sum
                    ? into.input_sums + input_sums_before(static_cast<std::size_t>(to.index))
@@ -297,7 +258,7 @@ private:
         arrays.template run<simd::scratch<T>>(
             next.kernel,
             {0, s.has_columns ? batch_.width : 1, parameters_.data(), {}, {}, {}, unweighted, scale_, {}},
-            first_in(block, s.rows), first_in(block, s.rows) + count_in(block, s.rows), before, after);
+            grain_range(block, s.rows).first, grain_range(block, s.rows).end(), before, after);
 
         for (std::size_t i = 0; i < ports.size(); ++i) {
             reducer& r = reducers.data()[i];
@@ -362,11 +323,6 @@ private:
             scan_of(plan_.temporaries[source.index].input)
                 .slopes(first, count, static_cast<T*>(operands[i].data));
         }
-    }
-
-    /// Whether the kernels skip a group of weight 0. They may if no other example depends on it.
-    bool drops_groups() const {
-        return batch_.group_weight != nullptr && !batch_.formula.whole.couples_examples();
     }
 
     void weigh_rows(const row_weights<T>& weights, std::size_t first, std::size_t count, T* weighed) const {
@@ -469,34 +425,17 @@ struct sweep_kernels {
     void run(const checked_call& batch, const converter<T>& convert, const double* numbers,
              const communicator& replica, row_range rows, const scaling& by, exact_accumulator& loss) const {
         const execution_context& where = batch.described.where;
-        if (formula.whole.reduces_batch && &replica == &single_device && inside_run()) {
-            fail<std::logic_error>(
-                "a one_device loss with a batch_ reduction was called inside run, where it would see this "
-                "replica's rows alone. Name the strategy in make_loss, and pass the replica");
-        }
-        if (formula.whole.reduces_groups && batch.offsets == nullptr && batch.leading.rank() == 1 &&
-            batch.rows > 1) {
-            fail("this formula has a group_ reduction, but the call's ", batch.rows,
-                 " rows lie along one axis, so each would be a group of its own. For packed rows add "
-                 "offsets = starts. For padded ones, give the arrays an axis of groups and then one of rows");
-        }
+        call_phases(shared, batch, numbers).check_extent(replica);
         sweep_runner<T> runner(*this, batch, convert, numbers, replica, rows, static_cast<T>(by.multiplier),
                                by.divisor != 0.0);
-        const initialised<double> found(runner.statistics_before(2 * shared.phases));
+        const initialised<double> found(runner.all_statistics());
         const initialised<exact_accumulator> input_sums(runner.input_sums_before(formula.inputs.size()));
 
-        const bool is_counted = where.statistics != nullptr && shared.phases != 0;
-        if (is_counted && where.statistics->fingerprint == runner.fingerprint()) {
-            std::copy(where.statistics->values.begin(), where.statistics->values.end(), found.data());
-        } else if (is_counted && rows.size() != 0) {
-            fail<std::logic_error>(
-                "this step holds the statistics of another loss, width or precision. Each loss counts "
-                "its own, from the arrays that its calls get: loss.count(...)");
-        }
+        std::ranges::copy(runner.counted_statistics(rows), found.data());
 
         // A call without gradients may end before the formula's last phase.
         for (int phase = 0, last = sweeps.back().ports.phase; phase <= last; ++phase) {
-            const bool exchanges = !is_counted && phase != last;
+            const bool exchanges = !runner.is_counted() && phase != last;
             const initialised<exact_accumulator> sums(exchanges ? runner.statistics_in(2 * phase) : 0);
             const initialised<running_max> maxima(exchanges ? runner.statistics_in(2 * phase + 1) : 0);
             runner.run_phase(phase, found.data(), {sums.data(), maxima.data(), input_sums.data(), &loss});
@@ -522,11 +461,7 @@ struct sweep_kernels {
 
         statistics_counter& counter = *c.where.counter;
         const int last = counter.phase;
-        counter.expect({runner.fingerprint(), runner.statistics_in(2 * last),
-                        runner.statistics_in(2 * last + 1), last + 1 < shared.phases});
-        if (last != 0 && counter.known.fingerprint != runner.fingerprint())
-            fail(
-                "each pass of count must get the same micro-batches, but one has another width or precision");
+        runner.announce_to(counter);
         for (int phase = 0; phase < last; ++phase) runner.run_phase(phase, counter.known.values.data(), {});
         runner.run_phase(last, counter.known.values.data(), {counter.sums.data(), counter.maxima.data()});
     }

@@ -2,138 +2,112 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <numeric>
-#include <span>
 
-#include <xloss/cuda/future.hpp>
-#include <xloss/cuda/launch.hpp>
+#include <xloss/call/driver.hpp>
+#include <xloss/cuda/report.hpp>
+#include <xloss/cuda/sweeps.hpp>
 
-// The driver's back end for GPUs. It only enqueues. Replicas' threads meet to order what they enqueue, and
-// their streams wait for each other's events, so the host never waits for a device.
+// The driver's back end for GPUs. It only enqueues.
 
 namespace xloss::detail::gpu {
 
 /// Rows and columns are numbered in 32 bits, with room to step past the last.
 inline constexpr std::size_t max_extent = std::size_t{1} << 31U;
 
-/// A collective: enqueues a copy of every replica's `count` into this one's `counts`.
-inline void all_gather_counts(const communicator& replica, const queue_state& mine) {
-    const std::size_t count = replica.count();
-    if (count > max_replicas)
-        fail("a divisor is counted over at most ", max_replicas, " streams, and there are ", count);
-    const auto barrier = [&] { replica.barrier<queue_state>("a loss's count of its divisor on the device"); };
-    const queue_state* queues[max_replicas]{};
-    const auto await_others = [&] {
-        for (std::size_t other = 0; other < count; ++other) {
-            if (other == replica.index()) continue;
-            if (queues[other] == &mine)
-                fail("replicas ", replica.index(), " and ", other,
-                     " passed the same queue; each needs its own");
-            mine.await(*queues[other]);
-        }
-        barrier();  // No event is recorded again until all have waited for it.
-    };
-
-    std::size_t offsets[max_replicas + 1];
-    std::iota(offsets, offsets + count + 1, 0U);
-    queues[replica.index()] = &mine;
-    mine.record();
-    replica.all_gather(std::span(queues, count), std::span(offsets, count + 1));
-    await_others();
-    for (std::size_t other = 0; other < count; ++other) {
-        check(cudaMemcpyAsync(&mine.memory->counts[other], &queues[other]->memory->own.count,
-                              sizeof(result_buffer), cudaMemcpyDefault, mine.stream()),
-              "copying a replica's count");
+/// Throws unless a GPU can take a call's arrays.
+inline void check_arrays(const checked_call& batch) {
+    if (std::max({batch.rows, batch.width, batch.groups}) > max_extent) {
+        fail("a call on a GPU takes at most ", max_extent, " rows or columns, and this has ",
+             std::max(batch.rows, batch.groups), " rows of ", batch.width);
     }
-    // No stream overwrites its count until all have copied it.
-    mine.record();
-    barrier();
-    await_others();
+    for (const array_argument& a : batch.described.arrays) {
+        if (has_three_strides(a.rows)) continue;
+        fail(a,
+             " needs more than three strides. A GPU reads arrays in place, with evenly spaced columns and "
+             "evenly spaced runs of rows: copy it first");
+    }
+    const execution_context& where = batch.described.where;
+    const std::size_t parts = where.strategy != nullptr ? where.strategy->replicas()
+                              : where.shared            ? where.peers().count()
+                                                        : 1;
+    if (batch.offsets != nullptr && parts > 1)
+        fail(
+            "the host cannot shard packed rows whose offsets lie on a device. Call the loss on each "
+            "replica's own");
 }
 
-/// A formula's kernels for one choice of element types and gradients.
-struct device_kernels {
-    const signature& formula;
-    std::span<const typed_name> inputs;
-    const double* numbers;
-    void (*launch_loss)(const replica_work&, const divisor_source&);
-    void (*launch_count)(const replica_work&);  ///< null if the call's types show that none is needed
-};
+inline error_context context_of(const checked_call& batch) {
+    const call& c = batch.described;
+    error_context context{batch, batch.formula.inputs, 0, c.grad_scale * c.where.peers().gradient_factor()};
+    for (std::size_t i = 0; const parameter_name& input : batch.formula.inputs) {
+        const bool is_unsigned = input.is_label() && batch.find(input, false)->type == dtype::u64;
+        context.unsigned_labels |= std::uint64_t{is_unsigned} << i++;
+    }
+    return context;
+}
 
-class device_back_end final : public back_end {
+/// The examples that the host can count, which is all of them.
+inline row_count count_all(const checked_call& batch, row_range rows) {
+    const std::size_t examples = batch.formula.per_group() ? rows.groups() : rows.size();
+    return {.rows = examples, .examples = examples};
+}
+
+class device_back_end : public back_end {
 public:
-    /// `queues` has one for each replica of a strategy, and otherwise one.
-    device_back_end(const device_kernels& kernels, std::span<cuda::queue> queues)
-        : back_end(dtype::f32, true), kernels_(kernels), queues_(queues) {}
+    /// Multiplies the gradients, if it is set. It lies on the device.
+    const float* upstream = nullptr;
 
-    /// Enqueues a call. The other streams fork from the first and join it again, so that to the caller the
-    /// whole is work on that one stream.
-    pending_result enqueue(call& c) {
+    pending_share enqueue(call& c) {
         drive(c, kernels_.formula, *this);
-        for (cuda::queue& other : queues_.subspan(1)) {
-            state_of(other).record();
-            state_of(queues_.front()).await(state_of(other));
-        }
-        const double multiplier = c.grad_scale * c.where.peers().gradient_factor();
-        return {queues_, calls_on(queues_), shape_, kernels_.inputs, c.result, multiplier, c.by, counts_};
+        pending_.known = c.result;
+        return pending_;
     }
 
     void bind(const checked_call& batch) override {
-        if (std::max(batch.rows, batch.width) > max_extent) {
-            fail("a call on a GPU takes at most ", max_extent, " rows or columns, and this has ", batch.rows,
-                 " rows of ", batch.width);
-        }
-        const execution_context& where = batch.described.where;
-        if (where.strategy != nullptr && where.strategy->replicas() != queues_.size()) {
-            fail("on has ", queues_.size(), " queues, but there are ", where.strategy->replicas(),
-                 " replicas: each needs its own");
-        }
+        check_arrays(batch);
         batch_ = &batch;
-        shape_ = batch;
+        const execution_context& where = batch.described.where;
         // A share says how much its own rows count, even if its divisor is known.
-        const bool returns_share =
-            batch.out == nullptr && (where.step != nullptr || where.replica != nullptr);
-        counts_ = !batch.rows_count_once() && (returns_share || !known_normaliser(batch));
-
-        if (queues_.size() > 1) state_of(queues_.front()).record();
-        for (cuda::queue& other : queues_.subspan(1)) state_of(other).await(state_of(queues_.front()));
+        const bool returns_share = batch.out == nullptr && !avoids_host_collectives &&
+                                   (where.step != nullptr || where.replica != nullptr);
+        const bool counts =
+            (returns_share && !batch.rows_count_once()) || (counts_later(batch) && !known_normaliser(batch));
+        pending_ = {context_of(batch), {}, batch.described.by, counts || !is_fused(kernels_, batch)};
     }
 
-    /// The host can count only the rows themselves.
-    row_count count(row_range rows) const override { return {.rows = rows.size(), .examples = rows.size()}; }
+    row_count count(row_range rows) const override { return count_all(*batch_, rows); }
 
-    void run(const communicator& replica, row_range rows, const scaling& by,
-             exact_accumulator& /*sum*/) const override {
-        queue_state& on = state_of(queues_[queues_.size() == 1 ? 0 : replica.index()]);
-        // A worker keeps its device, because going back would create a context on device 0.
-        if (queues_.size() > 1 && replica.index() > 0) select_device(on.device);
-        const device_scope current(on.device);
-        if (has_several_devices()) {
-            for (const array_argument& array : batch_->described.arrays)
-                enable_access(on.device, array.rows.data);
-        }
-        const replica_work work{*batch_, kernels_.inputs, kernels_.numbers, rows, on};
-        if (counts_) kernels_.launch_count(work);
+protected:
+    device_back_end(const device_kernels& kernels, const double* numbers)
+        : back_end(dtype::f32, true), kernels_(kernels), numbers_(numbers) {}
+    ~device_back_end() = default;
 
-        divisor_source source;
+    const checked_call& batch() const { return *batch_; }
+
+    void run_on(const device_stream& on, const communicator& replica, row_range rows,
+                const scaling& by) const {
+        device_runner runner(kernels_, *batch_, numbers_, replica, rows, on);
+        if (pending_.is_weighed) runner.weigh();
+
+        divisor_source source{.grad_scale = pending_.multiplier, .upstream = upstream};
         if (by.divisor) {
-            source = {.known = *by.divisor, .known_scale = static_cast<float>(by.multiplier)};
+            source.known = *by.divisor;
+            source.known_scale = static_cast<float>(by.multiplier);
+        } else if (replica.count() == 1) {
+            source.counted = &on.results->count;
         } else {
-            const auto replicas = static_cast<unsigned>(replica.count());
-            if (replicas > 1) all_gather_counts(replica, on);
-            const result_buffer* const counts = replicas > 1 ? on.memory->counts : &on.memory->own.count;
-            source = {.grad_scale = by.multiplier, .counts = counts, .replicas = replicas};
+            source.counted = &on.results->total;
+            on.all_reduce(replica, words_of(on.results->count.halves), combine::sum,
+                          words_of(on.results->total.halves).data());
         }
-        ++on.calls;
-        kernels_.launch_loss(work, source);
+        runner.run(source);
     }
 
 private:
     const device_kernels& kernels_;
-    std::span<cuda::queue> queues_;
+    const double* numbers_;
     const checked_call* batch_ = nullptr;
-    geometry shape_;       ///< outlives `batch_`
-    bool counts_ = false;  ///< whether the count's kernel runs before the loss's
+    pending_share pending_;
 };
 
 }  // namespace xloss::detail::gpu

@@ -4,7 +4,7 @@
 #include <span>
 #include <type_traits>
 
-#include <xloss/cuda/back_end.hpp>
+#include <xloss/cuda/on_queues.hpp>
 #include <xloss/cuda/view.hpp>
 #include <xloss/loss/loss.hpp>
 #include <xloss/strategy/mirrored.hpp>
@@ -20,8 +20,13 @@ inline constexpr bool on_device<argument<Key, Value>> =
 
 namespace gpu {
 
+/// A scalar's number may come from the host.
 template <class Arg>
-concept binds_host_array = array<typename Arg::value_type>;
+concept binds_host_number =
+    input_key<key_of<Arg>> && scalar_key<key_of<Arg>> && array<typename Arg::value_type>;
+
+template <class Arg>
+concept binds_host_array = array<typename Arg::value_type> && !binds_host_number<Arg>;
 
 template <class Arg>
 concept binds_doubles = device_view<std::remove_cvref_t<typename Arg::value_type>> && requires(Arg arg) {
@@ -39,6 +44,10 @@ inline constexpr bool counts_by_contents = given<key::mask, Args...> || given<ke
                                             (given<key::weight, Args...> ||
                                              given<key::class_weight, Args...>));
 
+template <class F>
+concept ends_per_group = formula<F> && form_of<F>
+.example() == grain::group;
+
 /// Whether `Args` are right for a call on a GPU. If not, it fires one error.
 template <class Reduction, class FrontEnd, class Context, class... Args>
 constexpr bool suits_device() {
@@ -46,20 +55,18 @@ constexpr bool suits_device() {
     constexpr bool shards = strategy_policy<Executor> && !replica_of_any<Executor>;
     constexpr bool in_one_process =
         one_of<Executor, no_replica, strategy::mirrored, strategy::mirrored::replica>;
-    constexpr bool device_divides = counts_by_contents<Reduction, Args...> &&
-                                    Reduction::divides_by != divisor::one && !is_step<Context> &&
+    using F = typename FrontEnd::formula_type;
+    constexpr bool device_divides = (counts_by_contents<Reduction, Args...> ||
+                                     ends_per_group<F>)&&Reduction::divides_by != divisor::one &&
                                     !given<key::global_batch, Args...>;
-    if constexpr (!requires(FrontEnd front_end) { front_end.kernels.row_formula; }) {
+    constexpr bool exchanges = (device_divides || needs_statistics<F>)&&!is_step<Context>;
+    if constexpr (!formula<F>) {
         static_assert(
             never<Context>,
             "this loss has kernels for the host alone. On a GPU, call the loss that make_loss returns");
-    } else if constexpr (spans_rows<decltype(FrontEnd::kernels.row_formula)> ||
-                         given<key::offsets, Args...>) {
-        static_assert(
-            never<Context>,
-            "a GPU runs formulas of one row: scalars, columns, groups and batch reductions need host arrays");
-    } else if constexpr ((is_hessian<key_of<Args>>::value || ...)) {
-        static_assert(never<Context>, "a GPU computes no Hessian: hessian(x) needs host arrays");
+    } else if constexpr (why_host_only<F>() != host_only::no) {
+        static_assert(why_host_only<F>() != host_only::scans, XLOSS_CTC_ON_DEVICE);
+        static_assert(why_host_only<F>() != host_only::calls_host, XLOSS_CALL_ON_DEVICE);
     } else if constexpr ((binds_host_array<Args> || ...)) {
         static_assert(
             never<Context>,
@@ -71,11 +78,11 @@ constexpr bool suits_device() {
             "on a GPU there is no once, no running, and only strategy::mirrored shards for you. Call "
             "the loss on each replica's own rows, and write replica.reduce(result.get(), mean) for a running "
             "mean");
-    } else if constexpr (device_divides && (!in_one_process || given<key::planned, Args...>)) {
+    } else if constexpr (exchanges && (!in_one_process || given<key::planned, Args...>)) {
         static_assert(
             never<Context>,
-            "this divisor depends on a mask, labels or weights on the device, and neither planned nor "
-            "another process can learn it without waiting. Count the step from host arrays, with "
+            "this divisor or these statistics depend on arrays on the device, and neither planned nor "
+            "another process can learn them without waiting. Count the step from host arrays, with "
             "loss.count, or give global_batch");
     } else if constexpr ((0 + ... + one_of<key_of<Args>, key::on>) != 1) {
         static_assert(never<Context>,
@@ -122,52 +129,23 @@ decltype(auto) as_addresses(const Arg& arg) {
 inline std::span<cuda::queue> as_span(cuda::queue& one) { return {&one, 1}; }
 inline std::span<cuda::queue> as_span(std::span<cuda::queue> several) { return several; }
 
-/// The kernels of `F` for arrays of these `Elements`.
-template <class F, class Elements, class Inputs = inputs_of<F>>
-struct kernels_of;
-
-template <class F, class Elements, class... Inputs>
-struct kernels_of<F, Elements, mp::mp_list<Inputs...>> {
-    template <class Input>
-    using is_wanted = mp::mp_not<std::is_void<gradient_element<Elements, Input>>>;
-    using program = compiled<F, mp::mp_copy_if<inputs_of<F>, is_wanted>>;
-
-    static constexpr typed_name inputs[] = {{key_name<Inputs>, dtype_of<element_at<Elements, Inputs>>}...};
-
-    template <bool MayCount>
-    static device_kernels of(const F& row_formula) {
-        using launch = program_kernels<
-            typename serialised<program>::type, F::count, element_at<Elements, key::weight>,
-            element_at<Elements, key::mask>, element_at<Elements, key::class_weight>,
-            element_at<Elements, key::out>,
-            bound_port<Inputs::holds, element_at<Elements, Inputs>, gradient_element<Elements, Inputs>,
-                       adds_gradient<Elements, Inputs>>...>;
-        static constexpr signature rules = signature_of<F>(program::value);
-        device_kernels kernels{rules, inputs, row_formula.numbers.data(), launch::loss, nullptr};
-        if constexpr (MayCount) kernels.launch_count = launch::count;
-        return kernels;
-    }
-};
-
-template <class Reduction, class F, class Context, class... Args>
+/// `OnHost` lists the inputs whose numbers lie on the host.
+template <class Reduction, class OnHost, class F, class Context, class... Args>
 auto call_on_device(const F& row_formula, Context& where, const Args&... args) {
     if constexpr (arguments_are_right<Reduction, F, inputs_of<F>, Args...>()) {
-        using chosen = kernels_of<F, elements_of<Args...>>;
-        if constexpr (serialised<typename chosen::program>::order.calls_host) {
-            static_assert(
-                never<F>,
-                "this formula has a primitive written on double, which is a function of the host. Write its "
-                "value and derivative on auto, as formulas, and it runs on a GPU too");
-            return refused_future{};
-        } else {
-            using result = mp::mp_if_c<one_of<Reduction, reduction::NONE>, void,
-                                       mp::mp_if_c<gives_share<std::remove_const_t<Context>>, share, double>>;
-            constexpr bool may_count = counts_by_contents<Reduction, Args...> && !std::is_void_v<result>;
-            const device_kernels kernels = chosen::template of<may_count>(row_formula);
-            described_call<array_keys<Args...>> c(Reduction::divides_by, describe_context(where), args...);
-            return cuda::future<result>(
-                device_back_end(kernels, as_span(value_of<key::on>(args...))).enqueue(c));
+        using elements = elements_of<Args...>;
+        using inputs = kernel_inputs<F, mp::mp_transform<mp::mp_first, elements>>;
+        using ports = mp::mp_transform_q<ports_in_place<float, elements>, inputs>;
+        using result = mp::mp_if_c<one_of<Reduction, reduction::NONE>, void,
+                                   mp::mp_if_c<gives_share<std::remove_const_t<Context>>, share, double>>;
+        described_call<array_keys<Args...>> c(Reduction::divides_by, describe_context(where), args...);
+        for (array_argument& a : c.arrays) {
+            for (const parameter_name& input : names_of<OnHost>)
+                a.stays_on_host |= a.is == role::input && a.belongs_to(input);
         }
+        queues_back_end kernels(kernels_of<F, ports, wanted_by<inputs, ports>>::value,
+                                row_formula.numbers.data(), as_span(value_of<key::on>(args...)));
+        return cuda::future<result>(kernels.enqueue(c));
     } else {
         return refused_future{};
     }
@@ -180,8 +158,10 @@ struct device_call {
     template <class FrontEnd, class Context, class... Args>
     static auto enqueue(const FrontEnd& front_end, Context& where, const Args&... args) {
         if constexpr (gpu::suits_device<Reduction, FrontEnd, std::remove_const_t<Context>, Args...>()) {
-            return gpu::call_on_device<Reduction>(front_end.kernels.row_formula, where,
-                                                  gpu::as_addresses(args)...);
+            using on_host = mp::mp_append<
+                mp::mp_if_c<gpu::binds_host_number<Args>, mp::mp_list<key_of<Args>>, mp::mp_list<>>...>;
+            return gpu::call_on_device<Reduction, on_host>(front_end.kernels.row_formula, where,
+                                                           gpu::as_addresses(args)...);
         } else {
             return gpu::refused_future{};
         }

@@ -1,13 +1,13 @@
 #pragma once
 
-#include <bit>
 #include <cstdint>
 #include <span>
 #include <stdexcept>
 #include <type_traits>
+#include <vector>
 
-#include <xloss/call/errors.hpp>
 #include <xloss/cuda/queue.hpp>
+#include <xloss/cuda/report.hpp>
 #include <xloss/support/float_environment.hpp>
 
 namespace xloss {
@@ -20,16 +20,10 @@ inline std::uint64_t calls_on(std::span<cuda::queue> queues) {
     return total;
 }
 
-/// What the host knows of a call that it has enqueued.
 struct pending_result {
+    pending_share pending;
     std::span<cuda::queue> queues;
     std::uint64_t calls;  ///< how many had run on them, this one included
-    geometry batch;
-    std::span<const typed_name> inputs;
-    share known;        ///< lacks the sum, and whatever the device counts
-    double multiplier;  ///< of the gradients, before the divisor
-    divisor by;
-    bool counted_on_device;
 
     /// Waits for the kernels, and makes the checks that needed their results.
     share read() const {
@@ -38,46 +32,13 @@ struct pending_result {
                 "this result is gone, because a later call ran on its queue. Read it before that "
                 "call, or give each call a queue of its own: queues may share a stream");
         }
-        share whole = known;
-        partial_loss& part = whole.part();
-        exact_accumulator counted;
-        for (cuda::queue& q : queues) {
-            const call_results found = download(state_of(q));
-            const binned_accumulator& result = found.result.latest();
-            if (const auto error = result.first_error()) raise(*error);
-            result.add_to(part.sum);
-            found.count.latest().add_to(counted);
-            part.least_divisor = part.most_divisor =
-                std::bit_cast<double>(result.maxima[binned_accumulator::divisor]);
-        }
-        if (counted_on_device) part.counted = counted.value();
-        if (by == divisor::weight) part.slack = 1e-6;  // the device multiplies weights in float
-        gradient_multiplier(multiplier, part.most_divisor, real_range(dtype::f32));  // for its checks
-        return whole;
-    }
-
-private:
-    /// Copies on the first queue's stream, which the others have joined.
-    call_results download(const queue_state& source) const {
+        // It copies on the first queue's stream, which the others have joined.
         const queue_state& first = state_of(queues.front());
         const device_scope current(first.device);
-        call_results copy;
-        check(cudaMemcpyAsync(&copy, &source.memory->own, sizeof copy, cudaMemcpyDefault, first.stream()),
-              "reading a result");
-        check(cudaStreamSynchronize(first.stream()), "waiting for a result");
-        return copy;
-    }
-
-    [[noreturn]] void raise(const input_error& error) const {
-        const row_of row{batch, error.row};
-        const float number = std::bit_cast<float>(static_cast<std::uint32_t>(error.bits));
-        switch (error.what) {
-            case input_error::cause::class_weight: fail_class_weight(number, error.row);
-            case input_error::cause::weight: fail_weight("weight", number, row);
-            case input_error::cause::product: fail_weight("weight times class_weight", number, row);
-            case input_error::cause::label: fail_label(inputs[error.input], error.bits, row);
-            default: fail_probability(inputs[error.input].name, number, row);
-        }
+        std::vector<call_results> found(queues.size());
+        for (std::size_t i = 0; i < found.size(); ++i)
+            first.download(state_of(queues[i]).results, std::span(&found[i], 1));
+        return pending.complete(found);
     }
 };
 

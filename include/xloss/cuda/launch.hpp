@@ -4,61 +4,50 @@
 #include <cstddef>
 #include <span>
 
-#include <xloss/call/driver.hpp>
 #include <xloss/cuda/device/kernel.hpp>
 #include <xloss/cuda/program.hpp>
-#include <xloss/cuda/queue.hpp>
+#include <xloss/cuda/stream.hpp>
+#include <xloss/program/plan.hpp>
 
-// From a checked call to kernels on a stream. The host uses the arrays' addresses, and reads no element.
+// From the description of a kernel's work to that kernel on a stream.
 
 namespace xloss::detail::gpu {
 
-/// One replica's rows of a call. Its queue's device must be current.
-struct replica_work {
-    const checked_call& batch;
-    std::span<const typed_name> inputs;
-    const double* numbers;  ///< those written in the formula
-    row_range rows;
-    const queue_state& on;
+/// The arguments of any program's kernel. They have the meaning of those in `operands`.
+struct kernel_call {
+    strided values[max_inputs], gradients[max_inputs];
+    weight_rules rules;
+    strided losses;
+    const double* numbers = nullptr;
+    const float* scalars[max_temporaries];
+    std::size_t batch_width = 1, width = 1, begin = 0, end = 0;
 
-    /// The array of an input or of its gradient, if the call has it.
-    const array_argument* array_of(std::size_t input, bool gradient) const {
-        for (const array_argument& a : batch.described.arrays) {
-            if (a.belongs_to(inputs[input]) && a.is_gradient() == gradient) return &a;
-        }
-        return nullptr;
-    }
+    /// The size of an element of each of the formula's per-element inputs together, whichever this kernel
+    /// reads.
+    std::size_t column_bytes = 0;
+
+    result_target result{};
+    divisor_source by;
 };
 
-template <class Rows>
-void point_at([[maybe_unused]] const array_argument* array, [[maybe_unused]] Rows& rows) {
-    if constexpr (Rows::given) {
-        rows.data = static_cast<decltype(rows.data)>(array->rows.data);
-        rows.stride = array->rows.stride;
-        if constexpr (requires { rows.repeat; }) rows.repeat = static_cast<unsigned>(array->repeat);
-    }
-}
-
-template <class Operands, int... Input>
-Operands operands_of(const replica_work& work, indices<Input...> /*all*/) {
-    const checked_call& batch = work.batch;
+template <class Operands>
+Operands operands_of(const kernel_call& work) {
     Operands call{};
-    (point_at(work.array_of(Input, false), get<Input>(call.ports).values), ...);
-    (point_at(work.array_of(Input, true), get<Input>(call.ports).gradients), ...);
-    point_at(batch.weight, call.weights);
-    point_at(batch.mask, call.mask);
-    point_at(batch.class_weight, call.class_weights);
-    point_at(batch.out, call.losses);
-    call.ignored_label = batch.described.ignore_label.value_or(0);
-    call.ignores = batch.described.ignore_label.has_value();
-    for (std::size_t i = 0; i < work.inputs.size(); ++i) {
-        const array_argument* const gradient = work.array_of(i, true);
-        call.in_place |= gradient != nullptr && gradient->rows.data == work.array_of(i, false)->rows.data;
+    static_cast<weight_rules&>(call.rules) = work.rules;
+    for (int i = 0, labels = 0; i < Operands::input_count; ++i) {
+        call.values[i] = work.values[i];
+        call.gradients[i] = work.gradients[i];
+        call.in_place |= work.gradients[i].data != nullptr && work.gradients[i].data == work.values[i].data;
+        if (Operands::are_labels[i]) call.rules.labels[labels++] = work.values[i];
     }
-    call.classes = batch.classes;
-    call.width = static_cast<unsigned>(batch.width);
-    call.begin = static_cast<unsigned>(work.rows.begin);
-    call.end = static_cast<unsigned>(work.rows.end);
+    call.losses = work.losses;
+    for (std::size_t i = 0; i != Operands::number_count; ++i)
+        call.numbers[i] = static_cast<float>(work.numbers[i]);
+    call.numbers[Operands::number_count] = static_cast<float>(work.batch_width);
+    std::copy_n(work.scalars, Operands::scalar_count, call.scalars);
+    call.width = static_cast<unsigned>(work.width);
+    call.begin = static_cast<unsigned>(work.begin);
+    call.end = static_cast<unsigned>(work.end);
     return call;
 }
 
@@ -99,17 +88,16 @@ device_limits limits_for_wide_rows(void (*kernel)(Parameters), int device) {
 }
 
 /// Enqueues one of a program's kernels, for one thread a row, a subwarp, or whole warps. With no rows it
-/// still runs, to leave an empty result in the queue.
-template <class Operands, std::size_t Numbers, class Kernel = void (*)(kernel_parameters<Operands, Numbers>)>
-void launch_loss(Kernel by_thread, Kernel by_subwarp, Kernel by_warps, const replica_work& work,
-                 const divisor_source& by) {
-    const auto call = operands_of<Operands>(work, typename Operands::all_inputs{});
-    const launch_config config(call.width, Operands::column_bytes,
-                               [&] { return limits_for_wide_rows(by_warps, work.on.device); });
+/// still runs, to leave an empty result.
+template <class Operands, class Kernel = void (*)(kernel_parameters<Operands>)>
+void launch_loss(Kernel by_thread, Kernel by_subwarp, Kernel by_warps, const kernel_call& work,
+                 const device_stream& on) {
+    const auto call = operands_of<Operands>(work);
+    const launch_config config(call.width, work.column_bytes,
+                               [&] { return limits_for_wide_rows(by_warps, on.device); });
     const Kernel kernel = config.lanes == warp_size ? by_warps : config.lanes > 1 ? by_subwarp : by_thread;
-    kernel_parameters<Operands, Numbers> given{
-        call, config, {config, Operands::tile_sizes}, {}, &work.on.memory->own.result, by};
-    for (std::size_t i = 0; i != Numbers; ++i) given.numbers[i] = static_cast<float>(work.numbers[i]);
+    const kernel_parameters<Operands> given{
+        call, config, {config, Operands::tile_sizes}, work.result, work.by};
 
     // A block is one row's warps, or as many independent warps as have room for their tiles.
     const unsigned tile_bytes = given.layout.bytes;
@@ -125,42 +113,38 @@ void launch_loss(Kernel by_thread, Kernel by_subwarp, Kernel by_warps, const rep
     const cudaLaunchConfig_t launch{.gridDim = {config.blocks, ceil_div(blocks, turns)},
                                     .blockDim = {warps * warp_size},
                                     .dynamicSmemBytes = warps * tile_bytes,
-                                    .stream = work.on.stream(),
+                                    .stream = on.stream(),
                                     .attrs = &cluster,
                                     .numAttrs = config.blocks > 1 ? 1U : 0U};
-    if (launch.dynamicSmemBytes > shared_default) raise_shared_limit(kernel, work.on.device);
+    if (launch.dynamicSmemBytes > shared_default) raise_shared_limit(kernel, on.device);
     check(cudaLaunchKernelEx(&launch, kernel, given), "launching a loss");
 }
 
-/// Enqueues the count of the rows or their weights, into the queue's `count`.
-template <class Operands>
-void launch_count(const replica_work& work) {
+/// Enqueues the weighing of some rows, which have that many `labels`.
+template <int Labels>
+void launch_weighing(const weight_rules& rules, const strided* labels, const weighing& job,
+                     const device_stream& on) {
     constexpr unsigned threads = 256;
-    const auto call = operands_of<Operands>(work, typename Operands::all_inputs{});
-    cudaLaunchConfig_t launch{};
-    launch.gridDim = std::clamp(ceil_div(call.end - call.begin, threads), 1U, 512U);
-    launch.blockDim = threads;
-    launch.stream = work.on.stream();
-    const bool by_weight = work.batch.described.by == divisor::weight;
-    check(cudaLaunchKernelEx(&launch, count_rows<Operands>, call, by_weight, &work.on.memory->own.count),
-          "launching a count");
+    row_rules<Labels> all{rules, {}};
+    std::copy_n(labels, Labels, all.labels);
+    on.launch(std::clamp(ceil_div(job.end - job.begin, threads), 1U, 512U), threads, weigh_rows<Labels>, all,
+              job);
 }
 
 /// The kernels of a program. nvcc writes a kernel's template arguments into a stub by the alias that they
 /// came by, and a formula's type does not survive that. So the types are taken apart here, and spelt afresh.
-template <class Program, std::size_t Numbers, class... Arrays>
+template <class Program, std::size_t Scalars, class... Ports>
 struct program_kernels;
 
-template <class Outputs, class Literals, encoded... Code, std::size_t Numbers, class... Arrays>
-struct program_kernels<device_program<Outputs, Literals, Code...>, Numbers, Arrays...> {
-    static void count(const replica_work& work) { launch_count<operands<Arrays...>>(work); }
-
-    static void loss(const replica_work& work, const divisor_source& by) {
-        using P = device_program<Outputs, Literals, Code...>;
-        using Operands = operands<Arrays...>;
-        launch_loss<Operands, Numbers>(&run_rows<P, subwarp<true>, Operands, Numbers>,
-                                       &run_rows<P, subwarp<false>, Operands, Numbers>,
-                                       &run_rows<P, multiwarp, Operands, Numbers>, work, by);
+template <int Numbers, int Value, class... Lists, class Literals, encoded... Code, std::size_t Scalars,
+          class... Ports>
+struct program_kernels<device_program<outputs<Numbers, Value, Lists...>, Literals, Code...>, Scalars,
+                       Ports...> {
+    static void launch(const kernel_call& work, const device_stream& on) {
+        using P = device_program<outputs<Numbers, Value, Lists...>, Literals, Code...>;
+        using Operands = operands<Numbers, Scalars, Ports...>;
+        launch_loss<Operands>(&run_rows<P, subwarp<true>, Operands>, &run_rows<P, subwarp<false>, Operands>,
+                              &run_rows<P, multiwarp, Operands>, work, on);
     }
 };
 

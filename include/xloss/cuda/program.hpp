@@ -34,11 +34,11 @@ constexpr instruction decode(encoded bits, std::uint64_t literal) {
 
 /// Adds an instruction to a device's program. Dividing by a number of the formula, such as a temperature,
 /// becomes multiplying by its reciprocal: that rounds once more, and takes one instruction in place of ten.
-constexpr int emit_for_device(graph& code, const instruction& step, int a, int b, int c) {
+constexpr int emit_for_device(graph& code, const instruction& step, int numbers, int a, int b, int c) {
     if (step.code == op::literal) return code.literal(step.value);
     if (step.code == op::gather) return code.at(code.leaf(op::element_input, step.index), a);
     if (is_leaf(step.code)) return code.leaf(step.code, step.index);
-    if (step.code == op::divide && code[b].code == op::parameter) {
+    if (step.code == op::divide && code[b].code == op::parameter && code[b].index < numbers) {
         return code.emit(op::multiply, a, code.emit(op::divide, code.literal(1), b));
     }
     return code.emit(step.code, a, b, c);
@@ -51,7 +51,7 @@ struct input_outputs {
 };
 
 /// Rebuilds a program and schedules it for a device, which recomputes a value rather than spill it.
-constexpr program rebuild(std::initializer_list<instruction> instructions, int value,
+constexpr program rebuild(std::initializer_list<instruction> instructions, int numbers, int value,
                           std::initializer_list<input_outputs> inputs) {
     program result;
     int ids[max_instructions]{};
@@ -59,10 +59,11 @@ constexpr program rebuild(std::initializer_list<instruction> instructions, int v
     int next = 0;
     for (const instruction& step : instructions) {
         const int* const from = step.operands;
-        ids[next++] = emit_for_device(result.code, step, id_of(from[0]), id_of(from[1]), id_of(from[2]));
+        ids[next++] =
+            emit_for_device(result.code, step, numbers, id_of(from[0]), id_of(from[1]), id_of(from[2]));
     }
 
-    result.value = ids[value];
+    result.value = id_of(value);
     for (const input_outputs& input : inputs) {
         const int i = result.input_count++;
         result.per_element[i] = input.per_element;
@@ -75,20 +76,21 @@ constexpr program rebuild(std::initializer_list<instruction> instructions, int v
     return result;
 }
 
-/// The position of the value, and the `input_outputs` as three lists.
-template <int Value, class PerElement, class Gradients, class RangeChecks>
+/// How many numbers the formula holds, the position of the value, and the `input_outputs` as three lists.
+template <int Numbers, int Value, class... Lists>
 struct outputs;
 
 /// Takes the place of `compiled` in a kernel. `Literals` has the bits of each instruction's number.
 template <class Outputs, class Literals, encoded... Code>
 struct device_program;
 
-template <int Value, int... PerElement, int... Gradients, int... RangeChecks, std::uint64_t... Literals,
-          encoded... Code>
-struct device_program<outputs<Value, indices<PerElement...>, indices<Gradients...>, indices<RangeChecks...>>,
-                      std::integer_sequence<std::uint64_t, Literals...>, Code...> {
+template <int Numbers, int Value, int... PerElement, int... Gradients, int... RangeChecks,
+          std::uint64_t... Literals, encoded... Code>
+struct device_program<
+    outputs<Numbers, Value, indices<PerElement...>, indices<Gradients...>, indices<RangeChecks...>>,
+    std::integer_sequence<std::uint64_t, Literals...>, Code...> {
     static constexpr program value =
-        rebuild({decode(Code, Literals)...}, Value, {{PerElement != 0, Gradients, RangeChecks}...});
+        rebuild({decode(Code, Literals)...}, Numbers, Value, {{PerElement != 0, Gradients, RangeChecks}...});
 };
 
 /// The instructions that a program needs, in depth-first post-order from its outputs. Unlike the order of
@@ -96,7 +98,6 @@ struct device_program<outputs<Value, indices<PerElement...>, indices<Gradients..
 struct post_order {
     int ids[max_instructions]{};
     int size = 0;
-    bool calls_host = false;
 
     constexpr post_order(const program& p, int inputs) {
         visit(p.code, p.value);
@@ -112,7 +113,6 @@ private:
     constexpr void visit(const graph& code, int id) {
         if (id == none || ends_[id] != 0) return;
         for (const int operand : code[id].operands) visit(code, operand);
-        calls_host |= code[id].code == op::call;
         ids[size++] = id;
         ends_[id] = size;
     }
@@ -120,10 +120,10 @@ private:
     int ends_[max_instructions]{};  ///< by id: its position plus 1, or 0 until it is visited
 };
 
-/// `type` is the `device_program` of `P`, a `compiled`.
-template <class P>
+/// `type` is the `device_program` of `P`, a `compiled` or a `compiled_sweep`.
+template <class P, int Numbers>
 struct serialised {
-    static constexpr post_order order{P::value, P::input_count};
+    static constexpr post_order order{P::value, P::value.input_count};
 
     static constexpr encoded encoding(const instruction& step) {
         const auto [a, b, c] = step.operands;
@@ -132,14 +132,14 @@ struct serialised {
 
     template <int... Input, int... Position>
     static auto expand(indices<Input...>, indices<Position...>) -> device_program<
-        outputs<order.position(P::value.value), indices<int{P::inputs[Input].per_element}...>,
+        outputs<Numbers, order.position(P::value.value), indices<int{P::value.per_element[Input]}...>,
                 indices<order.position(P::value.gradients[Input])...>,
                 indices<order.position(P::value.range_checks[Input])...>>,
         std::integer_sequence<std::uint64_t,
                               std::bit_cast<std::uint64_t>(P::value.code[order.ids[Position]].value)...>,
         encoding(P::value.code[order.ids[Position]])...>;
 
-    using type = decltype(expand(std::make_integer_sequence<int, P::input_count>{},
+    using type = decltype(expand(std::make_integer_sequence<int, P::value.input_count>{},
                                  std::make_integer_sequence<int, order.size>{}));
 };
 

@@ -57,8 +57,8 @@ inline void enable_access(int device, const void* memory) {
              owner.device, ". Give each replica its shard on its own device");
     }
     const cudaError_t status = cudaDeviceEnablePeerAccess(owner.device, 0);
-    if (status != cudaErrorPeerAccessAlreadyEnabled) check(status, "enabling peer access");
-    cudaGetLastError();  // clears that status
+    status == cudaErrorPeerAccessAlreadyEnabled ? static_cast<void>(cudaGetLastError())  // clears that status
+                                                : check(status, "enabling peer access");
 }
 
 }  // namespace xloss::detail::gpu

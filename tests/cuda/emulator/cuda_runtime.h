@@ -5,6 +5,7 @@
 #include <cstring>
 #include <functional>
 #include <map>
+#include <memory>
 #include <mutex>
 #include <set>
 #include <type_traits>
@@ -14,11 +15,17 @@
 #include "intrinsics.hpp"
 
 // The part of the CUDA runtime that the library and its tests call, for three devices whose memory is the
-// host's. Devices 0 and 1 are peers. Work runs as it is enqueued, on any stream, so events have nothing to order.
+// host's. Devices 0 and 1 are peers. Work runs as it is enqueued, on any stream, so events have nothing to
+// order.
 
 #define XLOSS_EMULATED
 
-enum cudaError_t { cudaSuccess, cudaErrorInvalidConfiguration, cudaErrorStreamCaptureUnsupported, cudaErrorPeerAccessAlreadyEnabled };
+enum cudaError_t {
+    cudaSuccess,
+    cudaErrorInvalidConfiguration,
+    cudaErrorStreamCaptureUnsupported,
+    cudaErrorPeerAccessAlreadyEnabled
+};
 enum cudaMemoryType { cudaMemoryTypeUnregistered, cudaMemoryTypeDevice };
 enum cudaMemcpyKind { cudaMemcpyHostToDevice, cudaMemcpyDeviceToHost, cudaMemcpyDefault };
 enum {
@@ -75,9 +82,9 @@ inline std::mutex lock;                ///< replicas enqueue from several thread
 inline cudaGraph_t capture = nullptr;  ///< while it is set, it takes the work of all streams
 
 inline thread_local int current_device = 0;
-inline std::set<int> selected_devices;                 ///< selecting one creates a context on it
+inline std::set<int> selected_devices;                  ///< selecting one creates a context on it
 inline std::set<std::pair<int, int>> enabled_accesses;  ///< by one device, to another
-inline std::map<const void*, int> allocations;         ///< the device of each, by its start
+inline std::map<const void*, int> allocations;          ///< the device of each, by its start
 
 /// The limit on dynamic shared memory that this host thread has last raised, and for which kernel.
 inline thread_local std::pair<const void*, int> raised;
@@ -142,12 +149,16 @@ inline cudaError_t cudaDeviceGetAttribute(int* value, int, int) {
     return emulator::answer(value, emulator::max_shared_bytes);
 }
 
-inline cudaError_t cudaStreamCreate(cudaStream_t* stream) { return emulator::answer(stream, new CUstream_st{emulator::current_device}); }
+inline cudaError_t cudaStreamCreate(cudaStream_t* stream) {
+    return emulator::answer(stream, new CUstream_st{emulator::current_device});
+}
 inline cudaError_t cudaStreamDestroy(cudaStream_t stream) {
     delete stream;
     return cudaSuccess;
 }
-inline cudaError_t cudaStreamGetDevice(cudaStream_t stream, int* device) { return emulator::answer(device, stream != nullptr ? stream->device : emulator::current_device); }
+inline cudaError_t cudaStreamGetDevice(cudaStream_t stream, int* device) {
+    return emulator::answer(device, stream != nullptr ? stream->device : emulator::current_device);
+}
 inline cudaError_t cudaStreamSynchronize(cudaStream_t) { return emulator::unless_capturing(); }
 inline cudaError_t cudaStreamWaitEvent(cudaStream_t, cudaEvent_t) { return cudaSuccess; }
 inline cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, int) {
@@ -163,11 +174,22 @@ cudaError_t cudaMalloc(T** memory, std::size_t bytes) {
     emulator::allocations[*memory] = emulator::current_device;
     return emulator::unless_capturing();
 }
+template <class T>
+cudaError_t cudaMallocManaged(T** memory, std::size_t bytes) {
+    return cudaMalloc(memory, bytes);
+}
 inline cudaError_t cudaFree(void* memory) {
     const std::scoped_lock held(emulator::lock);
     emulator::allocations.erase(memory);
     std::free(memory);
     return emulator::unless_capturing();
+}
+/// The memory starts as NaN. A graph keeps what was allocated while it was captured.
+inline cudaError_t cudaMallocAsync(void** memory, std::size_t bytes, cudaStream_t) {
+    return emulator::answer(memory, std::memset(std::malloc(bytes), 0xff, bytes));
+}
+inline cudaError_t cudaFreeAsync(void* memory, cudaStream_t) {
+    return emulator::enqueue([kept = std::shared_ptr<void>(memory, std::free)] {});
 }
 inline cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* attributes, const void* memory) {
     const std::scoped_lock held(emulator::lock);

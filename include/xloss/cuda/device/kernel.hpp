@@ -5,33 +5,35 @@
 #include <utility>
 
 #include <xloss/cuda/device/tile.hpp>
-#include <xloss/cuda/device/weigh.hpp>
 
 // The fused kernel of a program: it loads a row's tile, makes the program's passes over it, and stores the
 // gradients.
 
 namespace xloss::detail::gpu {
 
-/// The divisor of a loss: the total of `counts` if there are any, and otherwise one that the host knew.
+/// The divisor of a loss: the total that was `counted` if there is one, and otherwise one that the host knew.
 struct divisor_source {
     double grad_scale = 1;
     double known = 1;
     float known_scale = 1;  ///< `grad_scale / known`
-    const result_buffer* counts = nullptr;
-    unsigned replicas = 0;
+    const result_buffer* counted = nullptr;
+    const float* upstream = nullptr;  ///< a further factor of the gradients, if there is one
 
-    static XLOSS_DEVICE float scale(double factor, double by) {
-        return by == 0 ? 0 : static_cast<float>(factor / by);
+    /// A whole warp calls it.
+    XLOSS_DEVICE double divisor() const { return counted == nullptr ? known : total_of(*counted); }
+
+    XLOSS_DEVICE float scale(double by) const {
+        if (counted == nullptr && upstream == nullptr) return known_scale;
+        return by == 0 ? 0 : static_cast<float>(grad_scale * (upstream != nullptr ? *upstream : 1) / by);
     }
 };
 
-template <class Operands, std::size_t Numbers>
+template <class Operands>
 struct kernel_parameters {
     Operands call;
     launch_config config;
     tile_layout<Operands::input_count> layout;
-    float numbers[Numbers + 1];  ///< those written in the formula
-    result_buffer* result;
+    result_target result;
     divisor_source by;
 };
 
@@ -72,16 +74,16 @@ struct column_io {
 };
 
 /// The loads and stores of the row steps. Its arrays stay in registers.
-template <class Operands, std::size_t Numbers, int Places>
+template <class Operands, int Places>
 struct row_io {
-    const kernel_parameters<Operands, Numbers>& given;
+    const Operands& call;
     const row_arguments<Operands>& arguments;
     float scale;
     scalar spills[Places + 1]{};
     scalar value{}, gradients[Operands::input_count]{}, range_checks[Operands::input_count]{};
 
-    XLOSS_DEVICE scalar parameter(int number) const { return scalar(given.numbers[number]); }
-    XLOSS_DEVICE scalar width() const { return scalar(static_cast<float>(given.call.width)); }
+    XLOSS_DEVICE scalar parameter(int number) const { return scalar(call.parameter(number)); }
+    XLOSS_DEVICE scalar width() const { return scalar(static_cast<float>(call.width)); }
     XLOSS_DEVICE scalar divide_by_width(scalar x) const { return x / width(); }
     XLOSS_DEVICE scalar seed() const { return scalar(arguments.weight) * scalar(scale); }
     XLOSS_DEVICE scalar row_value(int place) const { return spills[place]; }
@@ -91,7 +93,7 @@ struct row_io {
 
     template <int Input>
     XLOSS_DEVICE scalar row_input() const {
-        return scalar(arguments.template number<Input>());
+        return scalar(arguments.numbers[Input]);
     }
 
     template <int Input>
@@ -171,10 +173,10 @@ private:
 };
 
 /// A thread's work, a row at a time. Each of a row's threads computes the row's values for itself.
-template <class P, class Threads, class Operands, std::size_t Numbers>
+template <class P, class Threads, class Operands>
 class row_worker {
 public:
-    XLOSS_DEVICE explicit row_worker(const kernel_parameters<Operands, Numbers>& given)
+    XLOSS_DEVICE explicit row_worker(const kernel_parameters<Operands>& given)
         : given_(given),
           call_(given.call),
           threads_(given.config),
@@ -200,7 +202,7 @@ public:
         if (!counts) arguments_.weight = 0;
         if (holds_row()) tile_.await();
 
-        row_values values{given_, arguments_, scale};
+        row_values values{call_, arguments_, scale};
         gather(statements<P, section::gathers>{}, values);
         each(std::make_integer_sequence<int, passes + 1>{}, [&]<int Stage>(index<Stage>) {
             run_statements<scalar, local>(statements<P, section::row_step, Stage>{}, &values);
@@ -211,14 +213,15 @@ public:
 
         const float loss =
             drop(skipped() || !threads_.leads(), scalar(arguments_.weight) * values.value).value;
-        if constexpr (!decltype(call_.losses)::given)
+        if (has_value && !call_.losses.is_given())
             Threads::whole_warps ? result.add_once(loss) : result.add_each(loss);
         if (reports && row() < call_.end) write_row(loss, values, result);
     }
 
 private:
     static constexpr int passes = P::value.schedule.passes;
-    using row_values = row_io<Operands, Numbers, P::value.schedule.row_places>;
+    static constexpr bool has_value = P::value.value != none;
+    using row_values = row_io<Operands, P::value.schedule.row_places>;
 
     XLOSS_DEVICE unsigned row() const { return tile_.row; }
     XLOSS_DEVICE bool skipped() const { return arguments_.weight == 0; }
@@ -229,15 +232,18 @@ private:
 
     template <class... Gathers>
     XLOSS_DEVICE void gather(mp::mp_list<Gathers...> /*list*/, [[maybe_unused]] row_values& values) const {
-        (values.spill(Gathers::index, element<Gathers::a>(arguments_.template number<Gathers::b>())), ...);
+        (values.spill(Gathers::index, element<Gathers::a>(arguments_.numbers[Gathers::b])), ...);
     }
 
     template <int Input>
     XLOSS_DEVICE scalar element(float label) const {
+        using port = typename Operands::template port_at<Input>;
         const auto column = static_cast<unsigned>(label);
         if (skipped()) return scalar(0);
-        if (holds_row()) return tile_.template read<Input>(column);
-        return scalar(widen(get<Input>(call_.ports).values[row()][column]));
+        if (port::is_staged && holds_row()) return tile_.template read<Input>(column);
+        const strided& values = call_.values[Input];
+        return scalar(
+            widen(values.row<const typename port::element>(row())[column * values.between_columns]));
     }
 
     template <int Pass>
@@ -261,24 +267,24 @@ private:
     }
 
     /// Writes the outputs that have one number a row, and reports a probability outside [0, 1].
-    XLOSS_DEVICE void write_row([[maybe_unused]] float loss, const row_values& values,
-                                const block_result& result) const {
-        if constexpr (decltype(call_.losses)::given) {
-            *call_.losses[row()] = narrow<std::remove_pointer_t<decltype(call_.losses.data)>>(loss);
-        }
-        call_.each_port([&]<int Input, class Port>(index<Input>, const Port& input) {
+    XLOSS_DEVICE void write_row(float loss, const row_values& values, const block_result& result) const {
+        if (has_value && call_.losses.is_given()) call_.losses.write(row(), scalar(loss));
+        call_.each_port([&]<int Input, class Port>(index<Input>, Port) {
             if constexpr (Port::wanted && !Port::per_element) {
-                input.write(row(), 0, drop(skipped(), values.gradients[Input]));
+                const strided& gradients = call_.gradients[Input];
+                if (gradients.is_given()) gradients.write(row(), drop(skipped(), values.gradients[Input]));
             }
             if constexpr (P::value.range_checks[Input] != none) {
                 const float outside = drop(skipped(), values.range_checks[Input]).value;
-                if (fabsf(outside) > 0)
-                    result.report({input_error::cause::probability, Input, row(), __float_as_uint(outside)});
+                if (fabsf(outside) > 0) {
+                    result.report({input_error::cause::probability, call_.rules.are_groups,
+                                   call_.values[Input].input, row(), __float_as_uint(outside)});
+                }
             }
         });
     }
 
-    const kernel_parameters<Operands, Numbers>& given_;
+    const kernel_parameters<Operands>& given_;
     const Operands& call_;
     Threads threads_;
     tile<Operands, Threads> tile_;
@@ -287,22 +293,20 @@ private:
 };
 
 /// The kernel. `Threads` is `subwarp` or `multiwarp`, and blocks take the rows in a grid-stride loop.
-template <class P, class Threads, class Operands, std::size_t Numbers>
+template <class P, class Threads, class Operands>
 __global__ void __launch_bounds__(max_block_warps* warp_size, 2)
-    run_rows(const __grid_constant__ kernel_parameters<Operands, Numbers> given) {
+    run_rows(const __grid_constant__ kernel_parameters<Operands> given) {
     require_ieee_arithmetic();
     // The first loads are issued before the rest of the prologue, which their latency then hides.
-    row_worker<P, Threads, Operands, Numbers> worker(given);
+    row_worker<P, Threads, Operands> worker(given);
     unsigned first = given.call.begin + blockIdx.y * worker.rows_in_block();
     worker.start(first);
 
-    block_result result(*given.result);
-    const divisor_source& by = given.by;
-    const double divide_by = by.counts == nullptr ? by.known : total_of(by.counts, by.replicas);
-    const float scale =
-        by.counts == nullptr ? by.known_scale : divisor_source::scale(by.grad_scale, divide_by);
+    block_result result(given.result);
+    const double divide_by = given.by.divisor();
+    const float scale = given.by.scale(divide_by);
     if (block_result::in_first_block() && threadIdx.x == 0) result.report_divisor(divide_by);
-    check_class_weights(given.call, result);
+    check_class_weights(given.call.rules, result);
 
     for (;;) {
         worker.finish(scale, divide_by != 0, result);

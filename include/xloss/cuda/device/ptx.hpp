@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 
 #include <xloss/cuda/device/warp.hpp>
@@ -11,6 +12,9 @@ namespace xloss::detail::gpu {
 
 /// The most blocks along a grid's y axis.
 inline constexpr unsigned max_grid_height = 65535;
+
+/// What one kernel can write and expect the next to find in the L2 cache.
+inline constexpr std::size_t cached_bytes = 16 << 20;
 
 /// Compute capability 9.0 brings the TMA and thread block clusters.
 #if __CUDA_ARCH__ >= 900

@@ -14,6 +14,9 @@
 //
 //   global   | . . . h | v v v v | v v v v | t t . . |      h, t: the head and the tail, copied one by one
 //   shared   | . . . h | v v v v | v v v v | t t . . |      v: whole vectors, copied asynchronously
+//
+// A row whose columns lie apart is copied element by element. If its array has contiguous columns, as with
+// channels first, those accesses coalesce across the rows of a warp.
 
 namespace xloss::detail::gpu {
 
@@ -33,9 +36,10 @@ struct tile_copier {
         __syncwarp();
     }
 
-    /// Starts a copy between equally misaligned addresses.
+    /// Starts a copy between equally misaligned addresses. The elements lie `apart` in global memory.
     template <class S>
-    XLOSS_DEVICE void load(S* shared, const S* global, unsigned count) const {
+    XLOSS_DEVICE void load(S* shared, const S* global, std::ptrdiff_t apart, unsigned count) const {
+        if (apart != 1) return copy_spaced(shared, 1, global, apart, count);
         const auto [head, tail] = vectors_of(global, count);
         if constexpr (Tma) {
             tma::load(shared + head, global + head, (tail - head) * unsigned{sizeof(S)});
@@ -59,7 +63,8 @@ struct tile_copier {
 
     /// If the addresses are not equally misaligned, every element is copied alone.
     template <class S>
-    XLOSS_DEVICE void store(S* global, const S* shared, unsigned count) const {
+    XLOSS_DEVICE void store(S* global, std::ptrdiff_t apart, const S* shared, unsigned count) const {
+        if (apart != 1) return copy_spaced(global, apart, shared, 1, count);
         const span body =
             misalignment(global) == misalignment(shared) ? vectors_of(global, count) : span{count, count};
         copy_ends(global, shared, count, body);
@@ -95,6 +100,24 @@ private:
         for (unsigned i = begin + lane * size; i < end; i += lanes * size) f(i);
     }
 
+    /// Each thread has several loads in flight.
+    template <class S>
+    XLOSS_DEVICE void copy_spaced(S* to, std::ptrdiff_t to_step, const S* from, std::ptrdiff_t from_step,
+                                  unsigned count) const {
+        constexpr unsigned in_flight = 4;
+#pragma unroll 1
+        for (unsigned first = lane; first < count; first += in_flight * lanes) {
+            S held[in_flight];
+#pragma unroll
+            for (unsigned k = 0; k < in_flight; ++k)
+                held[k] = from[::min(first + k * lanes, count - 1) * from_step];
+#pragma unroll
+            for (unsigned k = 0; k < in_flight; ++k) {
+                if (first + k * lanes < count) to[(first + k * lanes) * to_step] = held[k];
+            }
+        }
+    }
+
     template <class S>
     XLOSS_DEVICE void copy_ends(S* to, const S* from, unsigned count, span body) const {
         const unsigned skipped = body.tail - body.head;
@@ -112,7 +135,7 @@ struct tile_layout {
     unsigned pitches[Inputs];  ///< from one row to the next
     unsigned bytes = 0;
 
-    /// `sizes` are those of the inputs' elements, and 0 for an input that has one number a row.
+    /// `sizes` are those of the inputs' elements, and 0 for an input that is not staged.
     tile_layout(const launch_config& config, const unsigned (&sizes)[Inputs]) {
         for (int input = 0; input < Inputs; ++input) {
             // A row has room for any misalignment. An odd pitch keeps neighbouring rows in different banks.
@@ -146,10 +169,12 @@ public:
         begin = first;
         count = columns;
         copier::fence();
-        call_.each_port([&]<int Input, class Port>(index<Input>, const Port& input) {
-            if constexpr (Port::per_element) {
-                const run whole = run_of(is_packed(input.values));
-                const auto* const source = input.values[row - whole.rows_before] + begin;
+        call_.each_port([&]<int Input, class Port>(index<Input>, Port) {
+            using element = typename Port::element;
+            const strided& values = call_.values[Input];
+            if constexpr (Port::is_staged) {
+                const run whole = run_of(is_packed(values));
+                const element* const source = first_of<const element>(values, row - whole.rows_before);
                 const unsigned start = own + layout_.offsets[Input] +
                                        (threads_.row_in_warp() - whole.rows_before) * layout_.pitches[Input] +
                                        misalignment(source);
@@ -157,8 +182,12 @@ public:
                 // Without this barrier, each loop would derive the address again from a slow special
                 // register.
                 asm volatile("" : "+r"(starts_[Input]));
-                whole.by.load(at_shared<typename Port::element>(start), source, whole.count);
+                whole.by.load(at_shared<element>(start), source, values.between_columns, whole.count);
+            } else if constexpr (Port::per_element && Port::is_read) {
+                sources_[Input] = first_of<const element>(values, row);
             }
+            if constexpr (Port::per_element && Port::wanted && !overwrites_tile<Port>())
+                targets_[Input] = first_of<typename Port::gradient>(call_.gradients[Input], row);
         });
     }
 
@@ -166,13 +195,18 @@ public:
 
     template <int Input>
     XLOSS_DEVICE scalar read(unsigned column) const {
-        return scalar(widen(elements<Input>()[column]));
+        using port = typename Operands::template port_at<Input>;
+        if constexpr (port::is_staged) {
+            return scalar(widen(elements<Input>()[column]));
+        } else {
+            return scalar(static_cast<const float*>(sources_[Input])[column]);
+        }
     }
 
     /// Reads a column of each input that has columns. The compiler drops the loads that a pass does not use.
     XLOSS_DEVICE void read_inputs(unsigned column, scalar* to) const {
-        call_.each_port([&]<int Input, class Port>(index<Input>, const Port& /*input*/) {
-            if constexpr (Port::per_element) to[Input] = read<Input>(column);
+        call_.each_port([&]<int Input, class Port>(index<Input>, Port) {
+            if constexpr (Port::per_element && Port::is_read) to[Input] = read<Input>(column);
         });
     }
 
@@ -180,16 +214,18 @@ public:
     template <int Input>
     XLOSS_DEVICE void write(unsigned column, scalar gradient) const {
         using port = typename Operands::template port_at<Input>;
+        using stored = typename port::gradient;
         if constexpr (overwrites_tile<port>()) {
-            const auto stored = narrow<typename port::gradient>(gradient.value);
-            elements<Input>()[column] = __builtin_bit_cast(typename port::element, stored);
-        } else {
-            get<Input>(call_.ports).write(row, begin + column, gradient);
+            const auto rounded = narrow<stored>(gradient.value);
+            elements<Input>()[column] = __builtin_bit_cast(typename port::element, rounded);
+        } else if (const strided& gradients = call_.gradients[Input]; gradients.is_given()) {
+            stored& target = static_cast<stored*>(targets_[Input])[column * gradients.between_columns];
+            target = narrow<stored>((port::adds ? scalar(widen(target)) + gradient : gradient).value);
         }
     }
 
     XLOSS_DEVICE void clear_gradients() const {
-        call_.each_port([&]<int Input, class Port>(index<Input>, const Port& /*input*/) {
+        call_.each_port([&]<int Input, class Port>(index<Input>, Port) {
             if constexpr (Port::per_element && Port::wanted && !Port::adds) {
 #pragma unroll 1
                 for (unsigned c = threads_.lane(); c < count_in_batch(); c += threads_.lanes())
@@ -200,13 +236,16 @@ public:
 
     /// Sends the gradients that `write` has left here to global memory.
     XLOSS_DEVICE void store() const {
-        call_.each_port([&]<int Input, class Port>(index<Input>, const Port& input) {
+        call_.each_port([&]<int Input, class Port>(index<Input>, Port) {
             if constexpr (overwrites_tile<Port>()) {
+                using stored = typename Port::gradient;
+                const strided& gradients = call_.gradients[Input];
+                if (!gradients.is_given()) return;
                 copier::fence();
-                const run whole = run_of(is_packed(input.values) && is_packed(input.gradients));
-                const auto* const source =
-                    at_shared<typename Port::gradient>(starts_[Input]) - whole.rows_before * count;
-                whole.by.store(input.gradients[row - whole.rows_before] + begin, source, whole.count);
+                const run whole = run_of(is_packed(call_.values[Input]) && is_packed(gradients));
+                whole.by.store(first_of<stored>(gradients, row - whole.rows_before),
+                               gradients.between_columns,
+                               at_shared<stored>(starts_[Input]) - whole.rows_before * count, whole.count);
             }
         });
     }
@@ -217,7 +256,7 @@ private:
 
     template <class Port>
     static constexpr XLOSS_DEVICE bool overwrites_tile() {
-        if constexpr (Port::per_element && Port::wanted && !Port::adds) {
+        if constexpr (Port::is_staged && Port::wanted && !Port::adds) {
             return sizeof(typename Port::gradient) == sizeof(typename Port::element);
         } else {
             return false;
@@ -242,10 +281,16 @@ private:
 
     XLOSS_DEVICE unsigned count_in_batch() const { return row < call_.end ? count : 0; }
 
-    /// Whether each thread has a row, and the rows have no gaps between them.
+    /// Where the tile's columns begin in a row of an array. Nothing is read of a row beyond the last.
     template <class S>
-    XLOSS_DEVICE bool is_packed(const strided<S>& rows) const {
-        return Threads::one_thread && rows.stride == static_cast<std::ptrdiff_t>(count);
+    XLOSS_DEVICE S* first_of(const strided& rows, unsigned number) const {
+        return number < call_.end ? rows.row<S>(number) + begin * rows.between_columns : nullptr;
+    }
+
+    /// Whether each thread has a row, and the rows have no gaps within or between them.
+    XLOSS_DEVICE bool is_packed(const strided& rows) const {
+        return Threads::one_thread && rows.is_even() && rows.between_columns == 1 &&
+               rows.stride == static_cast<std::ptrdiff_t>(count);
     }
 
     /// The consecutive elements that this thread helps to copy.
@@ -265,7 +310,9 @@ private:
     const Operands& call_;
     const tile_layout<Operands::input_count>& layout_;
     Threads threads_;
-    unsigned starts_[Operands::input_count];  ///< the shared addresses of this thread's row
+    unsigned starts_[Operands::input_count];      ///< the shared addresses of this thread's row
+    const void* sources_[Operands::input_count];  ///< and its global ones, where it is not staged
+    void* targets_[Operands::input_count];
 };
 
 }  // namespace xloss::detail::gpu

@@ -1,104 +1,120 @@
 #pragma once
 
 #include <cfloat>
+#include <cstddef>
 #include <cstdint>
 
-#include <xloss/cuda/device/operands.hpp>
 #include <xloss/cuda/device/result.hpp>
+#include <xloss/cuda/device/strided.hpp>
 
 // From masks, labels and weights to one checked weight a row, and the kernel that counts a divisor.
 
 namespace xloss::detail::gpu {
 
-XLOSS_DEVICE bool is_weight(float w) { return w >= 0 && w <= FLT_MAX; }
+/// All that decides how much a row counts, but for its labels.
+struct weight_rules {
+    strided weights, mask, class_weights;
+    std::int64_t ignored_label = 0;
+    std::size_t classes = 0;
+    bool ignores = false;
+    bool takes_any_weight = false;
+    bool reads_weightless = false;  ///< whether a live row of weight 0 needs a valid label
+    bool are_groups = false;        ///< whether its rows stand for groups
 
-/// The arguments that have one number a row. `load` is apart from `weigh`, so that other work hides its
-/// latency.
-template <class Operands>
-class row_arguments {
+    XLOSS_DEVICE bool is_weight(float w) const { return takes_any_weight || (w >= 0 && w <= FLT_MAX); }
+};
+
+template <int Labels>
+struct row_rules : weight_rules {
+    strided labels[Labels + 1];
+};
+
+/// One row's weight. `load` is apart from `weigh`, so that other work hides its latency.
+template <int Labels>
+class row_weight {
 public:
-    bool live;     ///< neither masked, ignored nor beyond the last row
-    float weight;  ///< 0 also for a row with an error; unless it is 0, each label names a class
+    bool live;     ///< neither masked, ignored, wrong nor beyond the last row
+    float weight;  ///< unless it is 0, the row is live and each label names a class
 
-    XLOSS_DEVICE void load(const Operands& call, unsigned row) {
-        live = row < call.end;
-        weight = 1;
-        call.each_port([&]<int Input, class Port>(index<Input>, const Port& input) {
-            if constexpr (Port::is_label) {
-                labels_[Input] = live ? static_cast<std::int64_t>(*input.values[row]) : 0;
-            } else if constexpr (!Port::per_element) {
-                numbers_[Input] = live ? widen(*input.values[row]) : 0;
-            }
-        });
-        if constexpr (decltype(call.weights)::given) weight = live ? widen(call.weights.of_row(row)) : 0;
-        if constexpr (decltype(call.mask)::given) live = live && call.mask.of_row(row) != 0;
-    }
-
-    /// A label, or another input that has one number a row.
-    template <int Input>
-    XLOSS_DEVICE float number() const {
-        if constexpr (Operands::template port_at<Input>::is_label) {
-            return static_cast<float>(static_cast<int>(labels_[Input]));
-        } else {
-            return numbers_[Input];
-        }
+    XLOSS_DEVICE void load(const row_rules<Labels>& rules, unsigned row, bool exists) {
+#pragma unroll
+        for (int k = 0; k < Labels; ++k) labels_[k] = exists ? rules.labels[k].bits(row) : 0;
+        weight_ = exists && rules.weights.is_given() ? rules.weights.bits(row) : 0;
+        live = exists && (!rules.mask.is_given() || rules.mask.bits(row) != 0);
     }
 
     /// Applies the ignored label and the class weights, and calls `report(error)` for a bad label or weight.
     template <class Report>
-    XLOSS_DEVICE void weigh(const Operands& call, unsigned row, Report report) {
+    XLOSS_DEVICE void weigh(const row_rules<Labels>& rules, unsigned row, Report report) {
         using cause = input_error::cause;
-        call.each_port([&]<int Input, class Port>(index<Input>, const Port& /*input*/) {
-            if constexpr (Port::is_label) live &= !call.ignores || labels_[Input] != call.ignored_label;
-        });
         const auto refuse = [&](cause what, unsigned input, std::uint64_t bits) {
-            report(input_error{what, input, row, bits});
+            report(input_error{what, rules.are_groups, input, row, bits});
+            live = false;
             weight = 0;
         };
-        weight = live ? weight : 0;
-        if (!is_weight(weight)) refuse(cause::weight, 0, __float_as_uint(weight));
-        call.each_port([&]<int Input, class Port>(index<Input>, const Port& /*input*/) {
-            if constexpr (Port::is_label) {
-                const auto code = static_cast<std::uint64_t>(labels_[Input]);
-                if (weight != 0 && code >= call.classes) refuse(cause::label, Input, code);
-                if constexpr (decltype(call.class_weights)::given) {
-                    if (weight != 0) weight *= widen(*call.class_weights[static_cast<unsigned>(code)]);
-                    if (!is_weight(weight)) refuse(cause::product, 0, __float_as_uint(weight));
-                }
-            }
-        });
+#pragma unroll
+        for (int k = 0; k < Labels; ++k) {
+            const std::int64_t code = rules.labels[k].format.to_integer(labels_[k]);
+            live &= !rules.ignores || code != rules.ignored_label;
+            labels_[k] = static_cast<std::uint64_t>(code);
+        }
+        weight = !live ? 0 : rules.weights.is_given() ? rules.weights.format.to_float(weight_) : 1;
+        if (!rules.is_weight(weight)) refuse(cause::weight, 0, __float_as_uint(weight));
+#pragma unroll
+        for (int k = 0; k < Labels; ++k) {
+            if ((rules.reads_weightless ? live : weight != 0) && labels_[k] >= rules.classes)
+                refuse(cause::label, rules.labels[k].input, labels_[k]);
+        }
+        if (Labels == 1 && rules.class_weights.is_given() && weight != 0) {
+            weight *= rules.class_weights.read(static_cast<unsigned>(labels_[0]));
+            if (!rules.is_weight(weight)) refuse(cause::product, 0, __float_as_uint(weight));
+        }
     }
 
+    XLOSS_DEVICE float label(int k) const { return static_cast<float>(static_cast<int>(labels_[k])); }
+
 private:
-    std::int64_t labels_[Operands::input_count];
-    float numbers_[Operands::input_count];
+    std::uint64_t labels_[Labels + 1];
+    std::uint64_t weight_;
 };
 
 /// Checks every class weight, in a grid-stride loop.
-template <class Operands>
-XLOSS_DEVICE void check_class_weights([[maybe_unused]] const Operands& call,
-                                      [[maybe_unused]] const block_result& result) {
-    if constexpr (decltype(call.class_weights)::given) {
-        if (call.begin == call.end) return;
-        const unsigned block = blockIdx.y * gridDim.x + blockIdx.x,
-                       threads = gridDim.y * gridDim.x * blockDim.x;
-        for (unsigned i = block * blockDim.x + threadIdx.x; i < call.classes; i += threads) {
-            const float w = widen(*call.class_weights[i]);
-            if (!is_weight(w)) result.report({input_error::cause::class_weight, 0, i, __float_as_uint(w)});
-        }
+XLOSS_DEVICE void check_class_weights(const weight_rules& rules, const block_result& result) {
+    if (!rules.class_weights.is_given()) return;
+    const unsigned block = blockIdx.y * gridDim.x + blockIdx.x, threads = gridDim.y * gridDim.x * blockDim.x;
+    for (unsigned i = block * blockDim.x + threadIdx.x; i < rules.classes; i += threads) {
+        const float w = rules.class_weights.read(i);
+        if (!rules.is_weight(w))
+            result.report({input_error::cause::class_weight, false, 0, i, __float_as_uint(w)});
     }
 }
 
-/// Adds up the rows' weights, or counts the live rows. It leaves errors for the loss's kernel to report.
-template <class Operands>
-__global__ void count_rows(const __grid_constant__ Operands call, bool by_weight, result_buffer* buffer) {
-    block_result total(*buffer);
-    for (unsigned first = call.begin + blockIdx.x * blockDim.x; first < call.end;
+/// What weighing the rows [begin, end) leaves behind.
+struct weighing {
+    enum class total : std::uint8_t { nothing, live_rows, weights };
+
+    unsigned begin, end;
+    total adds;
+    result_target result;
+    float *live = nullptr, *weights = nullptr;  ///< a number for each row from `begin` on, if they are given
+};
+
+template <int Labels>
+__global__ void weigh_rows(const __grid_constant__ row_rules<Labels> rules, const weighing job) {
+    block_result total(job.result);
+    check_class_weights(rules, total);
+    for (unsigned first = job.begin + blockIdx.x * blockDim.x; first < job.end;
          first += gridDim.x * blockDim.x) {
-        row_arguments<Operands> row;
-        row.load(call, first + threadIdx.x);
-        row.weigh(call, first + threadIdx.x, [](const input_error&) {});
-        total.add_each(by_weight ? row.weight : row.live ? 1.0f : 0.0f);
+        const unsigned number = first + threadIdx.x;
+        row_weight<Labels> row;
+        row.load(rules, number, number < job.end);
+        row.weigh(rules, number, [&](const input_error& error) { total.report(error); });
+        const float live = row.live ? 1.0f : 0.0f;
+        if (job.adds != weighing::total::nothing)
+            total.add_each(job.adds == weighing::total::weights ? row.weight : live);
+        if (job.live == nullptr || number >= job.end) continue;
+        job.live[number - job.begin] = live;
+        job.weights[number - job.begin] = row.weight == 0 ? 0 : row.weight;  // never -0, so it is a mask too
     }
     total.commit();
 }

@@ -12,6 +12,9 @@ namespace xloss::detail::gpu {
 /// It is low, so that blocks take several turns even in a small batch.
 inline constexpr unsigned max_grid_height = 15;
 
+/// Likewise, so that a sweep's terms come in several chunks.
+inline constexpr std::size_t cached_bytes = 4096;
+
 /// So whole warps copy through `tma` and subwarps through the pipeline primitives, and both ways are tested.
 inline constexpr bool has_sm_90 = true;
 
