@@ -11,9 +11,11 @@ if not fibres_dep.found()
 endif
 
 # Meson would hand a .cu file to nvcc, so one C++ file includes them all, after the header that nvcc implies.
+as_includes = ['printf', '#include "%s"\n']
+emulated_args = ['-ffp-contract=off', '-Wno-unknown-pragmas']
 emulated_unit = configure_file(
   output: 'emulated_unit.cpp',
-  command: ['printf', '#include "%s"\n', 'cuda_runtime.h', 'arguments.cu', 'cases.cu', 'queue.cu', 'same_bits.cu', 'solvers.cu', 'sweeps.cu'],
+  command: [as_includes, 'cuda_runtime.h', 'arguments.cu', 'cases.cu', 'queue.cu', 'same_bits.cu', 'solvers.cu', 'sweeps.cu'],
   capture: true,
 )
 
@@ -38,8 +40,7 @@ emulated_tests = executable(
   emulated_cases,
   cpp_args: [
     '-DXLOSS_CASES="cases.hpp"',
-    '-ffp-contract=off',
-    '-Wno-unknown-pragmas',
+    emulated_args,
     # Local symbols are quicker for g++ to assemble and link.
     meson.get_compiler('cpp').get_id() == 'gcc' ? '-fwhole-program' : [],
   ],

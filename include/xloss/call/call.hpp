@@ -91,6 +91,10 @@ struct call {
     /// What computes the arrays that are products, if there are any.
     const head_source* heads = nullptr;
 
+    /// Whether its arrays lie on a device. The host then reads no element and waits for nothing, so a divisor
+    /// that depends on them is the back end's to count, and the sum comes later.
+    bool on_device = false;
+
     bool wants_loss = false;  ///< whether its rows are a whole batch, whose loss it returns
 
     // The driver sets these.

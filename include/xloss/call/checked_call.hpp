@@ -122,7 +122,7 @@ struct checked_call : geometry {
     }
 
     /// Finds an array's rows, and notes what it is to the call. It reads nothing that lies on a device.
-    XLOSS_INLINE void bind(array_argument& a, bool on_device = false) {
+    XLOSS_INLINE void bind(array_argument& a) {
         a.rows = a.per_element() ? a.as_rows(columns, width, order)
                                  : a.as_rows(axes_from(shape::max_rank), 1, order);
         has_columnar |= a.rows.is_columnar();
@@ -139,7 +139,7 @@ struct checked_call : geometry {
             case role::out: out = &a; break;
             default: labels += a.is_label();
         }
-        if (a.is == role::offsets && !on_device) check_offsets(a);
+        if (a.is == role::offsets && !described.on_device) check_offsets(a);
         masks |= a.is == role::mask || ignores(a);
     }
 

@@ -24,16 +24,12 @@ class back_end {
 public:
     dtype precision;
 
-    /// Whether its arrays lie on a device. The host then reads no element and waits for nothing, so a divisor
-    /// that depends on them is the back end's to count, and the sum comes later.
-    bool on_device;
-
-    /// Whether the replicas' hosts should not meet either, so that it counts even a plain number of rows.
+    /// Whether the hosts of several devices should not meet, so that it counts even a plain number of rows.
     bool avoids_host_collectives = false;
 
     /// Whether a divisor that is not known beforehand is its own to count.
     bool counts_later(const checked_call& batch) const {
-        return on_device && batch.described.by != divisor::one &&
+        return batch.described.on_device && batch.described.by != divisor::one &&
                (avoids_host_collectives || !batch.rows_count_once());
     }
 
@@ -49,7 +45,7 @@ public:
                      exact_accumulator& sum) const = 0;
 
 protected:
-    back_end(dtype computed_in, bool device) : precision(computed_in), on_device(device) {}
+    explicit back_end(dtype computed_in) : precision(computed_in) {}
     ~back_end() = default;
 };
 
@@ -131,7 +127,7 @@ inline void run_replica(const checked_call& batch, const back_end& kernels, cons
 [[gnu::noinline]] inline void drive(call& c, const signature& formula, back_end& kernels) {
     const default_environment environment;
     checked_call batch(c, formula, kernels.precision);
-    for (array_argument& a : c.arrays) batch.bind(a, kernels.on_device);
+    for (array_argument& a : c.arrays) batch.bind(a);
     std::unique_ptr<array_argument> values;
     if (c.make_values) values = bind_values(batch);
     kernels.bind(batch);

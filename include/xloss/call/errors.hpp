@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <ostream>
+#include <stdexcept>
 #include <string_view>
 
 #include <xloss/call/geometry.hpp>
@@ -100,6 +101,12 @@ inline double gradient_multiplier(double scale, double by, const real_range& ran
 [[noreturn, gnu::cold]] inline void fail_offset(std::int64_t value, std::size_t place, std::size_t rows) {
     fail("offsets[", place, "] is ", value,
          ", but offsets begin at 0, never fall, and end at the number of rows, which is ", rows);
+}
+
+[[noreturn, gnu::cold]] inline void fail_on_statistics() {
+    fail<std::logic_error>(
+        "this step holds the statistics of another loss, width or precision. Each loss counts "
+        "its own, from the arrays that its calls get: loss.count(...)");
 }
 
 [[noreturn, gnu::cold]] inline void fail_probability(std::string_view name, double value, row_of row) {

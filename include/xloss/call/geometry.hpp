@@ -246,7 +246,7 @@ const auto& most_telling(const auto& arguments, const signature& rules, auto ran
     const auto ties_rows = [&](const array_argument& a) {
         return a.spans == extent::prefix && a.shape().rank() != batch.leading.rank();
     };
-    if (rules.has_groups() || rules.whole.reduces_batch || c.where.shared ||
+    if (rules.has_groups() || rules.whole.reduces_batch || c.where.shared || c.on_device ||
         c.padding_begins < batch.leading[0] || std::ranges::any_of(c.arrays, ties_rows))
         return;
     const layout& where = model.footprint().layout;

@@ -4,6 +4,7 @@
 #include <bit>
 #include <cstddef>
 #include <cstdint>
+#include <span>
 #include <stdexcept>
 
 #include <xloss/call/checked_call.hpp>
@@ -87,9 +88,7 @@ public:
         const step_statistics* const known = batch_.described.where.statistics;
         if (is_counted() && known->fingerprint == fingerprint()) return known->values;
         if (!is_counted() || rows.size() == 0) return {};
-        fail<std::logic_error>(
-            "this step holds the statistics of another loss, width or precision. Each loss counts "
-            "its own, from the arrays that its calls get: loss.count(...)");
+        fail_on_statistics();
     }
 
     /// In `loss.count`, makes room for a micro-batch's terms in the phase that it has reached.
@@ -103,7 +102,6 @@ public:
                 "each pass of count must get the same micro-batches, but one has another width or precision");
     }
 
-private:
     /// A hash of the formula, its numbers, the width and the precision.
     std::uint64_t fingerprint() const {
         std::uint64_t hash = hash_step(hash_step(plan_.fingerprint, size_of(batch_.precision)), batch_.width);
@@ -112,6 +110,7 @@ private:
         return hash;
     }
 
+private:
     const plan& plan_;
     const checked_call& batch_;
     const double* numbers_;

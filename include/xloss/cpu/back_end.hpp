@@ -59,7 +59,7 @@ class cpu_back_end final : public back_end {
 public:
     cpu_back_end(const Kernel& kernel, const double* parameters, const converter<T>& convert,
                  const converter<Counted>& to_count)
-        : back_end(dtype_of<T>, false),
+        : back_end(dtype_of<T>),
           kernel_(kernel),
           parameters_(parameters),
           convert_(convert),

@@ -151,33 +151,57 @@ inline void check_names(const call& c, const signature& formula, bool counts) {
     if (formula.whole.reads_transcript) require(key_name<transcript_key>);
 }
 
-/// Whether a kernel computes each gradient that a call wants. Unless it computes in its own element type, so
-/// that arrays can be converted to that, it must also take each per-element array as it is stored.
-template <class Kernel, class T = typename Kernel::real>
-bool serves(const Kernel& kernel, const call& c) {
+/// Whether `test(port, array)` holds for each input and gradient of a call.
+bool each_port(const auto& kernel, const call& c, auto test) {
     for (const array_argument& a : c.arrays) {
         for (std::size_t i = 0; i < kernel.formula.inputs.size(); ++i) {
-            if (!a.belongs_to(kernel.formula.inputs[i])) continue;
-            const port_type& port = kernel.ports[i];
-            if (a.is_gradient() && !port.has_gradient) return false;
-            if (port.element != dtype_of<T> && !port.takes_as_stored(a)) return false;
+            if (a.belongs_to(kernel.formula.inputs[i]) && !test(kernel.ports[i], a)) return false;
         }
     }
     return true;
 }
 
+/// Whether a kernel computes each gradient that a call wants.
+bool has_gradients(const auto& kernel, const call& c) {
+    return each_port(kernel, c, [](const port_type& port, const array_argument& a) {
+        return !a.is_gradient() || port.has_gradient;
+    });
+}
+
+/// Whether it can also run the call. Unless it computes in its own element type, so that arrays can be
+/// converted to that, it must take each per-element array as it is stored.
+template <class Kernel, class T = typename Kernel::real>
+bool serves(const Kernel& kernel, const call& c) {
+    return has_gradients(kernel, c) &&
+           each_port(kernel, c, [](const port_type& port, const array_argument& a) {
+               return port.element == dtype_of<T> || port.takes_as_stored(a);
+           });
+}
+
 /// The sets of inputs whose gradients have a kernel in a table, smallest first. All subsets would take too
 /// long to compile, and these are the ones that training asks for.
-template <class Inputs>
+template <class F, class Inputs = mp::mp_remove_if<inputs_of<F>, is_label>>
 using gradient_sets = mp::mp_unique<mp::mp_list<mp::mp_list<>, mp::mp_copy_if<Inputs, is_model_output>,
                                                 mp::mp_remove<Inputs, truth_key>, Inputs>>;
 
 template <class Element>
 using real_of = mp::mp_if<std::is_same<Element, double>, double, float>;
 
+/// The ports of a kernel in a table. If the formula has statistics, the gradient of float16 inputs is in
+/// float, since it comes before any loss scale.
+template <class F, class Element, class Wanted>
+struct table_ports {
+    using gradient =
+        mp::mp_if_c<std::is_same_v<Element, float16> && form_of<F>.reduces_batch, float, Element>;
+    using set = mp::mp_if<mp::mp_is_list<Wanted>, Wanted, mp::mp_list<>>;
+    template <class Input>
+    using fn =
+        port_for<Input, real_of<Element>, Element, mp::mp_if<mp::mp_contains<set, Input>, gradient, void>>;
+    using type = mp::mp_transform<fn, inputs_of<F>>;
+};
+
 /// A formula with a table of kernels, for per-element inputs of each of the `Elements`, halves first. A call
-/// runs the first that serves it. If the formula has statistics, the gradient of float16 inputs is in float,
-/// since it comes before any loss scale.
+/// runs the first that serves it.
 template <class F, divisor By, class Elements>
 class dynamic_kernels final : public erased_kernels {
 public:
@@ -187,7 +211,7 @@ public:
 
     void run(call& c) const override {
         check_names(c, formula(), false);
-        with_kernel<gradient_sets<mp::mp_remove_if<inputs_of<F>, is_label>>>(
+        with_kernel<gradient_sets<F>>(
             c, [&](const auto& kernel) { run_on_cpu<By, all_elements>(c, kernel, formula_.numbers.data()); });
     }
 
@@ -203,16 +227,6 @@ public:
     }
 
 private:
-    template <class Element, class Wanted>
-    struct ports {
-        using gradient =
-            mp::mp_if_c<std::is_same_v<Element, float16> && form_of<F>.reduces_batch, float, Element>;
-        using set = mp::mp_if<mp::mp_is_list<Wanted>, Wanted, mp::mp_list<>>;
-        template <class Input>
-        using fn = port_for<Input, real_of<Element>, Element,
-                            mp::mp_if<mp::mp_contains<set, Input>, gradient, void>>;
-    };
-
     /// Calls `f` with the first kernel that serves a call, among those for these sets of gradients.
     template <class Sets>
     static void with_kernel(const call& c, auto f) {
@@ -221,7 +235,7 @@ private:
             [&]<class Element, class Wanted>(mp::mp_list<Element, Wanted>) {
                 using T = real_of<Element>;
                 const auto& kernel =
-                    kernel_of<F, T, mp::mp_transform_q<ports<Element, Wanted>, inputs_of<F>>, Wanted>::value;
+                    kernel_of<F, T, typename table_ports<F, Element, Wanted>::type, Wanted>::value;
                 if (found || precision_of(c.arrays) != dtype_of<T> || !serves(kernel, c)) return;
                 found = true;
                 f(kernel);

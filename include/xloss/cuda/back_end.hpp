@@ -54,10 +54,11 @@ inline row_count count_all(const checked_call& batch, row_range rows) {
 
 class device_back_end : public back_end {
 public:
-    /// Multiplies the gradients, if it is set. It lies on the device.
-    const float* upstream = nullptr;
+    /// Whether the host will read a share of the call, and not only its value.
+    bool returns_share = false;
 
     pending_share enqueue(call& c) {
+        c.on_device = true;
         drive(c, kernels_.formula, *this);
         pending_.known = c.result;
         return pending_;
@@ -66,12 +67,15 @@ public:
     void bind(const checked_call& batch) override {
         check_arrays(batch);
         batch_ = &batch;
-        const execution_context& where = batch.described.where;
+        const bool is_known = known_normaliser(batch).has_value();
+        if (batch.described.planned && !is_known && (counts_later(batch) || avoids_host_collectives)) {
+            fail<std::logic_error>(
+                "on a GPU, planned cannot tell this divisor or these statistics without waiting. Write step "
+                "= "
+                "loss.count(...) over all the micro-batches");
+        }
         // A share says how much its own rows count, even if its divisor is known.
-        const bool returns_share = batch.out == nullptr && !avoids_host_collectives &&
-                                   (where.step != nullptr || where.replica != nullptr);
-        const bool counts =
-            (returns_share && !batch.rows_count_once()) || (counts_later(batch) && !known_normaliser(batch));
+        const bool counts = (returns_share && !batch.rows_count_once()) || (counts_later(batch) && !is_known);
         pending_ = {context_of(batch), {}, batch.described.by, counts || !is_fused(kernels_, batch)};
     }
 
@@ -79,17 +83,20 @@ public:
 
 protected:
     device_back_end(const device_kernels& kernels, const double* numbers)
-        : back_end(dtype::f32, true), kernels_(kernels), numbers_(numbers) {}
+        : back_end(dtype::f32), kernels_(kernels), numbers_(numbers) {}
     ~device_back_end() = default;
 
     const checked_call& batch() const { return *batch_; }
+
+    call_phases phases_of(const checked_call& batch) const { return {kernels_.shared, batch, numbers_}; }
 
     void run_on(const device_stream& on, const communicator& replica, row_range rows,
                 const scaling& by) const {
         device_runner runner(kernels_, *batch_, numbers_, replica, rows, on);
         if (pending_.is_weighed) runner.weigh();
 
-        divisor_source source{.grad_scale = pending_.multiplier, .upstream = upstream};
+        divisor_source source{
+            .grad_scale = pending_.multiplier, .stored = on.divisor, .upstream = on.upstream};
         if (by.divisor) {
             source.known = *by.divisor;
             source.known_scale = static_cast<float>(by.multiplier);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <span>
 
 #include <xloss/cuda/back_end.hpp>
@@ -16,6 +17,8 @@ public:
         : device_back_end(kernels, numbers), queues_(queues) {}
 
     pending_result enqueue(call& c) {
+        const bool has_values = std::ranges::count(c.arrays, role::out, &parameter_name::is) != 0;
+        returns_share = !has_values && (c.where.step != nullptr || c.where.replica != nullptr);
         const pending_share pending = device_back_end::enqueue(c);
         for (cuda::queue& other : queues_.subspan(1)) {
             state_of(other).record();

@@ -54,6 +54,11 @@ public:
     call_results* results = nullptr;
     device_heads* heads = nullptr;
 
+    // These lie on the device, if they are set. The first two take the place of those in the call's step.
+    const double* divisor = nullptr;
+    std::span<const double> statistics;
+    const float* upstream = nullptr;  ///< a further factor of the gradients
+
     virtual cudaStream_t stream() const = 0;
     virtual device_memory allocate(std::size_t bytes) const = 0;
 

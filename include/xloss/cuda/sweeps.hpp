@@ -81,6 +81,8 @@ public:
         check_extent(replica_);
         work_.by = by;
         load_temporaries(counted_statistics(rows_));
+        on_.run(convert_numbers{rows_from(0, on_.statistics.data(), 1, dtype::f64), 0, statistics_},
+                on_.statistics.size());
         input_sums_ = make_zeros<binned_accumulator>(input_sums_before(inputs().size(), kernels_.ports));
         // A call without gradients may end before the formula's last phase.
         for (int phase = 0, last = kernels_.sweeps.back().ports.phase; phase <= last; ++phase) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <span>
 #include <vector>
 
 #include <xloss/cpu/convert.hpp>
@@ -10,7 +11,15 @@ namespace xloss::detail::XLOSS_ISA {
 
 /// A second description of an array's elements.
 inline array_argument reference_to(const array_argument& a) {
-    return {typed_name(a), a.as_rows(0, 1).data, a.footprint().layout, size_of(a.type)};
+    array_argument same{typed_name(a), a.as_rows(0, 1).data, a.footprint().layout, size_of(a.type)};
+    same.stays_on_host = a.stays_on_host;
+    return same;
+}
+
+inline std::vector<array_argument> references_to(std::span<const array_argument> arrays) {
+    std::vector<array_argument> all;
+    for (const array_argument& a : arrays) all.push_back(reference_to(a));
+    return all;
 }
 
 /// Which rows of an array take part in a product. It moves those between the array and consecutive places in

@@ -1,13 +1,15 @@
 #pragma once
 
+#include <ATen/core/LegacyTypeDispatch.h>
 #include <ATen/core/Tensor.h>
 #include <c10/util/SmallVector.h>
 
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
-#include <cstring>
+#include <optional>
 #include <span>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -15,8 +17,10 @@
 #include <xloss/call/errors.hpp>
 #include <xloss/support/float_environment.hpp>
 #include <xloss/torch/arguments.hpp>
+#include <xloss/torch/device.hpp>
+#include <xloss/torch/group.hpp>
 
-// Runs a call on tensors in host memory, outside autograd. `for_torch` and `define_op` both come here.
+// Runs a call on tensors, outside autograd. `for_torch` and `define_op` both come here.
 
 namespace xloss::detail::libtorch {
 
@@ -25,6 +29,19 @@ struct erased_loss {
     const erased_kernels& kernels;
     std::span<const at::ScalarType> dtypes;  ///< of the inputs that it has kernels for
     bool per_example;                        ///< whether its reduction is `NONE`
+    const device_loss* gpu = nullptr;
+
+    /// The first of some tensors that is for its kernels on a GPU, if any is.
+    const named_tensor* first_on_gpu(const tensor_arguments& given) const {
+        for (const named_tensor& each : given.all) {
+            if (gpu != nullptr && gpu->takes(each.tensor)) return &each;
+        }
+        return nullptr;
+    }
+
+    device_scaler scaler_for(const tensor_arguments& given) const {
+        return first_on_gpu(given) != nullptr ? gpu->scaler() : nullptr;
+    }
 };
 
 /// Runs a call whose arrays are the factors of heads. Only a loss that has some compiles one.
@@ -43,15 +60,27 @@ public:
 
     head_lowering lower = nullptr;
 
+    /// What an operator's `_count` has returned, in a call on a GPU.
+    struct {
+        at::Tensor numbers;
+        std::string_view op;
+    } stored_step;
+
+    /// The GPU that it runs on, once it has begun to.
+    std::optional<at::Device> device;
+
     void add_diagonal(const parameter_name& label) {
         described.emplace_back(typed_name{label.as(head_part::diagonal), dtype::i64}, shape{0},
                                sizeof(std::int64_t));
     }
 
-    row_count count(const erased_kernels& kernels) {
-        describe_tensors();
+    row_count count(const erased_loss& of) {
+        describe_tensors(of);
+        if (device)
+            return of.gpu->count(
+                *this, of.kernels.formula().whole.reduces_batch ? given.common_dtype(of.dtypes) : at::kFloat);
         row_count counted;
-        lowered([&] { counted = kernels.count(*this); });
+        lowered([&] { counted = of.kernels.count(*this); });
         return counted;
     }
 
@@ -59,21 +88,8 @@ public:
     /// share's value is 0.
     tensors forward(const erased_loss& of, tensor_set wanted) {
         tensors results = prepare(of, wanted, 1);
-        const auto make = [&](const shape& leading) {
-            results[0] = allocate(leading, real_);
-            return results[0].mutable_data_ptr();
-        };
-        if (of.per_example) make_values = make;
-        lowered([&] { of.kernels.run(*this); });
-        make_values = {};
-
-        if (of.per_example) {
-            if (joins) results[0] = gathered(results[0]);
-            return results;
-        }
-        const double value = joins ? joined_value() : loss;
-        if (real_ == at::kFloat) *static_cast<float*>(make({})) = static_cast<float>(value);
-        if (real_ == at::kDouble) *static_cast<double*>(make({})) = value;
+        results[0] = device ? of.gpu->forward(*this, common_, of.per_example) : forward_on_host(of);
+        if (of.per_example && joins) results[0] = gathered(results[0]);
         return results;
     }
 
@@ -82,31 +98,49 @@ public:
         bool is_applied = true;
         if (of.per_example) {
             weigh_by(joins ? own_part(upstream, of.kernels.formula()) : upstream);
-        } else {
+        } else if (of.first_on_gpu(given) == nullptr) {
             const auto factor = upstream.item<double>();
             is_applied = is_grad_scale(factor, real_range(dtype::f32));
             // An infinite or undefined factor must reach every element, and not find some rounded to 0.
             grad_scale = is_applied ? factor : std::abs(factor) < 1 ? 1 : 0x1p64;
         }
         tensors gradients = prepare(of, wanted, 0);
-        lowered([&] { of.kernels.run(*this); });
+        device ? of.gpu->backward(*this, common_, of.per_example ? at::Tensor() : upstream)
+               : lowered([&] { of.kernels.run(*this); });
         return is_applied ? gradients : scaled(upstream.div(grad_scale), std::move(gradients));
     }
 
 private:
     void lowered(const auto& run) { lower != nullptr ? lower(*this, run) : run(); }
 
+    at::Tensor forward_on_host(const erased_loss& of) {
+        at::Tensor values;
+        const auto make = [&](const shape& leading) {
+            values = allocate(leading, real_);
+            return values.mutable_data_ptr();
+        };
+        if (of.per_example) make_values = make;
+        lowered([&] { of.kernels.run(*this); });
+        make_values = {};
+        if (of.per_example) return values;
+
+        const double value = joins ? joined_value() : loss;
+        if (real_ == at::kFloat) *static_cast<float*>(make({})) = static_cast<float>(value);
+        if (real_ == at::kDouble) *static_cast<double*>(make({})) = value;
+        return values;
+    }
+
     /// Describes the tensors and the gradients, and returns those after `spare` empty places.
     tensors prepare(const erased_loss& of, tensor_set wanted, std::size_t spare) {
         // A kernel of floats or doubles converts its inputs a tile at a time. One of halves takes only its
         // own.
-        const at::ScalarType common = given.common_dtype(of.dtypes);
+        common_ = given.common_dtype(of.dtypes);
         for (named_tensor& each : given.all) {
-            if (each.per_element() && each.type == dtype::boolean && c10::elementSize(common) == 2 &&
+            if (each.per_element() && each.type == dtype::boolean && c10::elementSize(common_) == 2 &&
                 std::ranges::count(of.dtypes, at::kFloat) == 0)
-                each = {{each, *dtype_from(common)}, each.tensor.to(common)};
+                each = {{each, *dtype_from(common_)}, each.tensor.to(common_)};
         }
-        describe_tensors();
+        describe_tensors(of);
         real_ = scalar_type_of(precision_of(arrays));
 
         tensors results(spare);
@@ -124,13 +158,27 @@ private:
     }
 
     void describe(const parameter_name& name, const at::Tensor& tensor) {
-        described.emplace_back(typed_name{name, *dtype_from(tensor.scalar_type())}, tensor.const_data_ptr(),
-                               layout_of(tensor), static_cast<std::size_t>(tensor.element_size()));
+        described.push_back(as_array(name, tensor));
+        if (!device || tensor.device() == *device) return;
+        if (!tensor.is_cpu())
+            fail(name, " is on the device ", tensor.device(), ", but the call runs on ", *device);
+        leave_on_host(described.back());
     }
 
-    void describe_tensors() {
+    /// Beside a GPU's tensors, only a scalar's number may come from the host.
+    void leave_on_host(array_argument& a) const {
+        if (a.part != head_part::diagonal && (a.is != role::input || a.holds != kind::scalar))
+            fail(a, " is in host memory, but the call runs on ", *device, ". Move it there, as a tensor");
+        a.stays_on_host = true;
+    }
+
+    void describe_tensors(const erased_loss& of) {
+        if (const named_tensor* const first = of.first_on_gpu(given)) {
+            device = first->tensor.device();
+            for (array_argument& a : described) leave_on_host(a);
+        }
         for (named_tensor& each : given.all) {
-            check_memory(each.name, each.tensor);
+            device ? check_plain(each.name, each.tensor) : check_memory(each.name, each.tensor);
             if (each.tensor.is_neg()) each.tensor = each.tensor.resolve_neg();
             describe(each, each.tensor);
         }
@@ -162,9 +210,7 @@ private:
         const communicator& replica = where.peers();
         const std::vector<shape> shapes = replica.all_gather(layout_of(mine).shape);
         shape whole = *std::ranges::max_element(shapes, {}, &shape::count);
-        const auto size = static_cast<std::size_t>(mine.element_size());
-        std::vector<std::size_t> offsets{0};
-        std::size_t entries = 0;
+        std::vector<std::size_t> starts{0};
         for (const shape& each : shapes) {
             if (each.count() != 0 &&
                 !std::equal(each.begin() + 1, each.end(), whole.begin() + 1, whole.end())) {
@@ -172,16 +218,12 @@ private:
                     "under NONE the ranks' values are joined along the first axis, but they have the shapes ",
                     each, " and ", whole, ". Pad the other axes alike, or flatten the rows");
             }
-            offsets.push_back(offsets.back() + each.count() * size);
-            entries += each.count() != 0 ? each[0] : 0;
+            starts.push_back(starts.back() + (each.count() != 0 ? each[0] : 0));
         }
-        whole[0] = entries;
-        at::Tensor all = allocate(whole, mine.scalar_type());
-        const std::span bytes(static_cast<std::byte*>(all.mutable_data_ptr()), offsets.back());
-        if (mine.numel() != 0)
-            std::memcpy(&bytes[offsets[replica.index()]], mine.const_data_ptr(), mine.nbytes());
-        replica.all_gather(bytes, offsets);
-        return all;
+        whole[0] = starts[replica.index() + 1] - starts[replica.index()];
+        const at::AutoDispatchBelowADInplaceOrView below;
+        return tensor_group::of(replica).concatenate(
+            mine.view(std::vector<std::int64_t>(whole.begin(), whole.end())), starts);
     }
 
     /// A collective: this replica's part of a gradient by the `gathered` values.
@@ -195,7 +237,7 @@ private:
         return upstream.flatten().narrow(0, static_cast<std::int64_t>(first), count).reshape(lengths);
     }
 
-    at::ScalarType real_ = at::kFloat;
+    at::ScalarType common_ = at::kFloat, real_ = at::kFloat;
 };
 
 }  // namespace xloss::detail::libtorch

@@ -8,8 +8,6 @@
 #include <concepts>
 #include <cstdint>
 #include <mutex>
-#include <utility>
-#include <vector>
 
 #include <xloss/head/arguments.hpp>
 #include <xloss/head/lower.hpp>
@@ -69,9 +67,7 @@ void lower_heads(call& c, function_ref<void()> run) {
     bool is_run = false;
     mp::mp_for_each<Reals>([&]<class T>(T /*zero*/) {
         if (is_run || (precision_of(c.arrays) != dtype_of<T> && !std::same_as<T, mp::mp_back<Reals>>)) return;
-        std::vector<array_argument> given;
-        for (const array_argument& a : c.arrays) given.push_back(reference_to(a));
-        lowered_call<T, aten>::run(c, std::move(given), run);
+        lowered_call<T, aten>::run(c, references_to(c.arrays), run);
         is_run = true;
     });
 }

@@ -2,6 +2,7 @@
 
 #include <ATen/core/Tensor.h>
 
+#include <array>
 #include <memory>
 #include <type_traits>
 #include <utility>
@@ -54,6 +55,11 @@ using elements_for = mp::mp_remove<
 template <bool Mixed, at::ScalarType... Dtypes>
 using reals_for = mp::mp_unique<mp::mp_transform<real_of, elements_for<Mixed, Dtypes...>>>;
 
+/// Those of a table on a GPU, whose heads have no tiles of float16.
+template <bool HasHead, at::ScalarType... Dtypes>
+using gpu_elements_for = mp::mp_unique<mp::mp_replace<mp::mp_remove<elements_for<false, Dtypes...>, double>,
+                                                      float16, mp::mp_if_c<HasHead, float, float16>>>;
+
 /// Whether a replica's calls return the result of all replicas together.
 template <class Replica>
 concept joining_replica = Replica::joins_results;
@@ -75,7 +81,7 @@ void add_argument(tensor_call& c, const argument<Key, Value>& arg) {
 }
 
 /// The front end of a loss on tensors, whose per-element inputs have one of the `Dtypes`.
-template <class Kernels, at::ScalarType... Dtypes>
+template <class Kernels, class Device, at::ScalarType... Dtypes>
 struct tensor_front_end {
     using formula_type = typename Kernels::formula_type;
 
@@ -93,7 +99,14 @@ struct tensor_front_end {
         }
     }
 
+    static constexpr std::array dtypes{Dtypes...};
+
     Kernels kernels;
+
+    template <device_use Use, class... Args>
+    std::shared_ptr<const device_loss> on_gpu() const {
+        return Device::template compile<gpu_elements_for<has_head<Args...>, Dtypes...>, Use>(kernels);
+    }
 
     template <class Reduction, class Context, class... Args>
     auto run(Context& where, const Args&... args) const {
@@ -105,7 +118,6 @@ struct tensor_front_end {
         constexpr divisor by = Reduction::divides_by;
         constexpr bool per_example = one_of<Reduction, reduction::NONE>, joins = joining_replica<executor>;
         constexpr bool is_share = !per_example && !joins && gives_share<std::remove_const_t<Context>>;
-        static constexpr at::ScalarType dtypes[] = {Dtypes...};
 
         refuse_tracing();
         tensor_call c(by, describe_context(where));
@@ -113,13 +125,14 @@ struct tensor_front_end {
         if constexpr (has_head<Args...>) c.lower = lower_heads<elements>;
         c.joins = joins;
         c.wants_loss = !per_example && !is_share && !joins;
+        const auto gpu = on_gpu<device_use::calls, Args...>();
         const auto keep = [&] {
-            lasting_parts kept{kernels.template shared_table<by, elements>(), nullptr};
+            lasting_parts kept{kernels.template shared_table<by, elements>(), gpu, nullptr};
             if constexpr (joins) kept.ranks = std::make_shared<const executor>(executor_of(where));
             return kept;
         };
         const auto& table = kernels.template table<by, elements>();
-        at::Tensor value = run_and_record(c, {table, dtypes, per_example}, keep);
+        at::Tensor value = run_and_record(c, {table, dtypes, per_example, gpu.get()}, keep);
         if constexpr (is_share) {
             return torch_share(c.result, value);
         } else if constexpr (per_example && !joins && replica_of_any<executor>) {
@@ -138,13 +151,14 @@ struct tensor_front_end {
         tensor_call c(by, where);
         (add_argument(c, args), ...);
         if constexpr (has_head<Args...>) c.lower = lower_heads<mp::mp_list<float, double>>;
-        return c.count(kernels.template table<divisor::one, elements>());
+        return c.count({kernels.template table<divisor::one, elements>(), dtypes, false,
+                        on_gpu<device_use::counts, Args...>().get()});
     }
 };
 
 }  // namespace detail::libtorch
 
-/// A loss that takes CPU tensors, and joins autograd's graph. Build one with `for_torch`.
+/// A loss that takes tensors, and joins autograd's graph. Build one with `for_torch`.
 ///
 /// A call takes what `Loss` takes, less `grad`, `add_grad`, `grad_scale` and `out`. It returns a tensor, or
 /// on a replica a `torch_share`. The tensor holds doubles if the inputs do, and otherwise floats.
@@ -174,7 +188,8 @@ public:
 
 /// `loss` as a node of LibTorch's autograd. Its calls compile kernels for every one of the `Dtypes`, by
 /// default `kFloat`, `kDouble`, `kHalf` and `kBFloat16`, and throw if their inputs have another.
-template <at::ScalarType... Dtypes, detail::loss_operators::a_loss Loss>
+template <at::ScalarType... Dtypes, detail::loss_operators::a_loss Loss,
+          class Device = typename detail::libtorch::device_for<Loss>::type>
 requires(detail::libtorch::is_real(Dtypes) &&
          ...) constexpr auto for_torch([[maybe_unused]] const Loss& loss) {
     if constexpr (detail::one_of<Loss, detail::refused_loss>) {
@@ -182,8 +197,8 @@ requires(detail::libtorch::is_real(Dtypes) &&
     } else if constexpr (sizeof...(Dtypes) == 0) {
         return for_torch<at::kFloat, at::kDouble, at::kHalf, at::kBFloat16>(loss);
     } else {
-        return torch_loss<Loss,
-                          detail::libtorch::tensor_front_end<decltype(loss.front_end().kernels), Dtypes...>>(
+        return torch_loss<
+            Loss, detail::libtorch::tensor_front_end<decltype(loss.front_end().kernels), Device, Dtypes...>>(
             loss);
     }
 }

@@ -42,20 +42,31 @@ auto make_node() {
     }
 }
 
+/// Multiplies a gradient in place on its device, and returns whether it could.
+using device_scaler = bool (*)(const at::Tensor& gradient, const at::Tensor& factor);
+
 /// Multiplies gradients by a tensor of one number. It works in place on memory that nothing else refers to,
 /// and a factor of 1 then costs nothing. A 0 stays 0, so a masked row has no gradient whatever comes from
 /// upstream. Where nothing records them it calls the CPU's kernels directly, since dispatch costs more than a
 /// small batch's loss.
-inline tensors scaled(const at::Tensor& factor, tensors gradients) {
+inline tensors scaled(const at::Tensor& factor, tensors gradients, device_scaler on_device = nullptr) {
     for (at::Tensor& gradient : gradients) {
         const bool is_recorded = at::GradMode::is_enabled() || at::isTensorSubclassLike(gradient) ||
                                  at::isTensorSubclassLike(factor);
-        const double number =
-            is_recorded || !factor.is_cpu() ? NAN : at::native::_local_scalar_dense_cpu(factor).toDouble();
+        const auto is_shared = [&] {
+            return gradient.storage().use_count() != 1 ||
+                   torch::autograd::get_current_graph_task_keep_graph();
+        };
+        if (on_device != nullptr && !is_recorded) {
+            if (is_shared()) gradient = gradient.clone();
+            if (on_device(gradient, factor)) continue;
+        }
+        const double number = is_recorded || !factor.is_cpu() || on_device != nullptr
+                                  ? NAN
+                                  : at::native::_local_scalar_dense_cpu(factor).toDouble();
         if (!std::isfinite(number)) {
             gradient = gradient.mul(factor).masked_fill_(gradient.eq(0), 0);
-        } else if (gradient.storage().use_count() != 1 ||
-                   torch::autograd::get_current_graph_task_keep_graph()) {
+        } else if (is_shared()) {
             gradient = at::cpu::mul(gradient, factor);
         } else if (number != 1) {
             at::cpu::mul_(gradient, factor);
@@ -66,7 +77,7 @@ inline tensors scaled(const at::Tensor& factor, tensors gradients) {
 
 /// How a node finds the gradients from the upstream one and from the tensors that it has saved.
 struct backward_rule {
-    std::function<tensors(const at::Tensor& upstream, tensors saved)> apply = scaled;
+    std::function<tensors(const at::Tensor& upstream, tensors saved)> apply;
 
     /// Rules with equal identities must be interchangeable. One with none cannot be traced.
     std::vector<c10::IValue> identity{true};
@@ -79,8 +90,12 @@ class loss_node final : public torch::autograd::Node {
 public:
     /// Makes a value depend on some inputs, whose `gradients` the forward pass has computed for an upstream
     /// gradient of 1. Those are outputs of the node too, so that differentiating them is an error and not 0.
-    static void attach(at::Tensor& value, const tensors& inputs, tensors& gradients) {
+    static void attach(at::Tensor& value, const tensors& inputs, tensors& gradients,
+                       device_scaler on_device) {
         const auto node = link(value, inputs);
+        node->rule_.apply = [on_device](const at::Tensor& upstream, tensors saved) {
+            return scaled(upstream, std::move(saved), on_device);
+        };
         for (at::Tensor& gradient : gradients) {
             torch::autograd::create_gradient_edge(gradient, node);
             node->saved_.emplace_back(gradient, /*is_output=*/true);

@@ -28,24 +28,24 @@
 //     lm_forward    The value and those gradients. Its autograd kernel attaches a `loss_node`.
 //     lm_backward   The gradients that had to wait for the upstream one.
 //     lm_count      The step of several calls.
+//     lm_check      Waits for a GPU, and throws the error of an earlier call on it.
 //
 // A tracer records the second and the third. Only their kernels for a device touch memory.
 
 namespace xloss::detail::libtorch {
-
-using group_pointer = c10::intrusive_ptr<c10d::ProcessGroup>;
 
 class registered_loss : public std::enable_shared_from_this<registered_loss> {
 public:
     using ranks_maker = std::shared_ptr<const communicator> (*)(group_pointer);
 
     /// `ranks` is null on one device, and `lower` if there are no `heads`.
-    registered_loss(std::shared_ptr<const erased_kernels> kernels, std::vector<at::ScalarType> dtypes,
-                    const op_schema::policies& policies, ranks_maker ranks,
-                    std::span<const op_parameter> heads, head_lowering lower)
+    registered_loss(std::shared_ptr<const erased_kernels> kernels, std::shared_ptr<const device_loss> gpu,
+                    std::vector<at::ScalarType> dtypes, const op_schema::policies& policies,
+                    ranks_maker ranks, std::span<const op_parameter> heads, head_lowering lower)
         : kernels_(std::move(kernels)),
+          gpu_(std::move(gpu)),
           dtypes_(std::move(dtypes)),
-          loss_{*kernels_, dtypes_, policies.per_example},
+          loss_{*kernels_, dtypes_, policies.per_example, gpu_.get()},
           by_(policies.by),
           schema_(kernels_->formula(), policies, heads),
           make_ranks_(ranks),
@@ -73,14 +73,20 @@ public:
         declare(forward + "(" + schema_.inner_text() + ", int _wanted) -> Tensor[]", on_ranks);
         implement(forward, Autograd, &registered_loss::record);
         implement(forward, Meta, &registered_loss::describe_forward);
-        implement(forward, CPU, &registered_loss::run_forward);
+        for (const c10::DispatchKey device : {CPU, CUDA})
+            implement(forward, device, &registered_loss::run_forward);
 
         declare(backward + "(" + schema_.inner_text() + ", int _wanted, Tensor _upstream) -> Tensor[]",
                 on_ranks);
         library.impl(backward.c_str(),
                      torch::dispatch(Autograd, torch::autograd::autogradNotImplementedFallback()));
         implement(backward, Meta, &registered_loss::describe_backward);
-        implement(backward, CPU, &registered_loss::run_backward);
+        for (const c10::DispatchKey device : {CPU, CUDA})
+            implement(backward, device, &registered_loss::run_backward);
+
+        library.def((name + "_check() -> ()").c_str(), [gpu = gpu_] {
+            if (gpu) gpu->check_errors();
+        });
 
         if (!schema_.takes_step()) return;
         library.def((count + "(" + schema_.count_text() + ") -> Tensor").c_str());
@@ -133,6 +139,11 @@ private:
                 if (p.takes == type::group) ranks = of.make_ranks_(group_of(value));
                 if (p.takes != type::step || value.isNone()) continue;
                 if (global_batch) fail("repeated divisor: give one of step and global_batch");
+                if (const named_tensor* const first = of.loss_.first_on_gpu(given)) {
+                    step_tensor::check_form(value.toTensor(), first->tensor.device());
+                    stored_step = {value.toTensor(), of.name_};
+                    continue;
+                }
                 step = step_tensor::decode(of.name_, *this, value.toTensor());
                 where.step = &step.found;
                 where.statistics = &step.statistics;
@@ -148,7 +159,7 @@ private:
     const signature& formula() const { return kernels_->formula(); }
 
     /// Whether the forward pass returns its divisor last, as a step, which saves a deferred backward pass a
-    /// collective.
+    /// collective. On a GPU the host does not know it, so the step is zeros and that pass counts again.
     bool returns_step() const {
         return make_ranks_ != nullptr && schema_.takes_step() && !formula().whole.reduces_batch;
     }
@@ -220,7 +231,8 @@ private:
         }
         tensors results = arguments[0].toTensorVector();
         if (defers) {
-            if (returns_step()) schema_.put_step(kept, results.back());
+            if (returns_step() && loss_.first_on_gpu(c.given) == nullptr)
+                schema_.put_step(kept, results.back());
             kept.emplace_back(static_cast<std::int64_t>(needed));
             defer(results[0], c.given.select(needed), sibling(from.op, "_forward", "_backward"),
                   std::move(kept));
@@ -230,7 +242,7 @@ private:
                  next += contains(computed, i++) ? 1U : 0U) {
                 if (contains(needed, i)) gradients.push_back(results[next]);
             }
-            loss_node::attach(results[0], c.given.select(needed), gradients);
+            loss_node::attach(results[0], c.given.select(needed), gradients, loss_.scaler_for(c.given));
         }
         return results;
     }
@@ -262,8 +274,9 @@ private:
         runnable_call c(*this, arguments);
         c.wants_loss = !loss_.per_example && !c.joins;
         tensors results = c.forward(loss_, wanted_in(arguments));
-        if (returns_step())
-            results.push_back(step_tensor::encode(name_, c, {{c.result.part().most_divisor}, {}}));
+        if (!returns_step()) return results;
+        results.push_back(c.device ? results[0].new_zeros({step_tensor::header}, at::kDouble)
+                                   : step_tensor::encode(name_, c, {{c.result.part().most_divisor}, {}}));
         return results;
     }
 
@@ -352,19 +365,21 @@ private:
                 tensor_call c(by_, {.counter = &statistics});
                 bind(batch, c);
                 c.lower = lower_;
-                total += c.count(*kernels_);
+                total += c.count(loss_);
             }
             return total;
         };
         tensor_call first(by_, {});
         bind(0, first);
         return step_tensor::encode(
-            name_, first,
-            count_step(ranks ? *ranks : single_device, by_, formula().whole.reduces_batch, pass));
+                   name_, first,
+                   count_step(ranks ? *ranks : single_device, by_, formula().whole.reduces_batch, pass))
+            .to(first.given.all[0].tensor.device());
     }
 
     std::string name_;
     std::shared_ptr<const erased_kernels> kernels_;
+    std::shared_ptr<const device_loss> gpu_;
     std::vector<at::ScalarType> dtypes_;
     erased_loss loss_;
     divisor by_;
@@ -419,7 +434,8 @@ namespace xloss {
 /// the loss of all its ranks. As `for_torch` does, it compiles kernels for every one of the `Dtypes`.
 ///
 /// With `logits = linear("hidden", "weights")` among the `heads`, it takes those two in place of the logits.
-template <at::ScalarType... Dtypes, detail::loss_operators::a_loss Loss, class... Heads>
+template <at::ScalarType... Dtypes, detail::loss_operators::a_loss Loss, class... Heads,
+          class Device = typename detail::libtorch::device_for<Loss>::type>
 requires(detail::libtorch::is_real(Dtypes) && ...) void define_op([[maybe_unused]] torch::Library& library,
                                                                   [[maybe_unused]] const std::string& name,
                                                                   [[maybe_unused]] const Loss& loss,
@@ -445,12 +461,14 @@ requires(detail::libtorch::is_real(Dtypes) && ...) void define_op([[maybe_unused
         using elements = mp::mp_if_c<has_head<Heads...>, libtorch::reals_for<false, Dtypes...>,
                                      libtorch::elements_for<false, Dtypes...>>;
         auto kernels = loss.front_end().kernels.template shared_table<reduction_type::divides_by, elements>();
+        auto gpu = Device::template compile<libtorch::gpu_elements_for<has_head<Heads...>, Dtypes...>,
+                                            libtorch::device_use::both>(loss.front_end().kernels);
         std::vector<libtorch::op_parameter> parts;
         (libtorch::add_parts(parts, heads), ...);
         libtorch::head_lowering lower = nullptr;
         if constexpr (has_head<Heads...>) lower = libtorch::lower_heads<elements>;
-        std::make_shared<libtorch::registered_loss>(std::move(kernels), std::vector{Dtypes...}, policies,
-                                                    ranks, parts, lower)
+        std::make_shared<libtorch::registered_loss>(std::move(kernels), std::move(gpu),
+                                                    std::vector{Dtypes...}, policies, ranks, parts, lower)
             ->define(library, name);
     }
 }

@@ -19,6 +19,7 @@ namespace xloss::detail::libtorch {
 /// What a backward pass needs after the loss and its replica may have gone.
 struct lasting_parts {
     std::shared_ptr<const erased_kernels> kernels;
+    std::shared_ptr<const device_loss> gpu;
     std::shared_ptr<const communicator> ranks;  ///< if the call joins its results
 };
 
@@ -34,21 +35,23 @@ inline at::Tensor copy_of(const array_argument& a) {
     return copy;
 }
 
-/// The rule of a backward pass that runs a call again, with the divisor that its first run found. It takes
-/// the tensors that have these `names`.
+/// The rule of a backward pass that runs a call again, with the divisor that its first run found. If a GPU
+/// found that, it counts again. It takes the tensors that have these `names`.
 inline backward_rule run_again(const tensor_call& first, const erased_loss& loss, lasting_parts kept,
                                std::vector<parameter_name> names, tensor_set wanted) {
     if (!first.joins && first.where.replica != nullptr)
         kept.ranks = std::make_shared<const lone_replica>(*first.where.replica);
-    const auto apply = [kept = std::move(kept), names = std::move(names), wanted, options = call(first),
-                        found = normaliser{first.result.part().most_divisor}, joins = first.joins,
-                        lower = first.lower,
+    const bool counts = loss.per_example || (first.device && first.where.step == nullptr &&
+                                             !first.global_batch && !first.planned);
+    const auto apply = [counts, kept = std::move(kept), names = std::move(names), wanted,
+                        options = call(first), found = normaliser{first.result.part().most_divisor},
+                        joins = first.joins, lower = first.lower,
                         per_example = loss.per_example](const at::Tensor& upstream, const tensors& saved) {
         if (at::GradMode::is_enabled())
             fail<std::logic_error>(
                 "a loss has no second derivative, so this backward pass does not take create_graph");
         tensor_call c(options.by, {.replica = kept.ranks.get(), .shared = options.where.shared});
-        if (!per_example) c.where.step = &found;
+        if (!counts) c.where.step = &found;
         c.ignore_label = options.ignore_label;
         c.example_axes = options.example_axes;
         c.class_axis = options.class_axis;
@@ -56,7 +59,7 @@ inline backward_rule run_again(const tensor_call& first, const erased_loss& loss
         c.joins = joins;
         c.lower = lower;
         for (std::size_t i = 0; i < saved.size(); ++i) c.given.add(names[i], saved[i]);
-        return c.backward({*kept.kernels, real_dtypes, per_example}, wanted, upstream);
+        return c.backward({*kept.kernels, real_dtypes, per_example, kept.gpu.get()}, wanted, upstream);
     };
     return {apply, {}};
 }
@@ -82,7 +85,7 @@ inline at::Tensor run_and_record(tensor_call& c, const erased_loss& loss,
         tensors results = c.forward(loss, wanted);
         at::Tensor value = std::move(results.front());
         results.erase(results.begin());
-        if (wanted != 0) loss_node::attach(value, inputs, results);
+        if (wanted != 0) loss_node::attach(value, inputs, results, loss.scaler_for(c.given));
         return value;
     }
 

@@ -15,6 +15,7 @@
 
 #include <xloss/array/element.hpp>
 #include <xloss/array/layout.hpp>
+#include <xloss/call/call.hpp>
 #include <xloss/support/dtype.hpp>
 #include <xloss/support/fail.hpp>
 
@@ -70,6 +71,12 @@ constexpr at::ScalarType scalar_type_of(dtype type) {
     return found;
 }
 
+/// A tensor as an array of a call.
+inline array_argument as_array(const parameter_name& name, const at::Tensor& tensor) {
+    return {typed_name{name, *dtype_from(tensor.scalar_type())}, tensor.const_data_ptr(), layout_of(tensor),
+            static_cast<std::size_t>(tensor.element_size())};
+}
+
 /// A row-major tensor whose elements are not initialised. `at::empty` takes half as long again.
 inline at::Tensor allocate(const shape& lengths, at::ScalarType type) {
     std::int64_t sizes[shape::max_rank]{};
@@ -84,7 +91,7 @@ inline at::Tensor empty_like(const at::Tensor& model, at::ScalarType type) {
 
 /// The same, and quicker for a tensor in host memory.
 inline at::Tensor allocate_like(const at::Tensor& model, at::ScalarType type) {
-    if (!model.is_contiguous()) return empty_like(model, type);
+    if (!model.is_cpu() || !model.is_contiguous()) return empty_like(model, type);
     return at::detail::empty_strided_cpu(model.sizes(), model.strides(), type);
 }
 
@@ -95,12 +102,18 @@ inline bool is_plain(const at::Tensor& tensor) {
            !tensor.key_set().has(c10::DispatchKey::Functionalize);
 }
 
+inline void check_plain(std::string_view name, const at::Tensor& tensor) {
+    if (!is_plain(tensor)) fail(name, " is a sparse, nested or otherwise special tensor. Pass a dense one");
+}
+
 /// Throws unless `tensor` has its elements in host memory, at constant strides.
 inline void check_memory(std::string_view name, const at::Tensor& tensor) {
     if (!tensor.is_cpu()) {
-        fail(name, " is on the device ", tensor.device(), ", but <xloss/torch.hpp> takes CPU tensors");
+        fail(name, " is on the device ", tensor.device(), ", but <xloss/torch.hpp> takes CPU tensors",
+             tensor.is_cuda() ? ". A loss takes CUDA tensors if nvcc compiles it after <xloss/torch_cuda.hpp>"
+                              : "");
     }
-    if (!is_plain(tensor)) fail(name, " is a sparse, nested or otherwise special tensor. Pass a dense one");
+    check_plain(name, tensor);
 }
 
 /// Throws while a tracer records LibTorch's operators. It cannot see our work on their memory, so its graph

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <cstdlib>
 #include <cstring>
@@ -33,8 +34,10 @@ enum {
     cudaEventDisableTiming,
     cudaFuncAttributeMaxDynamicSharedMemorySize,
     cudaLaunchAttributeClusterDimension,
-    cudaStreamCaptureModeGlobal
+    cudaHostAllocPortable,
+    cudaHostAllocMapped
 };
+enum cudaStreamCaptureMode { cudaStreamCaptureModeGlobal, cudaStreamCaptureModeRelaxed };
 
 struct CUstream_st {
     int device;
@@ -80,6 +83,8 @@ inline constexpr std::size_t max_parameter_bytes = 4096;
 
 inline std::mutex lock;                ///< replicas enqueue from several threads
 inline cudaGraph_t capture = nullptr;  ///< while it is set, it takes the work of all streams
+
+inline std::atomic<int> waits = 0;  ///< how often the host has waited
 
 inline thread_local int current_device = 0;
 inline std::set<int> selected_devices;                  ///< selecting one creates a context on it
@@ -159,7 +164,11 @@ inline cudaError_t cudaStreamDestroy(cudaStream_t stream) {
 inline cudaError_t cudaStreamGetDevice(cudaStream_t stream, int* device) {
     return emulator::answer(device, stream != nullptr ? stream->device : emulator::current_device);
 }
-inline cudaError_t cudaStreamSynchronize(cudaStream_t) { return emulator::unless_capturing(); }
+inline cudaError_t cudaStreamSynchronize(cudaStream_t) {
+    ++emulator::waits;
+    return emulator::unless_capturing();
+}
+inline cudaError_t cudaDeviceSynchronize() { return cudaStreamSynchronize(nullptr); }
 inline cudaError_t cudaStreamWaitEvent(cudaStream_t, cudaEvent_t) { return cudaSuccess; }
 inline cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, int) {
     return emulator::answer(event, nullptr);
@@ -178,6 +187,10 @@ template <class T>
 cudaError_t cudaMallocManaged(T** memory, std::size_t bytes) {
     return cudaMalloc(memory, bytes);
 }
+inline cudaError_t cudaHostAlloc(void** memory, std::size_t bytes, unsigned) {
+    return emulator::answer(memory, std::memset(std::malloc(bytes), 0xff, bytes));
+}
+inline cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode*) { return cudaSuccess; }
 inline cudaError_t cudaFree(void* memory) {
     const std::scoped_lock held(emulator::lock);
     emulator::allocations.erase(memory);

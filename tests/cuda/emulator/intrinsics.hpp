@@ -56,6 +56,13 @@ T atomicMax(T* place, T other) {
     return std::exchange(*place, *place < other ? other : *place);
 }
 
+template <class T>
+T atomicCAS(T* place, T expected, T other) {
+    return std::exchange(*place, *place == expected ? other : *place);
+}
+
+inline void __threadfence_system() {}
+
 inline unsigned min(unsigned a, unsigned b) { return a < b ? a : b; }
 inline unsigned max(unsigned a, unsigned b) { return a < b ? b : a; }
 inline int __ffs(int bits) { return __builtin_ffs(bits); }

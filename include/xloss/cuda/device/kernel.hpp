@@ -11,19 +11,23 @@
 
 namespace xloss::detail::gpu {
 
-/// The divisor of a loss: the total that was `counted` if there is one, and otherwise one that the host knew.
+/// The divisor of a loss: a total that was `counted`, one that is `stored` on the device, or else one that
+/// the host knew.
 struct divisor_source {
     double grad_scale = 1;
     double known = 1;
     float known_scale = 1;  ///< `grad_scale / known`
     const result_buffer* counted = nullptr;
+    const double* stored = nullptr;
     const float* upstream = nullptr;  ///< a further factor of the gradients, if there is one
 
     /// A whole warp calls it.
-    XLOSS_DEVICE double divisor() const { return counted == nullptr ? known : total_of(*counted); }
+    XLOSS_DEVICE double divisor() const {
+        return counted != nullptr ? total_of(*counted) : stored != nullptr ? *stored : known;
+    }
 
     XLOSS_DEVICE float scale(double by) const {
-        if (counted == nullptr && upstream == nullptr) return known_scale;
+        if (counted == nullptr && stored == nullptr && upstream == nullptr) return known_scale;
         return by == 0 ? 0 : static_cast<float>(grad_scale * (upstream != nullptr ? *upstream : 1) / by);
     }
 };

@@ -116,14 +116,16 @@ struct binned_accumulator {
         if (maxima[minus_infinity] != 0) total.add(-limits::infinity());
     }
 
-    double reported_divisor() const { return std::bit_cast<double>(maxima[divisor]); }
+    XLOSS_PORTABLE double reported_divisor() const { return __builtin_bit_cast(double, maxima[divisor]); }
+
+    XLOSS_PORTABLE bool has_error() const { return maxima[error_0] != 0; }
 
     bool has_error_before(const binned_accumulator& other) const {
         return maxima[error_0] > other.maxima[error_0];
     }
 
     std::optional<input_error> first_error() const {
-        if (maxima[error_0] == 0) return std::nullopt;
+        if (!has_error()) return std::nullopt;
         const word key = ~maxima[error_0] >> piece_bits;
         input_error error{input_error::cause(key >> 38U), (key >> 37U & 1U) != 0, unsigned(key >> 32U & 31U),
                           unsigned(key), 0};
