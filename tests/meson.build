@@ -224,7 +224,7 @@ endforeach
 setup = {'env': {'MALLOC_PERTURB_': '0', 'UBSAN_OPTIONS': 'halt_on_error=1:print_stacktrace=1'}}
 on_request = ['dispatch', 'huge', 'namespaces']
 add_test_setup('default', exclude_suites: on_request + ['cuda', 'lint', 'tsan'], is_default: true, kwargs: setup)
-add_test_setup('ci', exclude_suites: on_request, kwargs: setup)
+add_test_setup('ci', exclude_suites: on_request + ['tsan'], kwargs: setup)
 
 # The settings of a test that is a script. Meson 1.0 would build everything for one that depends on nothing.
 nothing = custom_target(output: 'nothing', command: ['touch', '@OUTPUT@'])

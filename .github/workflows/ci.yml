@@ -14,6 +14,7 @@ jobs:
       fail-fast: false
       matrix:
         runner: [ubuntu-24.04, ubuntu-24.04-arm]
+        command: [.ci/run, .ci/sanitize]
     runs-on: ${{ matrix.runner }}
     container:
       image: debian:12
@@ -33,7 +34,7 @@ jobs:
         if: runner.arch == 'X64'
         with:
           init-shell: none
-      # Without micromamba, .ci/run would skip the newest versions.
+      # Without micromamba, .ci/sanitize would skip the newest versions.
       - run: micromamba --version
         if: runner.arch == 'X64'
-      - run: .ci/run
+      - run: ${{ matrix.command }}

@@ -91,30 +91,48 @@ struct device_program<
     std::integer_sequence<std::uint64_t, Literals...>, Code...> {
     static constexpr program value =
         rebuild({decode(Code, Literals)...}, Numbers, Value, {{PerElement != 0, Gradients, RangeChecks}...});
+
+    // The three kernels read these, since each read of `value` costs nvcc megabytes.
+    static constexpr int passes = value.schedule.passes, row_places = value.schedule.row_places;
+    static constexpr bool has_value = Value != none;
+    template <int Input>
+    static constexpr bool checks_range =
+        mp::mp_at_c<mp::mp_list_c<int, RangeChecks...>, Input>::value != none;
 };
 
 /// The instructions that a program needs, in depth-first post-order from its outputs. Unlike the order of
 /// their ids, that is certain to be the same for the host's compiler and the device's, as the type must be.
-struct post_order {
-    int ids[max_instructions]{};
-    int size = 0;
+class post_order {
+public:
+    struct entry {
+        encoded code;
+        std::uint64_t literal;
+    };
 
-    constexpr post_order(const program& p, int inputs) {
-        visit(p.code, p.value);
-        for (int input = 0; input < inputs; ++input) {
-            visit(p.code, p.gradients[input]);
-            visit(p.code, p.range_checks[input]);
+    entry list[max_instructions]{};
+    int size = 0, value = none;
+    input_outputs inputs[max_inputs]{};
+
+    constexpr explicit post_order(const program& p) {
+        value = visit(p.code, p.value);
+        for (int i = 0; i < p.input_count; ++i) {
+            inputs[i].per_element = p.per_element[i];
+            inputs[i].gradient = visit(p.code, p.gradients[i]);
+            inputs[i].range_check = visit(p.code, p.range_checks[i]);
         }
     }
 
-    constexpr int position(int id) const { return id == none ? none : ends_[id] - 1; }
-
 private:
-    constexpr void visit(const graph& code, int id) {
-        if (id == none || ends_[id] != 0) return;
-        for (const int operand : code[id].operands) visit(code, operand);
-        ids[size++] = id;
-        ends_[id] = size;
+    /// Returns the instruction's position.
+    constexpr int visit(const graph& code, int id) {
+        if (id == none) return none;
+        if (ends_[id] != 0) return ends_[id] - 1;
+        const instruction& step = code[id];
+        const int a = visit(code, step.operands[0]), b = visit(code, step.operands[1]),
+                  c = visit(code, step.operands[2]);
+        list[size] = {encode(step.code, a, b, c, step.index), std::bit_cast<std::uint64_t>(step.value)};
+        ends_[id] = ++size;
+        return size - 1;
     }
 
     int ends_[max_instructions]{};  ///< by id: its position plus 1, or 0 until it is visited
@@ -123,23 +141,18 @@ private:
 /// `type` is the `device_program` of `P`, a `compiled` or a `compiled_sweep`.
 template <class P, int Numbers>
 struct serialised {
-    static constexpr post_order order{P::value, P::value.input_count};
-
-    static constexpr encoded encoding(const instruction& step) {
-        const auto [a, b, c] = step.operands;
-        return encode(step.code, order.position(a), order.position(b), order.position(c), step.index);
-    }
+    static constexpr post_order order{P::value};
+    static constexpr int input_count = P::value.input_count;
+    static constexpr first_elements<post_order::entry, order.size> list{order.list};
+    static constexpr first_elements<input_outputs, input_count> inputs{order.inputs};
 
     template <int... Input, int... Position>
     static auto expand(indices<Input...>, indices<Position...>) -> device_program<
-        outputs<Numbers, order.position(P::value.value), indices<int{P::value.per_element[Input]}...>,
-                indices<order.position(P::value.gradients[Input])...>,
-                indices<order.position(P::value.range_checks[Input])...>>,
-        std::integer_sequence<std::uint64_t,
-                              std::bit_cast<std::uint64_t>(P::value.code[order.ids[Position]].value)...>,
-        encoding(P::value.code[order.ids[Position]])...>;
+        outputs<Numbers, order.value, indices<int{inputs.at[Input].per_element}...>,
+                indices<inputs.at[Input].gradient...>, indices<inputs.at[Input].range_check...>>,
+        std::integer_sequence<std::uint64_t, list.at[Position].literal...>, list.at[Position].code...>;
 
-    using type = decltype(expand(std::make_integer_sequence<int, P::value.input_count>{},
+    using type = decltype(expand(std::make_integer_sequence<int, input_count>{},
                                  std::make_integer_sequence<int, order.size>{}));
 };
 

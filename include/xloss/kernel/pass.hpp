@@ -65,7 +65,7 @@ XLOSS_INLINE V count_in(std::size_t n) {
 /// How many registers of elements a pass works on at once, which changes no bit. Four hide the loop around a
 /// very short pass, and the latency of a long instruction in double. Any other pass gains nothing from more
 /// than two, unless the processor has registers to spare. A very long one would only spill them.
-constexpr std::size_t unroll_factor(const code_generator& pass, bool in_double) {
+constexpr std::size_t unroll_factor(const auto& pass, bool in_double) {
     int length = 0;
     for (int i = 0; i < pass.size; ++i) {
         const op code = pass.list[i].code;

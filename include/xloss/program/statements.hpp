@@ -90,19 +90,22 @@ struct statement {
         io_statement<Does, Code, has_typed_index(Does, Code) ? Index : 0>>;
 };
 
-/// Generates the statements of one section as plain values.
+/// A `statement` as a plain value.
+struct statement_fields {
+    action does;
+    op code;
+    int index, result, a, b, c;
+    std::uint64_t literal;
+    double (*function)(double, double, double);
+};
+
+/// Writes the statements of one section to a list.
 class code_generator {
 public:
-    struct {
-        action does;
-        op code;
-        int index, result, a, b, c;
-        std::uint64_t literal;
-        double (*function)(double, double, double);
-    } list[3 * max_instructions]{};
+    statement_fields* list;
     int size = 0;
 
-    constexpr code_generator(const program& p, section which, int number) {
+    constexpr code_generator(const program& p, section which, int number, statement_fields* to) : list(to) {
         switch (which) {
             case section::row_step: generate_row_step(p, number); break;
             case section::pass: generate_pass(p, number); break;
@@ -266,15 +269,42 @@ private:
     int register_of_[max_instructions]{};
 };
 
+/// The first `Size` elements of a constant array. Each template argument is a constant expression of its own,
+/// for which nvcc copies the whole of any constant that it reads, and keeps the copy. So those read this.
+template <class T, int Size>
+struct first_elements {
+    T at[static_cast<std::size_t>(Size) + 1]{};
+
+    constexpr explicit first_elements(const T* all) {
+        for (int i = 0; i < Size; ++i) at[i] = all[i];
+    }
+};
+
+/// A section's statements, of which there are at most `Capacity`. Room for the largest program would cost
+/// nvcc 20 MB a section.
+template <std::size_t Capacity>
+struct section_code {
+    statement_fields list[Capacity]{};
+    int size;
+
+    constexpr section_code(const program& p, section which, int number)
+        : size(code_generator(p, which, number, list).size) {}
+};
+
+/// An instruction gives at most three statements, and so does an input.
+template <class P>
+inline constexpr std::size_t most_statements =
+    std::bit_ceil(3U * static_cast<unsigned>(P::value.code.size + P::value.input_count + 1));
+
 template <class P, section Which, int Number>
 struct step_code {
-    static constexpr code_generator code{P::value, Which, Number};
+    static constexpr section_code<most_statements<P>> code{P::value, Which, Number};
+    static constexpr first_elements<statement_fields, code.size> list{code.list};
 
     template <int... I>
-    static auto spell(indices<I...>)
-        -> mp::mp_list<statement<code.list[I].does, code.list[I].code, code.list[I].index,
-                                 code.list[I].result, code.list[I].a, code.list[I].b, code.list[I].c,
-                                 code.list[I].literal, code.list[I].function>...>;
+    static auto spell(indices<I...>) -> mp::mp_list<
+        statement<list.at[I].does, list.at[I].code, list.at[I].index, list.at[I].result, list.at[I].a,
+                  list.at[I].b, list.at[I].c, list.at[I].literal, list.at[I].function>...>;
     using type = decltype(spell(std::make_integer_sequence<int, code.size>{}));
 };
 

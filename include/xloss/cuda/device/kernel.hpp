@@ -223,9 +223,9 @@ public:
     }
 
 private:
-    static constexpr int passes = P::value.schedule.passes;
-    static constexpr bool has_value = P::value.value != none;
-    using row_values = row_io<Operands, P::value.schedule.row_places>;
+    static constexpr int passes = P::passes;
+    static constexpr bool has_value = P::has_value;
+    using row_values = row_io<Operands, P::row_places>;
 
     XLOSS_DEVICE unsigned row() const { return tile_.row; }
     XLOSS_DEVICE bool skipped() const { return arguments_.weight == 0; }
@@ -278,7 +278,7 @@ private:
                 const strided& gradients = call_.gradients[Input];
                 if (gradients.is_given()) gradients.write(row(), drop(skipped(), values.gradients[Input]));
             }
-            if constexpr (P::value.range_checks[Input] != none) {
+            if constexpr (P::template checks_range<Input>) {
                 const float outside = drop(skipped(), values.range_checks[Input]).value;
                 if (fabsf(outside) > 0) {
                     result.report({input_error::cause::probability, call_.rules.are_groups,
