@@ -17,7 +17,7 @@ import jax
 import jax.numpy as jnp
 import peers
 import torch
-from cases import CASES, Arguments, Case
+from workloads import CASES, Arguments, Case
 
 ROUNDS = 10
 ROTATED_BYTES = 400e6  # several times any L2 cache
@@ -61,11 +61,15 @@ def check_agreement(name: str, case: Case, ours: Any, theirs: Any) -> None:
     (value, gradients), (their_value, their_gradients) = ours, jax.block_until_ready(theirs)
     tolerance = 1e-4 if case.dtype == "float32" else 2e-2
     for key, gradient in gradients.items():
-        error = (gradient - torch.from_dlpack(their_gradients[key])).norm(dtype=torch.float32) / gradient.norm()
+        error = (gradient - torch.from_dlpack(their_gradients[key])).norm(
+            dtype=torch.float32
+        ) / gradient.norm()
         if not (abs(value - their_value.item()) <= tolerance * abs(value) and error <= tolerance):
             # Liger returns each token's loss in bfloat16, which a sum over a sequence amplifies.
             report = partial(print, file=sys.stderr) if name == "Liger" else sys.exit
-            report(f"{case}: {name} gives {their_value} and xloss {value}; the gradients of {key} differ by {error}")
+            report(
+                f"{case}: {name} gives {their_value} and xloss {value}; the gradients of {key} differ by {error}"
+            )
 
 
 def to_jax(given: Arguments) -> dict[str, Any]:

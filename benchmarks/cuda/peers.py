@@ -8,10 +8,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import torch
-from cases import DIFFERENTIATED, Arguments
 from jax import Array
 from torch import Tensor
 from torch.nn import functional
+from workloads import DIFFERENTIATED, Arguments
 
 Step = Callable[[Any], tuple[Any, dict[str, Any]]]  # from arguments to the value and the gradients
 LogProb = Callable[[Tensor, Tensor], Tensor]
@@ -40,16 +40,27 @@ def torch_distillation(logits: Tensor, teacher: Tensor, label: Tensor) -> Tensor
     return 0.5 * functional.cross_entropy(logits, label) + 2 * soft
 
 
-def torch_dpo(logits: Tensor, label: Tensor, chosen: Tensor, reference: Tensor, log_prob: LogProb = torch_log_prob) -> Tensor:
-    return functional.softplus(-0.1 * ((2 * chosen - 1) * (log_prob(logits, label) - reference)).sum(1)).mean()
+def torch_dpo(
+    logits: Tensor, label: Tensor, chosen: Tensor, reference: Tensor, log_prob: LogProb = torch_log_prob
+) -> Tensor:
+    return functional.softplus(
+        -0.1 * ((2 * chosen - 1) * (log_prob(logits, label) - reference)).sum(1)
+    ).mean()
 
 
 def torch_grpo(
-    logits: Tensor, label: Tensor, old: Tensor, reference: Tensor, advantage: Tensor, log_prob: LogProb = torch_log_prob
+    logits: Tensor,
+    label: Tensor,
+    old: Tensor,
+    reference: Tensor,
+    advantage: Tensor,
+    log_prob: LogProb = torch_log_prob,
 ) -> Tensor:
     logp, gain = log_prob(logits, label), advantage[:, None]
     ratio, drift = (logp - old).exp(), reference - logp
-    return (0.04 * (drift.exp() - drift - 1) - torch.minimum(ratio * gain, ratio.clamp(0.8, 1.2) * gain)).mean()
+    return (
+        0.04 * (drift.exp() - drift - 1) - torch.minimum(ratio * gain, ratio.clamp(0.8, 1.2) * gain)
+    ).mean()
 
 
 def torch_dice(logits: Tensor, label: Tensor) -> Tensor:
@@ -97,7 +108,9 @@ def jax_dpo(logits: Array, label: Array, chosen: Array, reference: Array) -> Arr
 def jax_grpo(logits: Array, label: Array, old: Array, reference: Array, advantage: Array) -> Array:
     logp, gain = jax_log_prob(logits, label), advantage[:, None]
     ratio, drift = jnp.exp(logp - old), reference - logp
-    return jnp.mean(0.04 * (jnp.exp(drift) - drift - 1) - jnp.minimum(ratio * gain, jnp.clip(ratio, 0.8, 1.2) * gain))
+    return jnp.mean(
+        0.04 * (jnp.exp(drift) - drift - 1) - jnp.minimum(ratio * gain, jnp.clip(ratio, 0.8, 1.2) * gain)
+    )
 
 
 def jax_dice(logits: Array, label: Array) -> Array:
@@ -159,7 +172,9 @@ def in_one_graph(loss: Callable[..., Tensor], given: Arguments) -> tuple[Tensor,
 
 def in_jax(loss: Callable[..., Array], given: dict[str, Array]) -> Any:
     def in_float32(leaves: dict[str, Array]) -> Array:
-        return loss(**{name: x if name == "label" else x.astype(jnp.float32) for name, x in (given | leaves).items()})
+        return loss(
+            **{name: x if name == "label" else x.astype(jnp.float32) for name, x in (given | leaves).items()}
+        )
 
     return jax.value_and_grad(in_float32)(learned(given))
 

@@ -179,6 +179,17 @@ def test_a_head_in_tiles(head_bytes):
     assert_agree(ops.head(**given | channels_first), expected, leaves(given), **FLOAT)
 
 
+@pytest.mark.parametrize("compiles", [False, True])
+def test_autocast_converts_a_head(compiles):
+    given = cast(with_head(tokens)())
+    head = torch.compile(ops.head, fullgraph=True, backend="aot_eager") if compiles else ops.head
+    with torch.autocast(given["hidden"].device.type, torch.bfloat16):
+        found = head(**given)
+    converted = {name: x.bfloat16() for name, x in given.items() if name in ("hidden", "weights", "bias")}
+    assert_agree(found, ops.head(**given | converted), leaves(given), rtol=0, atol=0)
+    assert found != ops.head(**given)
+
+
 def test_a_bad_label_comes_out_later():
     given = cast(tokens())
     wrong = given | {"label": given["label"].index_fill(0, torch.tensor([4]), 12)}
@@ -216,6 +227,7 @@ def test_what_the_host_refuses():
         (lambda: ops.lm_double(**tokens()), "on a GPU a loss computes in float"),
         (lambda: ops.with_host_labels(torch.zeros(2, 3)), "label is in host memory"),
         (lambda: ops.on_threads(given["label"], given["logits"]), "the ranks of a process group"),
+        (lambda: ops.into_mean(given["label"], given["logits"]), "running mean"),
         (lambda: ops.lm(**given | {"label": given["label"][1:]}), r"label has the shape \[8\]"),
     ):
         with pytest.raises(ERRORS, match=message):
@@ -225,7 +237,9 @@ def test_what_the_host_refuses():
 def test_calls_from_cpp():
     given = cast(tokens())
     assert_agree(ops.direct(given["label"], given["logits"]), crossentropy(**given), leaves(given), **FLOAT)
-    assert ops.in_shares(given["label"], given["logits"].detach()) == pytest.approx(crossentropy(**given).item())
+    assert ops.in_shares(given["label"], given["logits"].detach()) == pytest.approx(
+        crossentropy(**given).item()
+    )
     given = cast(embeddings()) | {"scale": 2, "mask": torch.ones(9, dtype=torch.bool)}
     found = ops.with_number(given["images"], given["texts"]).mean()
     assert_agree(found, clip(**widened(given)), leaves(given), **FLOAT)
@@ -243,10 +257,15 @@ def accumulate(name, given, by_row, sizes, **options):
 
 def test_steps():
     given = cast(tokens())
-    assert_agree(accumulate("lm", given, ["label", "logits"], [2, 0, 7]), crossentropy(**given), leaves(given), **FLOAT)
+    assert_agree(
+        accumulate("lm", given, ["label", "logits"], [2, 0, 7]), crossentropy(**given), leaves(given), **FLOAT
+    )
     step = ops.lm_count(label=[given["label"].clamp(0)])
     assert ops.lm(**given, step=step).isnan()
     with pytest.raises(ERRORS, match="step was counted with other arguments"):
+        ops.lm_check()
+    assert ops.lm(**given, step=ops.lm_count(label=[given["label"][:4]], ignore_label=-100)).isnan()
+    with pytest.raises(ERRORS, match="has 9 rows, but its step has only 4"):
         ops.lm_check()
 
     given = cast(errors())
@@ -254,7 +273,9 @@ def test_steps():
     assert_agree(found, excess_each(**given).mean(), leaves(given), **FLOAT)
     with pytest.raises(ERRORS, match="statistics of another loss"):
         narrower = cast(errors(width=3))
-        step = ops.excess_count(truth=[narrower["truth"]], pred=[narrower["pred"]], emphasis=narrower["emphasis"])
+        step = ops.excess_count(
+            truth=[narrower["truth"]], pred=[narrower["pred"]], emphasis=narrower["emphasis"]
+        )
         ops.excess(**given, step=step)
         ops.lm_check()
 
@@ -262,7 +283,9 @@ def test_steps():
 def test_compiled_with_a_step():
     given = cast(tokens())
     step = ops.lm_count(label=[given["label"]], ignore_label=-100)
-    compiled = torch.compile(lambda given, step: 3 * ops.lm(**given, step=step), fullgraph=True, backend="aot_eager")
+    compiled = torch.compile(
+        lambda given, step: 3 * ops.lm(**given, step=step), fullgraph=True, backend="aot_eager"
+    )
     assert_agree(compiled(given, step), 3 * crossentropy(**given), leaves(given), **FLOAT)
 
 
@@ -317,24 +340,39 @@ def run_rank(rank, rows, backend, store):
     given = cast(tokens(), torch.float16)
     check_on_ranks(rows, "lm_ddp", given, by_token, crossentropy(**given), rtol=2e-3, atol=2e-3)
     given = cast(errors(9))
-    check_on_ranks(rows, "excess_ddp", given, ["truth", "pred"], excess_each(**given).mean(), ops.excess(**given))
+    check_on_ranks(
+        rows, "excess_ddp", given, ["truth", "pred"], excess_each(**given).mean(), ops.excess(**given)
+    )
     given = cast(with_head(tokens)())
     check_on_ranks(rows, "head_ddp", given, ["label", "hidden"], on_logits(crossentropy)(**given))
     given = cast(embeddings())
     check_on_ranks(rows, "clip_ddp", given, ["images", "texts", "mask"], clip(**widened(given)))
+
+    # A backward pass that was deferred is no collective, so one rank can run it alone.
+    given = cast(tokens(), torch.float16)
+    loss = ops.lm_ddp(**given, group=group)
+    if rank == 0:
+        with torch.random.fork_rng(devices=[] if EMULATED else None):
+            assert_agree(loss, ops.lm(**given), leaves(given), rtol=2e-3, atol=2e-3)
 
     # The first rank asks for no gradient.
     given = cast(errors(9))
     mine = given | {key: given[key].split(rows)[rank] for key in ("truth", "pred")}
     with torch.set_grad_enabled(rank != 0):
         assert ops.excess_ddp(**mine, group=group) == ops.excess(**given)
-    step = ops.excess_ddp_count(truth=[mine["truth"]], pred=[mine["pred"]], emphasis=mine["emphasis"], group=group)
+    step = ops.excess_ddp_count(
+        truth=[mine["truth"]], pred=[mine["pred"]], emphasis=mine["emphasis"], group=group
+    )
     assert ops.excess_ddp(**mine, step=step, group=group) == ops.excess(**given)
 
     is_last = rank == len(rows) - 1
     assert ops.lm_ddp(label=torch.tensor([9 * is_last]), logits=torch.zeros(1, 3), group=group).isnan()
-    with pytest.raises(ERRORS, match=f"label is 9 in row 0 of replica {rank}") if is_last else contextlib.nullcontext():
-        ops.lm_check()
+    with (
+        pytest.raises(ERRORS, match=f"label is 9 in row 0 of replica {rank}")
+        if is_last
+        else contextlib.nullcontext()
+    ):
+        assert ops.lm_ddp(**cast(tokens()), group=group).isfinite()
     if len(rows) > 1:
         assert ops.lm_ddp(**cast(tokens()), global_batch=9 + is_last, group=group).isnan()
         with pytest.raises(ERRORS, match="different divisors"):

@@ -51,6 +51,10 @@ TORCH_LIBRARY(xloss_test, library) {
         return xl::for_torch<kFloat>(xl::make_loss<SUM, xl::strategy::mirrored>(crossentropy))(
             replicas, label = y, logits = x);
     });
+    library.def("into_mean", [](const at::Tensor& y, const at::Tensor& x) {
+        xl::running_mean mean;
+        return xl::for_torch<kFloat>(xl::make_loss(crossentropy))(label = y, logits = x, xl::running = mean);
+    });
     library.def("in_shares", [](const at::Tensor& y, const at::Tensor& x) {
         const auto loss = xl::for_torch<kFloat>(xl::make_loss(crossentropy));
         const auto step = loss.count(label = y, xl::ignore_label = -100);

@@ -11,6 +11,13 @@ namespace detail {
 // Each conversion serves scalars and GNU vectors alike. `Real` is float or a vector of floats, and `Bits`
 // is as many 32-bit unsigned integers, with a 16-bit number in the low half of each.
 
+/// With --expt-relaxed-constexpr, which PyTorch passes, nvcc 13.0 crashes on a vector's `Bits{}` in a
+/// constexpr function.
+template <class Bits>
+constexpr XLOSS_INLINE Bits zeros_like(Bits like) {
+    return like & 0u;
+}
+
 struct float16_format {
     template <class Real, class Bits>
     static constexpr XLOSS_INLINE Real decode(Bits half) {
@@ -31,7 +38,8 @@ struct float16_format {
         // Floats just above 0.5 are spaced like the subnormals, so the addition does the rounding.
         const Bits subnormal = __builtin_bit_cast(Bits, __builtin_bit_cast(Real, magnitude) + 0.5f) & 0x7ffu;
         const Bits finite = magnitude < (113u << 23) ? subnormal : normal;
-        const Bits special = magnitude > 0x7f800000u ? Bits{} + 0x7e00u : Bits{} + 0x7c00u;
+        const Bits special =
+            magnitude > 0x7f800000u ? zeros_like(bits) + 0x7e00u : zeros_like(bits) + 0x7c00u;
         return (magnitude < (143u << 23) ? finite : special) | (bits >> 16 & 0x8000u);
     }
 };
@@ -46,8 +54,8 @@ struct bfloat16_format {
     template <class Bits, class Real>
     static constexpr XLOSS_INLINE Bits encode_high(Real value) {
         const Bits bits = __builtin_bit_cast(Bits, value);
-        const Bits if_even = (bits & 0x10000u) == 0 ? ~Bits{} : Bits{},
-                   if_nan = value != value ? ~Bits{} : Bits{};
+        const Bits if_even = (bits & 0x10000u) == 0 ? ~zeros_like(bits) : zeros_like(bits),
+                   if_nan = value != value ? ~zeros_like(bits) : zeros_like(bits);
         return (bits + 0x8000u + if_even) | if_nan;
     }
 

@@ -2,6 +2,7 @@
 
 #include <ATen/core/LegacyTypeDispatch.h>
 #include <ATen/core/Tensor.h>
+#include <c10/core/DeviceGuard.h>
 #include <c10/util/SmallVector.h>
 
 #include <algorithm>
@@ -42,6 +43,16 @@ struct erased_loss {
     device_scaler scaler_for(const tensor_arguments& given) const {
         return first_on_gpu(given) != nullptr ? gpu->scaler() : nullptr;
     }
+
+    /// Converts the factors of heads on a GPU, as autocast converts those of `linear`. Autograd records that.
+    void autocast(tensor_arguments& given) const {
+        if (gpu == nullptr || std::ranges::count(dtypes, at::kBFloat16) == 0) return;
+        for (named_tensor& each : given.all) {
+            if (each.is_factor() && each.tensor.is_floating_point() && each.type != dtype::f64 &&
+                gpu->takes(each.tensor) && gpu->multiplies_in_bfloat16())
+                each = {{each, dtype::bf16}, each.tensor.to(at::kBFloat16)};
+        }
+    }
 };
 
 /// Runs a call whose arrays are the factors of heads. Only a loss that has some compiles one.
@@ -60,11 +71,15 @@ public:
 
     head_lowering lower = nullptr;
 
-    /// What an operator's `_count` has returned, in a call on a GPU.
+    /// A step that lies on the call's GPU.
     struct {
         at::Tensor numbers;
         std::string_view op;
     } stored_step;
+
+    /// Whether a forward pass on a GPU should leave its divisor there, as a step for the backward pass.
+    bool keeps_divisor = false;
+    at::Tensor kept_divisor;
 
     /// The GPU that it runs on, once it has begun to.
     std::optional<at::Device> device;
@@ -75,6 +90,7 @@ public:
     }
 
     row_count count(const erased_loss& of) {
+        of.autocast(given);
         describe_tensors(of);
         if (device)
             return of.gpu->count(
@@ -88,8 +104,12 @@ public:
     /// share's value is 0.
     tensors forward(const erased_loss& of, tensor_set wanted) {
         tensors results = prepare(of, wanted, 1);
+        const c10::OptionalDeviceGuard current(device);
+        const bool follows_error = device && of.gpu->has_error();
         results[0] = device ? of.gpu->forward(*this, common_, of.per_example) : forward_on_host(of);
         if (of.per_example && joins) results[0] = gathered(results[0]);
+        // The other ranks would wait for this one if it threw before the collectives.
+        if (follows_error) of.gpu->check_errors(/*waits=*/false);
         return results;
     }
 

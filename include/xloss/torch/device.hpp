@@ -31,8 +31,14 @@ public:
 
     virtual device_scaler scaler() const = 0;
 
-    /// Waits for the device, and throws the error of any call that has not been reported.
-    virtual void check_errors() const = 0;
+    /// Whether autocast would now have a product on such a device take bfloat16.
+    virtual bool multiplies_in_bfloat16() const = 0;
+
+    /// Whether a call has ended with an error that has not been thrown.
+    virtual bool has_error() const = 0;
+
+    /// Throws that error. With `waits`, the current device finishes first.
+    virtual void check_errors(bool waits) const = 0;
 
 protected:
     ~device_loss() = default;

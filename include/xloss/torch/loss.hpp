@@ -131,8 +131,9 @@ struct tensor_front_end {
             if constexpr (joins) kept.ranks = std::make_shared<const executor>(executor_of(where));
             return kept;
         };
-        const auto& table = kernels.template table<by, elements>();
-        at::Tensor value = run_and_record(c, {table, dtypes, per_example, gpu.get()}, keep);
+        const erased_loss erased{kernels.template table<by, elements>(), dtypes, per_example, gpu.get()};
+        erased.autocast(c.given);
+        at::Tensor value = run_and_record(c, erased, keep);
         if constexpr (is_share) {
             return torch_share(c.result, value);
         } else if constexpr (per_example && !joins && replica_of_any<executor>) {

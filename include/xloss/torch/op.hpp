@@ -85,7 +85,7 @@ public:
             implement(backward, device, &registered_loss::run_backward);
 
         library.def((name + "_check() -> ()").c_str(), [gpu = gpu_] {
-            if (gpu) gpu->check_errors();
+            if (gpu) gpu->check_errors(/*waits=*/true);
         });
 
         if (!schema_.takes_step()) return;
@@ -159,7 +159,7 @@ private:
     const signature& formula() const { return kernels_->formula(); }
 
     /// Whether the forward pass returns its divisor last, as a step, which saves a deferred backward pass a
-    /// collective. On a GPU the host does not know it, so the step is zeros and that pass counts again.
+    /// collective.
     bool returns_step() const {
         return make_ranks_ != nullptr && schema_.takes_step() && !formula().whole.reduces_batch;
     }
@@ -208,8 +208,12 @@ private:
     }
 
     c10::IValue choose_gradients(const dispatched& from, stack& arguments) const {
-        const bound_call c(*this, arguments);
+        bound_call c(*this, arguments);
         c.given.check_devices();
+        loss_.autocast(c.given);
+        for (std::size_t i = 0; i < schema_.inputs(); ++i) {
+            if (c.given.all[i].is_factor()) arguments[i] = c.given.all[i].tensor;
+        }
         const tensor_set wanted = c.given.differentiated();
         if (make_ranks_ != nullptr && !arguments.back().isString())
             arguments.back() = group_of(arguments.back())->getGroupName();
@@ -231,8 +235,7 @@ private:
         }
         tensors results = arguments[0].toTensorVector();
         if (defers) {
-            if (returns_step() && loss_.first_on_gpu(c.given) == nullptr)
-                schema_.put_step(kept, results.back());
+            if (returns_step()) schema_.put_step(kept, results.back());
             kept.emplace_back(static_cast<std::int64_t>(needed));
             defer(results[0], c.given.select(needed), sibling(from.op, "_forward", "_backward"),
                   std::move(kept));
@@ -273,9 +276,10 @@ private:
     c10::IValue run_forward(const dispatched& /*from*/, stack& arguments) const {
         runnable_call c(*this, arguments);
         c.wants_loss = !loss_.per_example && !c.joins;
+        c.keeps_divisor = returns_step();
         tensors results = c.forward(loss_, wanted_in(arguments));
         if (!returns_step()) return results;
-        results.push_back(c.device ? results[0].new_zeros({step_tensor::header}, at::kDouble)
+        results.push_back(c.device ? c.kept_divisor
                                    : step_tensor::encode(name_, c, {{c.result.part().most_divisor}, {}}));
         return results;
     }
@@ -346,6 +350,16 @@ private:
                 "_count needs lists of the micro-batches' labels, masks or weights, or of an input to tell "
                 "their shapes");
 
+        const auto bind = [&](std::size_t batch, tensor_call& c) {
+            for (std::size_t i = 0; i < parameters.size(); ++i)
+                op_schema::bind(*parameters[i],
+                                arguments[i].isList() ? arguments[i].toListRef()[batch] : arguments[i], c);
+        };
+        tensor_call first(by_, {});
+        bind(0, first);
+        const at::Device device = first.given.all[0].tensor.device();
+        const c10::DeviceGuard current(device);
+
         const auto ranks = make_ranks_ != nullptr ? make_ranks_(group_of(arguments.back())) : nullptr;
         if (ranks) {
             const auto [fewest, most] = std::ranges::minmax(ranks->all_gather(*batches));
@@ -354,11 +368,6 @@ private:
                      " micro-batches, but each call is a collective. Add empty ones to even them out");
             }
         }
-        const auto bind = [&](std::size_t batch, tensor_call& c) {
-            for (std::size_t i = 0; i < parameters.size(); ++i)
-                op_schema::bind(*parameters[i],
-                                arguments[i].isList() ? arguments[i].toListRef()[batch] : arguments[i], c);
-        };
         const auto pass = [&](statistics_counter& statistics) {
             row_count total;
             for (std::size_t batch = 0; batch < *batches; ++batch) {
@@ -369,12 +378,10 @@ private:
             }
             return total;
         };
-        tensor_call first(by_, {});
-        bind(0, first);
         return step_tensor::encode(
                    name_, first,
                    count_step(ranks ? *ranks : single_device, by_, formula().whole.reduces_batch, pass))
-            .to(first.given.all[0].tensor.device());
+            .to(device);
     }
 
     std::string name_;

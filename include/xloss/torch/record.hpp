@@ -35,23 +35,22 @@ inline at::Tensor copy_of(const array_argument& a) {
     return copy;
 }
 
-/// The rule of a backward pass that runs a call again, with the divisor that its first run found. If a GPU
-/// found that, it counts again. It takes the tensors that have these `names`.
+/// The rule of a backward pass that runs a call again, with the divisor that its first run found. It takes
+/// the tensors that have these `names`.
 inline backward_rule run_again(const tensor_call& first, const erased_loss& loss, lasting_parts kept,
                                std::vector<parameter_name> names, tensor_set wanted) {
     if (!first.joins && first.where.replica != nullptr)
         kept.ranks = std::make_shared<const lone_replica>(*first.where.replica);
-    const bool counts = loss.per_example || (first.device && first.where.step == nullptr &&
-                                             !first.global_batch && !first.planned);
-    const auto apply = [counts, kept = std::move(kept), names = std::move(names), wanted,
-                        options = call(first), found = normaliser{first.result.part().most_divisor},
+    const auto apply = [on_device = first.kept_divisor, kept = std::move(kept), names = std::move(names),
+                        wanted, options = call(first), found = normaliser{first.result.part().most_divisor},
                         joins = first.joins, lower = first.lower,
                         per_example = loss.per_example](const at::Tensor& upstream, const tensors& saved) {
         if (at::GradMode::is_enabled())
             fail<std::logic_error>(
                 "a loss has no second derivative, so this backward pass does not take create_graph");
         tensor_call c(options.by, {.replica = kept.ranks.get(), .shared = options.where.shared});
-        if (!counts) c.where.step = &found;
+        c.stored_step.numbers = on_device;
+        if (!per_example && !on_device.defined()) c.where.step = &found;
         c.ignore_label = options.ignore_label;
         c.example_axes = options.example_axes;
         c.class_axis = options.class_axis;
@@ -100,10 +99,10 @@ inline at::Tensor run_and_record(tensor_call& c, const erased_loss& loss,
     if (has_peers && crosses_replicas(c, wanted)) {
         fail<std::logic_error>(
             "under NONE, and for a float16 input, the gradients wait for the backward pass. These need the "
-            "other "
-            "replicas, which that cannot reach. Reduce in the loss, and give any factors as weight");
+            "other replicas, which that cannot reach. Reduce in the loss, and give any factors as weight");
     }
     const std::size_t arrays = c.described.size();
+    c.keeps_divisor = true;
     at::Tensor value = c.forward(loss, 0).front();
     tensors saved = c.given.select(~tensor_set{0});
     std::vector<parameter_name> names(c.given.all.begin(), c.given.all.end());

@@ -20,13 +20,14 @@ namespace xloss::detail::libtorch {
 struct step_tensor {
     static constexpr std::size_t header = 6, divisor_place = 2, rows_place = 3;
 
-    /// The header that a call needs. It has 0 where any number will do, as for a `fingerprint` of 0.
+    /// The header that a call needs. It has 0 where any number will do, as for a `fingerprint` of 0, and
+    /// the fewest `rows` that will.
     static std::array<double, header> expected(std::string_view op, const tensor_call& c,
-                                               std::uint64_t fingerprint = 0) {
+                                               std::uint64_t fingerprint = 0, std::size_t rows = 0) {
         return {tag(op),
                 tag(c),
                 0,
-                0,
+                static_cast<double>(rows),
                 static_cast<double>(fingerprint >> 32U),
                 static_cast<double>(fingerprint & 0xffffffffU)};
     }
@@ -51,16 +52,25 @@ struct step_tensor {
             fail(of_another_operator);
     }
 
-    /// Throws unless the header that was `found` is the one that is `needed`.
+    /// Whether the header that was `found` fails, in place `i`, to be the one that is `needed`.
+    XLOSS_PORTABLE static bool differs(const double* found, const double* needed, std::size_t i) {
+        if (i == rows_place) return found[i] >= 0 && found[i] < needed[i];
+        return needed[i] != 0 && found[i] != needed[i];
+    }
+
+    /// Throws if it does in any place.
     static void check(const double* found, const double* needed) {
-        const auto differs = [&](std::size_t i) { return needed[i] != 0 && found[i] != needed[i]; };
-        if (differs(0)) fail(of_another_operator);
-        if (differs(1)) {
+        if (differs(found, needed, 0)) fail(of_another_operator);
+        if (differs(found, needed, 1)) {
             fail(
                 "step was counted with other arguments. Give _count the same mask, offsets and ignore_label "
                 "as the calls, and their weight and class_weight if the loss divides by its weights");
         }
-        if (differs(4) || differs(5)) fail_on_statistics();
+        if (differs(found, needed, rows_place)) {
+            fail("this call has ", needed[rows_place], " rows, but its step has only ", found[rows_place],
+                 ". Give _count every micro-batch of the step");
+        }
+        if (differs(found, needed, 4) || differs(found, needed, 5)) fail_on_statistics();
     }
 
     static step_count decode(std::string_view op, const tensor_call& c, const at::Tensor& tensor) {

@@ -128,8 +128,7 @@ inline void refuse_tracing() {
     if (!jit_traces && !fx_traces && !compiles) return;
     fail<std::logic_error>(
         "torch.compile, jit.trace, make_fx and torch.export cannot record this call, and would freeze its "
-        "result "
-        "into a constant. Register the loss with xl::define_op, and count a step outside the trace");
+        "result into a constant. Register the loss with xl::define_op, and count a step outside the trace");
 }
 
 }  // namespace xloss::detail::libtorch

@@ -72,7 +72,8 @@ private:
         }
         // A rank with no rows may have another width.
         std::ranges::copy(step_tensor::expected(call_.stored_step.op, call_,
-                                                batch.rows != 0 ? no_statistics_.fingerprint : 0),
+                                                batch.rows != 0 ? no_statistics_.fingerprint : 0,
+                                                gpu::count_all(batch, batch.part(0, 1)).rows),
                           record_.step);
     }
 
@@ -91,10 +92,13 @@ public:
     cuda_call(tensor_call& c, at::ScalarType common) : on(*c.device), element(common), call_(c) {
         if (c.where.strategy != nullptr || (c.where.replica != nullptr && !c.joins)) {
             fail(
-                "on CUDA tensors, the replicas are the ranks of a process group. Use strategy::external, "
-                "with "
-                "xl::torch_ranks");
+                "on CUDA tensors, the replicas are the ranks of a process group. "
+                "Use strategy::external, with xl::torch_ranks");
         }
+        if (c.running != nullptr)
+            fail(
+                "on CUDA tensors, the host has no sum to add to a running mean. Add up the values as "
+                "tensors");
         c.on_device = true;
         on.begin_call();
         const auto is_part = [](const array_argument& a) { return a.part != head_part::none; };

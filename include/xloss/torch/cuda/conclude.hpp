@@ -24,7 +24,7 @@ struct finished_call {
         bool failed = result().has_error() || found->count.latest().has_error();
         failed |= by != 0 && !(by >= least_divisor && by <= most_divisor);
         for (std::size_t i = 0; i < call_record::header; ++i)
-            failed |= record.step[i] != 0 && step[i] != record.step[i];
+            failed |= step != nullptr && libtorch::step_tensor::differs(step, record.step, i);
         return failed;
     }
 
@@ -62,6 +62,7 @@ struct conclude_value {
     const binned_accumulator* joined;  ///< the sum of the ranks' results, if there are several
     word ranks;
     float* value;
+    double* step;  ///< unless null, it becomes a step with this call's divisor
 
     XLOSS_DEVICE void operator()(std::size_t /*i*/) const {
         const binned_accumulator &own = call.result(), &all = joined != nullptr ? *joined : own;
@@ -72,6 +73,8 @@ struct conclude_value {
         const double by = own.reported_divisor(), sum = all.value();
         // Under a divisor of 0 no row adds anything, so a NaN is another rank's error.
         *value = failed ? NAN : static_cast<float>(by == 0 ? sum : sum / by);
+        for (std::size_t i = 0; i < call_record::header && step != nullptr; ++i)
+            step[i] = i == libtorch::step_tensor::divisor_place ? by : 0;
     }
 };
 

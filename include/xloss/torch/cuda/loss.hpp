@@ -1,5 +1,6 @@
 #pragma once
 
+#include <ATen/autocast_mode.h>
 #include <ATen/core/Tensor.h>
 
 #include <algorithm>
@@ -28,16 +29,23 @@ public:
 
     const signature* formula = nullptr;
     std::vector<double> numbers;
-    std::vector<entry> for_calls,
-        for_statistics;  ///< those of an element type with the fewest gradients first
+
+    /// Those of an element type with the fewest gradients come first.
+    std::vector<entry> for_calls, for_statistics;
+
     row_count (*count_on_host)(call&, const signature&) = nullptr;
 
     bool takes(const at::Tensor& tensor) const override { return tensor.device().type() == gpu_type; }
     device_scaler scaler() const override { return scale_on_gpu; }
-    void check_errors() const override { gpu::mailboxes::check(/*waits=*/true); }
+    bool has_error() const override { return gpu::mailboxes::has_error(); }
+    void check_errors(bool waits) const override { gpu::mailboxes::check(waits); }
+
+    bool multiplies_in_bfloat16() const override {
+        return at::autocast::is_autocast_enabled(gpu_type) &&
+               at::autocast::get_autocast_dtype(gpu_type) == at::kBFloat16;
+    }
 
     at::Tensor forward(tensor_call& c, at::ScalarType element, bool per_example) const override {
-        gpu::mailboxes::check(/*waits=*/false);
         cuda_call running(c, supported(element));
         torch_stream& on = running.on;
         at::Tensor values;
@@ -61,7 +69,7 @@ public:
             return on.empty({}, at::kFloat).zero_();
         }
         const gpu::finished_call finished = kernels.finished(pending);
-        if (!per_example) return value_of(finished, c.where.peers(), on);
+        if (!per_example) return value_of(finished, c, on);
         const auto count = static_cast<std::size_t>(values.numel());
         on.run(gpu::conclude_examples{finished, values.mutable_data_ptr<float>(), count},
                std::max<std::size_t>(count, 1));
@@ -95,9 +103,8 @@ private:
         if (refusal != nullptr) fail(refusal);
         if (element == at::kDouble) {
             fail(
-                "on a GPU a loss computes in float, and these inputs call for the dtype Double. Convert them "
-                "to "
-                "Float, Half or BFloat16");
+                "on a GPU a loss computes in float, and these inputs call for the dtype Double. "
+                "Convert them to Float, Half or BFloat16");
         }
         return element;
     }
@@ -134,8 +141,8 @@ private:
     }
 
     /// A collective.
-    static at::Tensor value_of(const gpu::finished_call& finished, const communicator& replica,
-                               const torch_stream& on) {
+    static at::Tensor value_of(const gpu::finished_call& finished, tensor_call& c, const torch_stream& on) {
+        const communicator& replica = c.where.peers();
         const gpu::device_memory memory =
             replica.count() > 1 ? on.allocate(sizeof(gpu::binned_accumulator)) : nullptr;
         auto* const joined = static_cast<gpu::binned_accumulator*>(memory.get());
@@ -145,7 +152,10 @@ private:
             on.all_reduce(replica, words, gpu::combine::sum, words.data());
         }
         at::Tensor value = on.empty({}, at::kFloat);
-        on.run(gpu::conclude_value{finished, joined, replica.count(), value.mutable_data_ptr<float>()}, 1);
+        if (c.keeps_divisor) c.kept_divisor = on.empty({step_tensor::header}, at::kDouble);
+        on.run(gpu::conclude_value{finished, joined, replica.count(), value.mutable_data_ptr<float>(),
+                                   c.keeps_divisor ? c.kept_divisor.mutable_data_ptr<double>() : nullptr},
+               1);
         return value;
     }
 };

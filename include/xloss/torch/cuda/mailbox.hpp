@@ -1,6 +1,6 @@
 #pragma once
 
-#include <array>
+#include <algorithm>
 #include <atomic>
 #include <bit>
 #include <cstddef>
@@ -24,7 +24,7 @@ struct call_record {
     static constexpr std::size_t header = libtorch::step_tensor::header;
 
     word context[sizeof(error_context) / sizeof(word)];
-    double step[header];  ///< the header that the call's step must have, or zeros
+    double step[header];  ///< what `step_tensor::expected` asks of the call's step, or zeros
 };
 
 /// Holds a device's first error that the host has not read.
@@ -72,15 +72,19 @@ public:
         return all_[static_cast<std::size_t>(std::max(device, 0))];
     }
 
+    static bool has_error() {
+        const std::lock_guard lock(mutex_);
+        return std::ranges::any_of(all_, is_full);
+    }
+
     /// Throws an error that has been posted, and forgets it. With `waits`, the current device finishes first.
     static void check(bool waits) {
         if (waits && in_use()) gpu::check(cudaDeviceSynchronize(), "waiting for the device");
         const std::lock_guard lock(mutex_);
         for (mailbox& box : all_) {
-            const std::atomic_ref state(box.state);
-            if (state.load(std::memory_order_acquire) != mailbox::full) continue;
+            if (!is_full(box)) continue;
             const mailbox::message copy = box.contents;
-            state.store(mailbox::empty, std::memory_order_release);
+            std::atomic_ref(box.state).store(mailbox::empty, std::memory_order_release);
             try {
                 copy.raise();
             } catch (const std::logic_error& error) {
@@ -92,6 +96,10 @@ public:
     }
 
 private:
+    static bool is_full(mailbox& box) {
+        return std::atomic_ref(box.state).load(std::memory_order_acquire) == mailbox::full;
+    }
+
     static bool in_use() {
         const std::lock_guard lock(mutex_);
         return !all_.empty();

@@ -3,10 +3,15 @@
 #include <ATen/core/Tensor.h>
 #include <ATen/ops/addmm.h>
 #include <c10/cuda/CUDAStream.h>
+#include <torch/version.h>
 
 // All that is particular to PyTorch's CUDA build. The emulated tests replace this file.
 
 namespace xloss::detail::libtorch {
+
+// Before that, addmm does not add a product of bfloat16 to floats.
+static_assert(TORCH_VERSION_MAJOR > 2 || TORCH_VERSION_MINOR >= 10,
+              "CUDA tensors need PyTorch 2.10 or later");
 
 inline constexpr at::DeviceType gpu_type = at::kCUDA;
 

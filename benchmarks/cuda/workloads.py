@@ -25,7 +25,10 @@ class Case:
     def draw(self) -> Arguments:
         if self.loss == "head":
             rows, features, classes = self.shape
-            layer = {"hidden": self.normal(rows, features), "weights": self.normal(classes, features) / features**0.5}
+            layer = {
+                "hidden": self.normal(rows, features),
+                "weights": self.normal(classes, features) / features**0.5,
+            }
             return layer | {"label": torch.randint(classes, (rows,))}
         scores = self.normal().mul_(2)
         if self.loss == "binary":
@@ -43,7 +46,9 @@ class Case:
             logp = scores.gather(-1, label[..., None])[..., 0].float() - scores.float().logsumexp(-1)
             given["reference"] = logp + torch.randn_like(logp) / 10
         if self.loss == "dpo":
-            given["chosen"] = (torch.arange(self.shape[1]) < self.shape[1] // 2).float().repeat(self.shape[0], 1)
+            given["chosen"] = (
+                (torch.arange(self.shape[1]) < self.shape[1] // 2).float().repeat(self.shape[0], 1)
+            )
         if self.loss == "grpo":
             # No ratio is near a bound, where a peer's rounding would decide whether it is clipped.
             given["old"] = logp + torch.randint_like(logp, -1, 2) / 2
