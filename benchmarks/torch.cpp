@@ -83,7 +83,7 @@ Tensor no_loss(const Tensor& x, const Tensor& /*target*/) {
     using namespace xl::detail::libtorch;
     Tensor value = allocate({}, torch::kFloat);
     tensors gradients{allocate_like(x, torch::kFloat)};
-    loss_node::attach(value, {x}, gradients);
+    loss_node::attach(value, {x}, gradients, nullptr);
     return value;
 }
 

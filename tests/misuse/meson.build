@@ -10,7 +10,7 @@ foreach prelude, names : by_prelude
   cases = run_command('sed', '-n', 's/^case://p', files(names), check: true).stdout().split()
   include = ['-include', meson.current_source_dir() / prelude]
   foreach compiler, command : compilers
-    header = precompiled[compiler][prelude == 'estimator.hpp' ? 'estimator' : 'xloss']
+    header = precompiled[compiler][prelude == 'prelude.hpp' ? 'xloss' : 'estimator']
     parse = [command, '-include', fs.replace_suffix(header.full_path(), ''), include]
     settings = scripted + {'depends': header, 'suite': 'misuse'}
     # A header that g++ has precompiled forgets its pragmas, which keep -Wshadow quiet beside the prelude's globals.

@@ -1,1 +1,2 @@
 #include <xloss/estimator.hpp>
+#include <xloss/linear.hpp>

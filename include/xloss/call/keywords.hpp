@@ -47,7 +47,7 @@ enum class extent : std::uint8_t {
 /// What an array is to a head. A front end describes a head by its factors, and the driver sees their
 /// product.
 enum class head_part : std::uint8_t {
-    none,
+    whole,       ///< an ordinary array, which belongs to no head
     product,     ///< has a shape and no memory
     hidden,      ///< the first factor
     weights,     ///< the second of `linear`
@@ -110,7 +110,7 @@ struct parameter_name {
     role is;
     kind holds;
     extent spans;
-    head_part part = head_part::none;
+    head_part part = head_part::whole;
     std::uint64_t input;  ///< for an input or its gradient, a hash of the name and the kind
 
     constexpr parameter_name(std::string_view text, role its_role, kind values = kind::row,

@@ -56,7 +56,7 @@ concept ignored = std::same_as<std::remove_cvref_t<T>, std::remove_const_t<declt
 /// What the type of an argument's value tells of a head.
 template <class Value>
 struct head_form {
-    static constexpr head_part part = one_of<Value, diagonal_labels> ? head_part::diagonal : head_part::none;
+    static constexpr head_part part = one_of<Value, diagonal_labels> ? head_part::diagonal : head_part::whole;
     using factors = mp::mp_list<>;
 };
 template <head_part Second, class... Factors>
@@ -72,7 +72,7 @@ struct head_form_of<argument<Key, Value>> : head_form<std::remove_cvref_t<Value>
 
 template <class Key, class Value>
 requires(head_form_of<argument<Key, Value>>::part !=
-         head_part::none) inline constexpr bool binds_head<argument<Key, Value>> = true;
+         head_part::whole) inline constexpr bool binds_head<argument<Key, Value>> = true;
 
 /// The element type of an array with the properties that matter to a call: double decides its precision, and
 /// a float16 gradient needs a loss scale.

@@ -144,7 +144,7 @@ protected:
     void replace_factors(dtype type, std::span<const std::int64_t> labels,
                          function_ref<std::size_t(array_argument&)> add_product) {
         for (array_argument& a : given_) {
-            if (a.part == head_part::none) arrays_.push_back(reference_to(a));
+            if (a.part == head_part::whole) arrays_.push_back(reference_to(a));
             if (a.part == head_part::diagonal)
                 arrays_.emplace_back(typed_name{a, dtype::i64}, labels.data(), row_major({labels.size()}),
                                      sizeof(std::int64_t));

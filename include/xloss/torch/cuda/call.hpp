@@ -101,7 +101,7 @@ public:
                 "tensors");
         c.on_device = true;
         on.begin_call();
-        const auto is_part = [](const array_argument& a) { return a.part != head_part::none; };
+        const auto is_part = [](const array_argument& a) { return a.part != head_part::whole; };
         if (std::ranges::none_of(c.arrays, is_part)) return;
         // A tile of float16 would flush its gradient to zero.
         if (element == at::kHalf) element = at::kFloat;
