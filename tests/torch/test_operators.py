@@ -112,7 +112,7 @@ def test_func_grad(name):
     def gradient_of(loss):
         return torch.func.grad(lambda moved: loss(**given | moved).sin().sum())(learned)
 
-    if arguments is pairs:  # a transform cannot read the reference's offsets
+    if "offsets" in given:  # a transform cannot read the reference's offsets
         expected = dict(zip(learned, torch.autograd.grad(reference(**given).sin().sum(), leaves(given))))
     else:
         expected = gradient_of(reference)
