@@ -43,7 +43,8 @@ struct atan2_op {
         return raw<op::copysign>(where(raw<op::copysign>(1, x) < 0, pi - acute, acute), y);
     }
     static constexpr auto derivative(auto y, auto x) {
-        const auto major = 1 / ((1 + square(tangent(y, x))) * longer(y, x)), minor = tangent(y, x) * major;
+        const auto major = 1 / ((1 + square(tangent(y, x))) * longer(y, x));
+        const auto minor = tangent(y, x) * major;
         return partials(where(longer(y, x) == 0, 0, where(is_steep(y, x), minor, major)),
                         where(longer(y, x) == 0, 0, -where(is_steep(y, x), major, minor)));
     }
