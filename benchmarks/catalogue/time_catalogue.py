@@ -36,7 +36,9 @@ CTC_SHAPES = [
 ELEMENTWISE: dict[str, Terms] = {
     "logistic": lambda t, x: optax.losses.sigmoid_binary_cross_entropy(x, t),
     "focal": lambda t, x: optax.losses.sigmoid_focal_loss(x, t),
-    "tweedie": lambda t, x: 4 * (t * jnp.exp(-x / 2) + jnp.exp(x / 2) - 2 * jnp.sqrt(t)),
+    **dict.fromkeys(
+        ("tweedie", "tweedie_line"), lambda t, x: 4 * (t * jnp.exp(-x / 2) + jnp.exp(x / 2) - 2 * jnp.sqrt(t))
+    ),
     "counts": lambda t, x: (
         -jax.scipy.stats.nbinom.logpmf(t, 2.5, jax.nn.sigmoid(np.log(np.float32(2.5)) - x))
     ),

@@ -44,6 +44,9 @@ double timed_ctc(const arrays* a) {
 double timed_logistic(const arrays* a) { return on_reals(*a, binary_crossentropy(truth, logits), logits); }
 double timed_focal(const arrays* a) { return on_reals(*a, binary_focal_crossentropy(truth, logits), logits); }
 double timed_tweedie(const arrays* a) { return on_reals(*a, tweedie_deviance(truth, exp(pred), 1.5), pred); }
+double timed_tweedie_line(const arrays* a) {
+    return on_reals(*a, mean(4 * (truth * exp(-0.5 * pred) + exp(0.5 * pred) - 2 * sqrt(truth))), pred);
+}
 double timed_counts(const arrays* a) {
     return on_reals(*a, negative_binomial_nll(truth, exp(pred), 2.5), pred);
 }
