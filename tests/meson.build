@@ -160,8 +160,7 @@ programs = {
     'catalogue': [['catalogue'], []],
     'formulas': [['formulas', 'sweeps', 'simd'], []],
     'calls': [['calls', 'threads'], []],
-    'structure': [['structure'], unoptimised],
-    'axes': [['axes'], unoptimised],
+    'structure': [['axes', 'structure'], unoptimised],
     'mdspan': [['mdspan'], unoptimised],
   },
   'training_tests': sanitized ? {'estimator': [['rig'] + estimator_groups, []]} : {
