@@ -110,10 +110,8 @@ struct graph {
 
     /// Adds an instruction as it is, unless the graph has it, and derives what follows from its operands.
     constexpr int insert(instruction next) {
-        // The hash is the highest operand: each instruction chains the users whose highest operand it is.
-        const auto [a, b, c] = next.operands;
-        int& chain = newest_user_[(a > b && a > c ? a : b > c ? b : c) + 1];
-        for (int link = chain; link != 0; link = older_user_[link - 1]) {
+        int& chain = newest_[hash(next)];
+        for (int link = chain; link != 0; link = older_[link - 1]) {
             if (code[link - 1].code == next.code && are_alike(code[link - 1], next)) return link - 1;
         }
 
@@ -121,7 +119,7 @@ struct graph {
         next.seeded = next.code == op::seed;
         next.constant = next.code <= op::width || !is_leaf(next.code);
         next.stage = next.phase = next.round = 0;
-        if (a != none) next.rows = grain::constant;
+        if (next.operands[0] != none) next.rows = grain::constant;
         for (const int operand : next.operands) {
             if (operand == none) continue;
             next.per_element |= code[operand].per_element;
@@ -149,7 +147,7 @@ struct graph {
 
         if (size == max_instructions) the_formula_is_too_large_split_it_into_several_losses();
         code[size] = next;
-        older_user_[size] = chain;
+        older_[size] = chain;
         chain = ++size;
         return size - 1;
     }
@@ -230,8 +228,16 @@ private:
                                         (is_literal(b, 2) && code[a].code == op::expm1_small));
     }
 
-    /// For two instructions of one opcode. It is one expression, because clang limits the statements that a
-    /// constant may take, and this runs more often than any other.
+    // These two are single expressions, because clang limits the statements that a constant may take.
+
+    /// It is symmetric in the first two operands, which may commute.
+    static constexpr std::uint64_t hash(const instruction& x) {
+        return (static_cast<std::uint64_t>(31 * (x.operands[0] + x.operands[1]) + x.operands[2] + x.index) +
+                257 * static_cast<std::uint64_t>(x.code) + std::bit_cast<std::uint64_t>(x.value)) %
+               buckets;
+    }
+
+    /// For two instructions of one opcode.
     static constexpr bool are_alike(const instruction& x, const instruction& y) {
         return x.index == y.index && x.operands[2] == y.operands[2] &&
                ((x.operands[0] == y.operands[0] && x.operands[1] == y.operands[1]) ||
@@ -240,8 +246,9 @@ private:
     }
 
     // The hash chains, and the last result of `at` for each id. They hold ids plus one, so that 0 is empty.
-    int newest_user_[max_instructions + 1]{};
-    int older_user_[max_instructions]{};
+    static constexpr int buckets = 2039;  // a prime
+    int newest_[buckets]{};
+    int older_[max_instructions]{};
     struct {
         int label = 0;
         int result = 0;

@@ -164,6 +164,13 @@ template <class Op, std::size_t Arity, int Partial>
 template <class F, taping Mode>
 struct lowered;
 
+// An op's own formulas. As constants they are built once, and not at each use, where they would count towards
+// clang's limit on the statements that one constant may take.
+template <class Op, class... Slots>
+inline constexpr auto value_formula = detail::lift(Op::value(Slots{}...));
+template <class Op, class... Slots>
+inline constexpr auto derivative_formula = detail::lift(Op::derivative(Slots{}...));
+
 /// Lowers an op's own formula on the op's arguments.
 template <taping Mode, class Body>
 constexpr subformula expand(lowering& state, const Body& body, const subformula* args) {
@@ -194,7 +201,7 @@ constexpr void record_slopes(lowering& state, tape_node& recorded, const subform
     if constexpr (requires { Op::closed_derivative(Slots{}...); }) {
         expand_partials<taping::inner>(state, lift(Op::closed_derivative(Slots{}...)), args, slopes);
     } else if constexpr (has_code<Op> || has_formula<Op, Slots...>) {
-        expand_partials<taping::inner>(state, lift(Op::derivative(Slots{}...)), args, slopes);
+        expand_partials<taping::inner>(state, derivative_formula<Op, Slots...>, args, slopes);
     } else {
         const subformula unknown{none,
                                  state.record_opaque({recorded.value, none, recorded.per_element}, args)};
@@ -231,7 +238,7 @@ constexpr subformula as_written(lowering& state, const subformula* args, mp::mp_
     } else if constexpr (on_doubles) {
         result.value = code.call(call_primitive<Op, arity, none>, a, b, c);
     } else {
-        result = expand<(own_derivative ? taping::off : Mode)>(state, lift(Op::value(Slots{}...)), args);
+        result = expand<(own_derivative ? taping::off : Mode)>(state, value_formula<Op, Slots...>, args);
     }
 
     if constexpr (own_derivative) {
@@ -246,7 +253,7 @@ constexpr subformula as_written(lowering& state, const subformula* args, mp::mp_
             (std::make_integer_sequence<int, static_cast<int>(arity)>{});
         } else {
             subformula slopes[3];
-            expand_partials<taping::off>(state, lift(Op::derivative(Slots{}...)), args, slopes);
+            expand_partials<taping::off>(state, derivative_formula<Op, Slots...>, args, slopes);
             for (std::size_t i = 0; i < arity; ++i) {
                 if (slopes[i].value == none) derivative_must_return_partials_with_one_for_each_argument();
                 recorded.edges[i].partial = code.number(slopes[i].value);

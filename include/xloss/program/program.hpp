@@ -100,12 +100,13 @@ struct input_role {
 
 using lowering_function = subformula (*)(lowering&, scope&);
 
-/// Fills in a formula's program, but for its schedule. Instruction i is input i.
+/// A formula's program, but for its schedule. Instruction i is input i.
 ///
 /// Where examples depend on each other, one of weight 0 is still live. So the weight is then part of the
 /// program, and a kernel's seed only scales the gradients at the very end.
-constexpr void differentiate(program& result, lowering_function lower, form whole, const input_role* inputs,
-                             int count, bool specialised) {
+constexpr program differentiate(lowering_function lower, form whole, const input_role* inputs, int count,
+                                bool specialised) {
+    program result;
     lowering state;
     state.assumed.allowed = specialised;
     graph& code = state.instructions;
@@ -152,15 +153,12 @@ constexpr void differentiate(program& result, lowering_function lower, form whol
     }
     result.flat &= !whole.reduces_groups && !whole.reduces_batch;
     result.code = code;
+    return result;
 }
 
-/// The part of `compiled` that does not depend on the formula's type, and so is instantiated once.
-constexpr program compile_with(lowering_function lower, const input_role* inputs, int count,
-                               bool specialised) {
-    program result;
-    differentiate(result, lower, {}, inputs, count, specialised);
-    result.build_schedule();
-    return result;
+constexpr program scheduled(program code) {
+    code.build_schedule();
+    return code;
 }
 
 /// The inputs of a kernel: those of its formula, and then one for each Hessian.
@@ -215,8 +213,11 @@ struct input_roles<mp::mp_list<Inputs...>, Wanted> {
 template <formula F, class Wanted, bool Specialised = false>
 struct compiled : input_roles<kernel_inputs<F, Wanted>, Wanted> {
     static constexpr std::size_t parameter_count = F::count;
-    static constexpr program value =
-        compile_with(lowering_for<F, Wanted>(), compiled::inputs, compiled::input_count, Specialised);
+
+    // These are two constants, because clang limits the statements that each may take.
+    static constexpr program unscheduled =
+        differentiate(lowering_for<F, Wanted>(), {}, compiled::inputs, compiled::input_count, Specialised);
+    static constexpr program value = scheduled(unscheduled);
 
     /// The specialised program if a rewrite asked for one, and otherwise this one.
     using specialised = compiled<F, Wanted, Specialised || value.assumed.wanted>;

@@ -43,8 +43,8 @@ public:
     /// Plans the value and the gradients of the inputs in the set `wanted`; or else only the batch's
     /// statistics, for any gradients. With `spills`, sweeps may use the gradients' buffers as scratch.
     constexpr sweep_planner(lowering_function lower, form formula, const input_role* inputs, int count,
-                            std::size_t numbers, std::uint64_t wanted, bool statistics_alone, bool spills) {
-        differentiate(whole, lower, formula, inputs, count, false);
+                            std::size_t numbers, std::uint64_t wanted, bool statistics_alone, bool spills)
+        : whole(differentiate(lower, formula, inputs, count, false)) {
         shared.numbers = numbers;
         lay_out_statistics(statistics_alone);
         if (!statistics_alone) add_output(whole.value, formula.example(), {port_use::value});
