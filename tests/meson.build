@@ -221,9 +221,10 @@ endforeach
 
 # Meson would have malloc fill all memory, which slows the compilers that most tests run.
 setup = {'env': {'MALLOC_PERTURB_': '0', 'UBSAN_OPTIONS': 'halt_on_error=1:print_stacktrace=1'}}
-on_request = ['dispatch', 'huge', 'namespaces']
+on_request = ['clang', 'dispatch', 'huge', 'namespaces']
+# A test is in `toolchain`, besides its own suite, if it checks a second compiler or a way to build, and no result.
 add_test_setup('default', exclude_suites: on_request + ['cuda', 'lint', 'tsan'], is_default: true, kwargs: setup)
-add_test_setup('ci', exclude_suites: on_request + ['tsan'], kwargs: setup)
+add_test_setup('ci', exclude_suites: on_request + ['toolchain', 'tsan'], kwargs: setup)
 
 # The settings of a test that is a script. Meson 1.0 would build everything for one that depends on nothing.
 nothing = custom_target(output: 'nothing', command: ['touch', '@OUTPUT@'])

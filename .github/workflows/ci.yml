@@ -14,7 +14,7 @@ jobs:
       fail-fast: false
       matrix:
         runner: [ubuntu-24.04, ubuntu-24.04-arm]
-        command: [.ci/run, .ci/sanitize]
+        command: [.ci/run, .ci/sanitize, .ci/toolchain]
     runs-on: ${{ matrix.runner }}
     container:
       image: debian:12

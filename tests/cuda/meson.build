@@ -1,7 +1,7 @@
 # The CUDA tests on the CPU, and what nvcc can check without a GPU. tests/cuda/run takes the tests to a GPU.
 
-foreach name : ['example', 'misuse', 'tests']
-  test('nvcc ' + name, find_program('nvcc_check'), args: name, suite: 'cuda', kwargs: scripted)
+foreach name, suite : {'example': ['cuda', 'toolchain'], 'misuse': 'cuda', 'tests': 'cuda'}
+  test('nvcc ' + name, find_program('nvcc_check'), args: name, suite: suite, kwargs: scripted)
 endforeach
 
 fibres_dep = dependency('boost', modules: 'context', include_type: 'system', required: false)

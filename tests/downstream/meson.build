@@ -1,6 +1,7 @@
 route = find_program('run')
-foreach name : ['one_command', 'meson_wrap', 'fetch_content', 'find_package', 'pkg_config', 'version_requests']
-  test(name, route, args: name, kwargs: scripted, priority: 1, suite: 'downstream')
+test('one_command', route, args: 'one_command', kwargs: scripted, priority: 1, suite: 'downstream')
+foreach name : ['meson_wrap', 'fetch_content', 'find_package', 'pkg_config', 'version_requests']
+  test(name, route, args: name, kwargs: scripted, priority: 1, suite: ['downstream', 'toolchain'])
 endforeach
 
 hidden = {'dependencies': xloss_dep, 'gnu_symbol_visibility': 'inlineshidden', 'override_options': unoptimised}

@@ -1,6 +1,6 @@
 lint = find_program('check')
 foreach name, arguments : {
-  'clang-tidy': ['tidy_all'],
+  'clang-tidy': ['on_all', 'tidy'],
   'clang-tidy on main.cpp': ['tidy', 'tests/main.cpp'],
   'clang-tidy on allocations.cpp': ['tidy', 'tests/allocations.cpp'],
   'clang-format': ['layout'],
@@ -9,3 +9,4 @@ foreach name, arguments : {
 }
   test(name, lint, args: arguments, kwargs: scripted, priority: 3, suite: 'lint')
 endforeach
+test('every source under clang', lint, args: ['on_all', 'parse'], kwargs: scripted, priority: 3, suite: ['clang', 'toolchain'])

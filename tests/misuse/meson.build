@@ -12,7 +12,7 @@ foreach prelude, names : by_prelude
   foreach compiler, command : compilers
     header = precompiled[compiler][prelude == 'prelude.hpp' ? 'xloss' : 'estimator']
     parse = [command, '-include', fs.replace_suffix(header.full_path(), ''), include]
-    settings = scripted + {'depends': header, 'suite': 'misuse'}
+    settings = scripted + {'depends': header, 'suite': ['misuse'] + extra_suites[compiler]}
     # A header that g++ has precompiled forgets its pragmas, which keep -Wshadow quiet beside the prelude's globals.
     twins = compiler == 'g++' ? [command, include] : parse
     test(f'twins after @prelude@ (@compiler@)', check, args: ['twins_compile', ' '.join(names), twins], kwargs: settings)

@@ -11,6 +11,8 @@ compilers = {
     '-fpch-instantiate-templates',
   ],
 }
+# clang starts from a precompiled header in a fraction of g++'s time, so it is the one that checks every change.
+extra_suites = {'g++': ['toolchain'], 'clang++': []}
 warnings = ['-Wall', '-Wextra', '-Wpedantic', '-Wconversion', '-Wshadow', '-Werror']
 
 # Both compilers take NAME.gch for `-include NAME`.
@@ -22,8 +24,8 @@ foreach compiler, command : compilers
     headers += {
       name: custom_target(
         input: name + '.hpp',
-        output: f'@name@_@compiler@.gch',
-        depfile: f'@name@_@compiler@.d',
+        output: f'@compiler@_@name@.gch',
+        depfile: f'@compiler@_@name@.d',
         command: [command, warnings, precompile],
       ),
     }

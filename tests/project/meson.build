@@ -59,21 +59,24 @@ foreach header : run_command(headers, 'headers', kwargs: listing).stdout().split
     args: [parse, header in base_of ? ['-include-pch', base_of[header].full_path()] : [], '-include', header, '-fsyntax-only', '-xc++', '/dev/null'],
     depends: base_of.get(header, nothing),
     priority: -1,
-    suite: 'headers',
+    suite: ['headers', 'toolchain'],
     timeout: 600,
   )
 endforeach
 
 snippets = find_program('snippets')
-settings = scripted + {
-  'depends': [precompiled['g++']['xloss'], precompiled['g++']['estimator']],
-  'env': scripted['env'] + {'XLOSS_PRECOMPILED': fs.parent(precompiled['g++']['xloss'].full_path())},
-  'suite': 'docs',
-}
 # Given an opening fence, this lists each block as PAGE:LINE.
 find_blocks = ['sh', '-c', 'cd "$0" && grep -rn --include=*.md "^ *$1$" README.md docs | cut -d: -f1,2', meson.project_source_root()]
 blocks = run_command(find_blocks, '```cpp', check: true).stdout().split()
-foreach block : blocks
-  test(block.replace(':', ' line '), snippets, args: ['runs', block.split(':'), compilers['g++']], kwargs: settings)
+foreach compiler, command : compilers
+  settings = scripted + {
+    'depends': [precompiled[compiler]['xloss'], precompiled[compiler]['estimator']],
+    'env': scripted['env'] + {'XLOSS_PRECOMPILED': fs.parent(precompiled[compiler]['xloss'].full_path()) / compiler},
+    'suite': ['docs'] + extra_suites[compiler],
+  }
+  foreach block : blocks
+    test(block.replace(':', ' line ') + f' (@compiler@)', snippets, args: ['runs', block.split(':'), command], kwargs: settings)
+  endforeach
+  arguments = ['gives_the_error', blocks[0].split(':'), command]
+  test(f'the compile error in README.md (@compiler@)', snippets, args: arguments, kwargs: settings)
 endforeach
-test('the compile error in README.md', snippets, args: ['gives_the_error', blocks[0].split(':'), compilers['g++']], kwargs: settings)
