@@ -77,6 +77,7 @@ foreach compiler, command : compilers
   foreach block : blocks
     test(block.replace(':', ' line ') + f' (@compiler@)', snippets, args: ['runs', block.split(':'), command], kwargs: settings)
   endforeach
-  arguments = ['gives_the_error', blocks[0].split(':'), command]
-  test(f'the compile error in README.md (@compiler@)', snippets, args: arguments, kwargs: settings)
+  if compiler == 'g++'  # whose wording it shows
+    test('the compile error in README.md', snippets, args: ['gives_the_error', blocks[0].split(':'), command], kwargs: settings)
+  endif
 endforeach
