@@ -27,40 +27,45 @@ struct cauchy {
 #define BY(x, ...) \
     { FORMULA(__VA_ARGS__), grad(x), hessian(x) }
 
-/// These are smooth at 0, though their stable forms branch there.
-const std::vector<interpreted> smooth_at_0 {
-    BY(logits, binary_crossentropy(truth, logits)),
-        BY(logits, binary_crossentropy(truth, logits, pos_weight = 3.0, label_smoothing = 0.1)),
-        BY(logits, binary_focal_crossentropy(truth, logits, focal_gamma = 1.5)),
-        BY(logits, sparse_categorical_crossentropy(label, logits)),
-        BY(logits,
-           sparse_categorical_crossentropy(label, logits, label_smoothing = 0.1) + square(logsumexp(logits))),
-        BY(logits, categorical_crossentropy(truth, logits) + kl_divergence(truth, logits)),
-        BY(logits, categorical_focal_crossentropy(truth, logits, focal_gamma = 2.0)),
-        BY(logits, js_divergence(truth, logits)),
-        BY(logits, entropy(logits) + mean(softplus(logits - mean(tanh(logits))))),
-        BY(logits, siglip(label, logits) + kl_estimate(log_prob(label, logits), -1)),
-        BY(logits, dice(truth, sigmoid(logits)) + tversky(truth, sigmoid(logits), 0.3, 0.7)),
-        BY(logits, mean(log(1 - sigmoid(logits)) + log(2 + exp(logits)) * (3 - sigmoid(logits)) +
-                        log(1 - tanh(logits)))),
-        BY(logits, log(sum(truth * exp(logits))) +
-                       mean(exp(logits) / (1 + exp(logits)) + log(exp(logits) + exp(truth)))),
-        BY(pred, huber(0, pred, 0.7) + smooth_l1(0, pred) + log_cosh(0, pred) + soft_margin(truth, pred) +
-                     l2_penalty(pred, 0.1)),
-        BY(pred, relative_mean_squared_error(pred, 2 * pred + truth) + poisson(truth, exp(pred)) +
-                     gaussian_nll(truth, pred, exp(pred))),
-        BY(pred, mean(sin(pred) * cos(2 * pred) + atan(pred + truth) + erf(pred - truth) +
-                      atan2(pred, pred - truth) + pow(pred, 2))),
-        BY(pred, tweedie_deviance(truth, exp(pred), 1.5) + gamma_deviance(truth, exp(pred))),
-        BY(pred, tweedie_deviance(truth, 2 + sin(pred), 1.4 + sigmoid(pred)) + sum(xlogy(pred, 3 + pred))),
-#if !defined(__clang__)  // it would need a higher -fconstexpr-steps
-        BY(pred, tweedie_deviance(exp(-pred), 2 + sin(pred), 1.4 + sigmoid(pred))),
+// Through the target as well as the power, clang would need a higher -fconstexpr-steps.
+#if defined(__clang__)
+constexpr auto tweedie_target = truth;
+#else
+constexpr auto tweedie_target = exp(-pred);
 #endif
-        BY(pred, negative_binomial_nll(truth, exp(pred), 40 * exp(pred)) +
-                     student_t_nll(truth, pred, exp(pred), 3 + pred)),
-        BY(pred, mean(primitive<cauchy>{}(pred, softplus(sum(pred))))),
-        BY(score, ppo_clip(score, score, 0, 0.5, 0.5) +
-                      mean(square(score * pred - sigmoid(score))) * log_sigmoid(score)),
+
+/// These are smooth at 0, though their stable forms branch there.
+const std::vector<interpreted> smooth_at_0{
+    BY(logits, binary_crossentropy(truth, logits)),
+    BY(logits, binary_crossentropy(truth, logits, pos_weight = 3.0, label_smoothing = 0.1)),
+    BY(logits, binary_focal_crossentropy(truth, logits, focal_gamma = 1.5)),
+    BY(logits, sparse_categorical_crossentropy(label, logits)),
+    BY(logits,
+       sparse_categorical_crossentropy(label, logits, label_smoothing = 0.1) + square(logsumexp(logits))),
+    BY(logits, categorical_crossentropy(truth, logits) + kl_divergence(truth, logits)),
+    BY(logits, categorical_focal_crossentropy(truth, logits, focal_gamma = 2.0)),
+    BY(logits, js_divergence(truth, logits)),
+    BY(logits, entropy(logits) + mean(softplus(logits - mean(tanh(logits))))),
+    BY(logits, siglip(label, logits) + kl_estimate(log_prob(label, logits), -1)),
+    BY(logits, dice(truth, sigmoid(logits)) + tversky(truth, sigmoid(logits), 0.3, 0.7)),
+    BY(logits,
+       mean(log(1 - sigmoid(logits)) + log(2 + exp(logits)) * (3 - sigmoid(logits)) + log(1 - tanh(logits)))),
+    BY(logits,
+       log(sum(truth* exp(logits))) + mean(exp(logits) / (1 + exp(logits)) + log(exp(logits) + exp(truth)))),
+    BY(pred, huber(0, pred, 0.7) + smooth_l1(0, pred) + log_cosh(0, pred) + soft_margin(truth, pred) +
+                 l2_penalty(pred, 0.1)),
+    BY(pred, relative_mean_squared_error(pred, 2 * pred + truth) + poisson(truth, exp(pred)) +
+                 gaussian_nll(truth, pred, exp(pred))),
+    BY(pred, mean(sin(pred) * cos(2 * pred) + atan(pred + truth) + erf(pred - truth) +
+                  atan2(pred, pred - truth) + pow(pred, 2))),
+    BY(pred, tweedie_deviance(truth, exp(pred), 1.5) + gamma_deviance(truth, exp(pred))),
+    BY(pred,
+       tweedie_deviance(tweedie_target, 2 + sin(pred), 1.4 + sigmoid(pred)) + sum(xlogy(pred, 3 + pred))),
+    BY(pred, negative_binomial_nll(truth, exp(pred), 40 * exp(pred)) +
+                 student_t_nll(truth, pred, exp(pred), 3 + pred)),
+    BY(pred, mean(primitive<cauchy>{}(pred, softplus(sum(pred))))),
+    BY(score, ppo_clip(score, score, 0, 0.5, 0.5) +
+                  mean(square(score * pred - sigmoid(score))) * log_sigmoid(score)),
 };
 
 const std::vector<interpreted> with_kinks{
